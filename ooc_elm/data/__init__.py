@@ -1,0 +1,1 @@
+"""From text and foreign files to blocks of sparse rows."""

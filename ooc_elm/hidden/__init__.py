@@ -1,0 +1,1 @@
+"""From rows to hidden-node outputs H."""

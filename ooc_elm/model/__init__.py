@@ -1,0 +1,1 @@
+"""A trained model: predicting, updating, scoring, and its file."""

@@ -1,0 +1,1 @@
+"""One pass over the rows: the memory planner, the block loop and its tasks."""

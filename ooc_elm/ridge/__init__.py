@@ -1,0 +1,1 @@
+"""From H to the output weights: the sums and the solver."""

@@ -1,0 +1,1 @@
+"""Machine limits, executors, BLAS calls and atomic files."""

@@ -1,0 +1,1 @@
+"""The story in order: draw, tune, build the layer, accumulate, solve."""
