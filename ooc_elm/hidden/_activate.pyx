@@ -52,7 +52,7 @@ def activate(
     row_terms, row_scale : float32 arrays of shapes (n_rows,) and (n_nodes,), or both None
     inverse_step : float32 array of shape (n_nodes,), or None
         If given, results are multiplied by it, rounded and clipped to [-127, 127]. NaN, which
-        otherwise stays NaN, then gives -127.
+        otherwise stays NaN, then gives 127 or -127.
     out : array of shape (n_rows, n_nodes), with contiguous rows
         int8 if `inverse_step` is given. Otherwise float32, and it may be `products` itself.
     """

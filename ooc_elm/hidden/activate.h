@@ -16,12 +16,23 @@
 #define INLINED static __inline
 #endif
 
+/* Working in place is safe, but a compiler's own test for overlap would choose scalar code. */
+#if defined(__clang__)
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#elif defined(__GNUC__)
+#define INDEPENDENT _Pragma("GCC ivdep")
+#elif defined(_MSC_VER)
+#define INDEPENDENT __pragma(loop(ivdep))
+#else
+#define INDEPENDENT
+#endif
+
 /* In the order of FUNCTIONS in _activate.pyx. */
 typedef enum { IDENTITY, SIGMOID, TANH, RELU, HARDLIMIT, DECAY } activation;
 
 /* A compiler may fuse multiplications and additions differently in a vector loop and in its scalar
    remainder. Rows are padded to whole groups, so that every value takes the same path. */
-enum { GROUP = 32, STRIP = 32 * GROUP };
+enum { GROUP = 64, STRIP = 16 * GROUP };
 
 typedef struct {
     activation function;
@@ -35,6 +46,7 @@ typedef struct {
 
 /* Adding this rounds a small float to an integer, and leaves that in the low bits of the sum. */
 #define ROUNDER 12582912.0f
+#define LOG2_E 1.44269504f
 
 INLINED uint32_t float_bits(float value)
 {
@@ -43,37 +55,69 @@ INLINED uint32_t float_bits(float value)
     return bits;
 }
 
+INLINED float bits_float(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Clip to [-limit, limit]; NaN goes to the end that its sign names. Compilers vectorise these two
+   integer minima in half the instructions that they spend on comparing floats. */
+INLINED float clipped(float value, float limit)
+{
+    const int32_t highest = (int32_t)float_bits(limit), bits = (int32_t)float_bits(value);
+    const uint32_t lowest = float_bits(-limit), below = bits < highest ? bits : highest;
+    return bits_float(below < lowest ? below : lowest);
+}
+
+typedef struct {
+    float top, bottom;
+} fraction;
+
+/* 2^(rate u) for |rate u| < 126. The sigmoid and tanh divide anyway, so a rational approximation
+   costs them less than a polynomial. */
+INLINED fraction power_of_two(float rate, float u)
+{
+    const float rounded = rate * u + (ROUNDER + 127), r = rate * u - (rounded - (ROUNDER + 127));
+    const float even = 1 + 0.0480341612f * (r * r), odd = r * (0.34657359f + 0.00277136202f * (r * r));
+    const fraction power = {bits_float(float_bits(rounded) << 23) * (even + odd), even - odd};
+    return power;
+}
+
+INLINED float keeping_nan(float u, float result)
+{
+    return bits_float(float_bits(result) | -(uint32_t)(u != u));
+}
+
 /* exp(x) for x <= 0, as 2^k exp(r) with |r| <= log(2) / 2. Results below 1e-18 become 0, since
    their squares would be denormal, which slows BLAS. */
 INLINED float exp_of_negative(float x)
 {
-    const float cutoff = -41.4f, log2_e = 1.44269504f;
+    const float cutoff = -41.4f;
     const float log_2_high = 0.693145752f, log_2_low = 1.42860677e-6f; /* k * high is exact */
-    const float rounded = x * log2_e + (ROUNDER + 127), k = rounded - (ROUNDER + 127);
+    const float rounded = x * LOG2_E + (ROUNDER + 127), k = rounded - (ROUNDER + 127);
     const float r = x - k * log_2_high - k * log_2_low;
-    const uint32_t power_bits = x < cutoff ? 0 : float_bits(rounded) << 23;
-    float power, series = 0.00138145743f; /* fitted for the least worst relative error */
-    memcpy(&power, &power_bits, sizeof power);
+    float series = 0.00138145743f; /* fitted for the least worst relative error */
     series = series * r + 0.00836873986f;
     series = series * r + 0.041668389f;
     series = series * r + 0.166665211f;
     series = series * r + 0.49999994f;
     series = series * r + 1;
     series = series * r + 1;
-    return x < cutoff ? 0 : series * power;
+    return x < cutoff ? 0 : series * bits_float(float_bits(rounded) << 23);
 }
 
-/* Each comparison is false for NaN, which therefore passes through. */
 INLINED float activated(activation function, float u)
 {
-    float small;
+    fraction e;
     switch (function) {
     case SIGMOID:
-        small = exp_of_negative(-fabsf(u));
-        return (u >= 0 ? 1 : small) / (1 + small);
+        e = power_of_two(-LOG2_E, clipped(u, 41));
+        return keeping_nan(u, e.bottom / (e.bottom + e.top));
     case TANH:
-        small = exp_of_negative(-2 * fabsf(u));
-        return copysignf((1 - small) / (1 + small), u);
+        e = power_of_two(2 * LOG2_E, clipped(u, 20));
+        return keeping_nan(u, (e.top - e.bottom) / (e.top + e.bottom));
     case RELU:
         return u < 0 ? 0 : u;
     case HARDLIMIT:
@@ -85,70 +129,87 @@ INLINED float activated(activation function, float u)
     }
 }
 
-INLINED void store_floats(const float *values, const float *shift, ptrdiff_t count, float *out)
+/* The constants of a strip of nodes, padded with zeros. */
+typedef struct {
+    float scale[STRIP], offset[STRIP], row_scale[STRIP], shift[STRIP], inverse_step[STRIP];
+} node_strip;
+
+INLINED void copy_padded(float *padded, const float *values, ptrdiff_t first, ptrdiff_t count)
 {
-    for (ptrdiff_t j = 0; j < count; j++) {
-        const float shifted = values[j] - shift[j];
-        out[j] = fabsf(shifted) < FLT_MIN ? 0 : shifted;
+    memset(padded, 0, (count < GROUP ? GROUP : count) * sizeof(float));
+    if (values)
+        memcpy(padded, values + first, count * sizeof(float));
+}
+
+INLINED float shifted_value(activation function, const node_strip *nodes, ptrdiff_t j,
+                            float product, float row_term)
+{
+    const float u = product * nodes->scale[j] + nodes->offset[j] + row_term * nodes->row_scale[j];
+    return activated(function, u) - nodes->shift[j];
+}
+
+INLINED void write_floats(activation function, const node_strip *nodes, const float *products,
+                          float row_term, ptrdiff_t count, float *out)
+{
+    INDEPENDENT for (ptrdiff_t j = 0; j < count; j++) {
+        const float value = shifted_value(function, nodes, j, products[j], row_term);
+        out[j] = fabsf(value) < FLT_MIN ? 0 : value;
     }
 }
 
-/* NaN fails the first comparison and becomes -127. */
-INLINED void store_codes(const float *values, const float *shift, const float *inverse_step,
-                         ptrdiff_t count, int8_t *__restrict out)
+INLINED void write_codes(activation function, const node_strip *nodes, const float *products,
+                         float row_term, ptrdiff_t count, int8_t *out)
 {
-    for (ptrdiff_t j = 0; j < count; j++) {
-        float level = (values[j] - shift[j]) * inverse_step[j];
-        level = level > -127 ? level : -127;
-        level = level < 127 ? level : 127;
-        out[j] = (int8_t)float_bits(level + ROUNDER);
+    INDEPENDENT for (ptrdiff_t j = 0; j < count; j++) {
+        const float value = shifted_value(function, nodes, j, products[j], row_term);
+        out[j] = (int8_t)float_bits(clipped(value * nodes->inverse_step[j], 127) + ROUNDER);
     }
 }
 
 /* Activate `count` columns of every row: whole groups up to a STRIP, or less than one group. */
-INLINED void activate_strip(const activation_job *job, activation function, ptrdiff_t first,
-                            ptrdiff_t count)
+INLINED void activate_strip(const activation_job *job, activation function,
+                            const node_strip *nodes, ptrdiff_t first, ptrdiff_t count)
 {
     const ptrdiff_t padded_count = (count + GROUP - 1) / GROUP * GROUP;
-    float scale[STRIP] = {0}, offset[STRIP] = {0}, row_scale[STRIP] = {0};
-    float padded[GROUP] = {0}, values[STRIP];
-    memcpy(scale, job->scale + first, count * sizeof(float));
-    memcpy(offset, job->offset + first, count * sizeof(float));
-    if (job->row_scale)
-        memcpy(row_scale, job->row_scale + first, count * sizeof(float));
-
+    const ptrdiff_t item_bytes = job->inverse_step ? sizeof(int8_t) : sizeof(float);
+    float padded_products[GROUP] = {0}, padded_out[GROUP];
     for (ptrdiff_t i = 0; i < job->n_rows; i++) {
         const float *products = job->products + i * job->n_nodes + first;
         const float row_term = job->row_terms ? job->row_terms[i] : 0;
-        char *out = job->out + i * job->out_stride_bytes;
+        void *out = job->out + i * job->out_stride_bytes + first * item_bytes;
+        void *results = count < GROUP ? padded_out : out;
         if (count < GROUP)
-            products = (const float *)memcpy(padded, products, count * sizeof(float));
-        for (ptrdiff_t j = 0; j < padded_count; j++)
-            values[j] =
-                activated(function, products[j] * scale[j] + offset[j] + row_term * row_scale[j]);
+            products = memcpy(padded_products, products, count * sizeof(float));
         if (job->inverse_step)
-            store_codes(values, job->shift + first, job->inverse_step + first, count,
-                        (int8_t *)out + first);
+            write_codes(function, nodes, products, row_term, padded_count, results);
         else
-            store_floats(values, job->shift + first, count, (float *)out + first);
+            write_floats(function, nodes, products, row_term, padded_count, results);
+        if (count < GROUP)
+            memcpy(out, results, count * item_bytes);
     }
 }
 
 CLONED static void activate_all(const activation_job *job)
 {
+    node_strip nodes;
     ptrdiff_t count;
     for (ptrdiff_t first = 0; first < job->n_nodes; first += count) {
         count = job->n_nodes - first;
         if (count > GROUP)
             count = count > STRIP ? STRIP : count / GROUP * GROUP;
+        copy_padded(nodes.scale, job->scale, first, count);
+        copy_padded(nodes.offset, job->offset, first, count);
+        copy_padded(nodes.row_scale, job->row_scale, first, count);
+        copy_padded(nodes.shift, job->shift, first, count);
+        copy_padded(nodes.inverse_step, job->inverse_step, first, count);
         /* Naming the function gives each one a loop of its own. */
         switch (job->function) {
-        case IDENTITY: activate_strip(job, IDENTITY, first, count); break;
-        case SIGMOID: activate_strip(job, SIGMOID, first, count); break;
-        case TANH: activate_strip(job, TANH, first, count); break;
-        case RELU: activate_strip(job, RELU, first, count); break;
-        case HARDLIMIT: activate_strip(job, HARDLIMIT, first, count); break;
-        case DECAY: activate_strip(job, DECAY, first, count); break;
+        case IDENTITY: activate_strip(job, IDENTITY, &nodes, first, count); break;
+        case SIGMOID: activate_strip(job, SIGMOID, &nodes, first, count); break;
+        case TANH: activate_strip(job, TANH, &nodes, first, count); break;
+        case RELU: activate_strip(job, RELU, &nodes, first, count); break;
+        case HARDLIMIT: activate_strip(job, HARDLIMIT, &nodes, first, count); break;
+        case DECAY: activate_strip(job, DECAY, &nodes, first, count); break;
         }
     }
 }

@@ -3,7 +3,8 @@
 #define OOC_ELM_INT8_GRAM_H
 #include "int8_job.h"
 
-/* Apple numbers its Clang differently; its version 13 is LLVM 12. */
+/* Windows has none: MSVC lacks vector types, and MinGW misaligns them on the stack. The limits
+   for Clang allow for Apple, whose version numbers run ahead. */
 #if !defined(__x86_64__) || defined(_WIN32)
 #define GRAM_X86 0
 #elif defined(__clang__)
