@@ -80,7 +80,8 @@ typedef struct {
 INLINED fraction power_of_two(float rate, float u)
 {
     const float rounded = rate * u + (ROUNDER + 127), r = rate * u - (rounded - (ROUNDER + 127));
-    const float even = 1 + 0.0480341612f * (r * r), odd = r * (0.34657359f + 0.00277136202f * (r * r));
+    const float even = 1 + 0.0480341612f * (r * r);
+    const float odd = r * (0.34657359f + 0.00277136202f * (r * r));
     const fraction power = {bits_float(float_bits(rounded) << 23) * (even + odd), even - odd};
     return power;
 }
@@ -141,29 +142,21 @@ INLINED void copy_padded(float *padded, const float *values, ptrdiff_t first, pt
         memcpy(padded, values + first, count * sizeof(float));
 }
 
-INLINED float shifted_value(activation function, const node_strip *nodes, ptrdiff_t j,
-                            float product, float row_term)
-{
-    const float u = product * nodes->scale[j] + nodes->offset[j] + row_term * nodes->row_scale[j];
-    return activated(function, u) - nodes->shift[j];
-}
-
-INLINED void write_floats(activation function, const node_strip *nodes, const float *products,
+INLINED void activate_row(activation function, const node_strip *nodes, const float *products,
                           float row_term, ptrdiff_t count, float *out)
 {
     INDEPENDENT for (ptrdiff_t j = 0; j < count; j++) {
-        const float value = shifted_value(function, nodes, j, products[j], row_term);
+        const float u =
+            products[j] * nodes->scale[j] + nodes->offset[j] + row_term * nodes->row_scale[j];
+        const float value = activated(function, u) - nodes->shift[j];
         out[j] = fabsf(value) < FLT_MIN ? 0 : value;
     }
 }
 
-INLINED void write_codes(activation function, const node_strip *nodes, const float *products,
-                         float row_term, ptrdiff_t count, int8_t *out)
+INLINED void round_row(const float *values, const float *inverse_step, ptrdiff_t count, int8_t *out)
 {
-    INDEPENDENT for (ptrdiff_t j = 0; j < count; j++) {
-        const float value = shifted_value(function, nodes, j, products[j], row_term);
-        out[j] = (int8_t)float_bits(clipped(value * nodes->inverse_step[j], 127) + ROUNDER);
-    }
+    INDEPENDENT for (ptrdiff_t j = 0; j < count; j++)
+        out[j] = (int8_t)float_bits(clipped(values[j] * inverse_step[j], 127) + ROUNDER);
 }
 
 /* Activate `count` columns of every row: whole groups up to a STRIP, or less than one group. */
@@ -171,21 +164,20 @@ INLINED void activate_strip(const activation_job *job, activation function,
                             const node_strip *nodes, ptrdiff_t first, ptrdiff_t count)
 {
     const ptrdiff_t padded_count = (count + GROUP - 1) / GROUP * GROUP;
-    const ptrdiff_t item_bytes = job->inverse_step ? sizeof(int8_t) : sizeof(float);
-    float padded_products[GROUP] = {0}, padded_out[GROUP];
+    const int is_direct = count >= GROUP && !job->inverse_step;
+    float padded_products[GROUP] = {0}, values[STRIP];
     for (ptrdiff_t i = 0; i < job->n_rows; i++) {
         const float *products = job->products + i * job->n_nodes + first;
         const float row_term = job->row_terms ? job->row_terms[i] : 0;
-        void *out = job->out + i * job->out_stride_bytes + first * item_bytes;
-        void *results = count < GROUP ? padded_out : out;
+        char *out = job->out + i * job->out_stride_bytes;
         if (count < GROUP)
             products = memcpy(padded_products, products, count * sizeof(float));
+        activate_row(function, nodes, products, row_term, padded_count,
+                     is_direct ? (float *)out + first : values);
         if (job->inverse_step)
-            write_codes(function, nodes, products, row_term, padded_count, results);
-        else
-            write_floats(function, nodes, products, row_term, padded_count, results);
-        if (count < GROUP)
-            memcpy(out, results, count * item_bytes);
+            round_row(values, nodes->inverse_step, count, (int8_t *)out + first);
+        else if (!is_direct)
+            memcpy((float *)out + first, values, count * sizeof(float));
     }
 }
 

@@ -10,7 +10,7 @@
    ADD_PRODUCTS    sums + the dot products, lane by lane, of a step's left and right vectors
 
    The loops nest as in a BLAS. A strip of right panels (columns of `out`) stays in the last-level
-   cache, a block of left panels (rows of `out`) in level 2, and each pair of panels gives a tile. */
+   cache, a block of left panels (rows of `out`) in level 2, and two panels give a tile. */
 #include "int8_pack.h"
 
 #define TILE_HEIGHT (TILE_VECTORS * LANES)
