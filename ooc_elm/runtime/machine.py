@@ -1,0 +1,162 @@
+"""What this process may use: memory and cores, as the machine and its cgroups limit them."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral
+from pathlib import Path, PurePosixPath
+
+from ooc_elm.errors import OptionError
+from ooc_elm.runtime.sizes import parse_size
+
+_owns_process: ContextVar[bool] = ContextVar("owns_process", default=False)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The memory and cores that one job may use.
+
+    Attributes
+    ----------
+    total_bytes
+        The bound on the whole process tree.
+    baseline_bytes
+        The part already in use when the job started; 0 in a library call.
+    cores
+        Cores to keep busy.
+    """
+
+    total_bytes: int
+    baseline_bytes: int
+    cores: int
+
+    @property
+    def free_bytes(self) -> int:
+        return max(0, self.total_bytes - self.baseline_bytes)
+
+    @classmethod
+    def resolve(cls, mem: str | int | None = None, jobs: int | None = None) -> Budget:
+        """Fill in the defaults: half of the memory allowed, and every usable core."""
+        if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
+            raise OptionError(f"--jobs is {jobs!r}. Give 1 or more, or leave it out for all cores.")
+        return cls(
+            memory_limit() // 2 if mem is None else parse_size(mem),
+            process_bytes() if _owns_process.get() else 0,
+            usable_cores() if jobs is None else int(jobs),
+        )
+
+
+@contextmanager
+def whole_process() -> Iterator[None]:
+    """Make the budgets resolved inside cover the interpreter too, as a command's do."""
+    token = _owns_process.set(True)
+    try:
+        yield
+    finally:
+        _owns_process.reset(token)
+
+
+@cache
+def memory_limit() -> int:
+    """Return the bytes of RAM, or the tightest limit of this process's cgroups if less."""
+    try:
+        ram = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    except (AttributeError, ValueError, OSError):
+        import psutil
+
+        ram = psutil.virtual_memory().total
+    return min(ram, cgroup_memory() or ram)
+
+
+def usable_cores() -> int:
+    """Return the smaller of the CPU affinity and the cgroup quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, cgroup_cores() or cores or 1)
+
+
+def process_bytes() -> int:
+    """Return this process's resident bytes."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as statm:
+            return int(statm.read().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        import psutil
+
+        return int(psutil.Process().memory_info().rss)
+
+
+def release_memory() -> None:
+    """Hand freed heap pages back to the system, where the C library can."""
+    if trim := _malloc_trim():
+        trim(ctypes.c_size_t(0))
+
+
+@cache
+def _malloc_trim() -> Callable[[ctypes.c_size_t], int] | None:
+    try:
+        return ctypes.CDLL(None).malloc_trim
+    except (AttributeError, OSError, TypeError):
+        return None
+
+
+def cgroup_memory(root: Path = Path("/")) -> int | None:
+    """Return the smallest memory limit of any enclosing cgroup, in bytes."""
+    limits = [
+        limit
+        for folder in _cgroup_folders(root, "memory")
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes")
+        for limit in _numbers(folder / name)
+    ]
+    return min(limits, default=None)
+
+
+@cache
+def cgroup_cores(root: Path = Path("/")) -> int | None:
+    """Return the smallest CPU quota of any enclosing cgroup, rounded up to whole cores."""
+    quotas = []
+    for folder in _cgroup_folders(root, "cpu"):
+        version_1 = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
+        for pair in (_numbers(folder / "cpu.max"), version_1):
+            if len(pair) == 2:
+                quotas.append(math.ceil(pair[0] / pair[1]))
+    return min(quotas, default=None)
+
+
+def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
+    """Yield the folders of this process's cgroup and its ancestors, of both versions."""
+    groups = {}
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for line in _read(root / "proc/self/mountinfo").splitlines():
+        mount, _, system = (part.split() for part in line.partition(" - "))
+        if len(mount) < 5 or not system or system[0] not in groups:
+            continue
+        if system[0] == "cgroup" and controller not in system[-1].split(","):
+            continue
+        # A container mounts only its own subtree, so the path is relative to the mount's root.
+        group = groups[system[0]]
+        inside = group.relative_to(mount[3]) if group.is_relative_to(mount[3]) else PurePosixPath()
+        for ancestor in (inside, *inside.parents):
+            yield root / mount[4].lstrip("/") / ancestor
+
+
+def _numbers(path: Path) -> list[int]:
+    """Read a file's positive integers; "max" and -1 mean no limit."""
+    return [int(word) for word in _read(path).split() if word.isdigit() and int(word) > 0]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
