@@ -1,0 +1,310 @@
+"""The protocol of everything that holds rows, and the sources made from other sources."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import xxhash
+
+from ooc_elm.data.block import (
+    INT64_MAX,
+    NO_QID,
+    ROW_OVERHEAD_BYTES,
+    Block,
+    checked_rows,
+    copy_items,
+    index_dtype,
+    pointers_from,
+)
+from ooc_elm.data.labels import LabelSummary
+from ooc_elm.errors import DataError
+
+# Every source aims at blocks of this size, which stay in a core's cache.
+BLOCK_BYTES = 1024**2
+BLOCK_ROWS = 16384
+# What `assemble` keeps rather than reads twice.
+ASSEMBLY_BYTES = 4 * BLOCK_BYTES
+
+Pieces = Iterable[tuple[np.ndarray, Block]]
+
+
+@dataclass(frozen=True)
+class SourceInfo:
+    """What is known of a source without reading its rows.
+
+    Attributes
+    ----------
+    name
+        What messages call it.
+    nnz
+        Stored values; an estimate for dense files that are read in place.
+    is_matrix
+        Whether indices number the columns of a matrix, rather than come from a text file.
+    longest_row
+        A bound on the values in one row.
+    read_bytes
+        The most memory that `blocks` or `take` holds at once, the result of `take` apart.
+    """
+
+    name: str
+    n_rows: int
+    n_features: int
+    nnz: int
+    index_base: int
+    is_matrix: bool
+    longest_row: int
+    read_bytes: int
+    weighted: bool
+    labels: LabelSummary
+
+
+class RowSource(Protocol):
+    """Rows that can be streamed in order or picked by number."""
+
+    @property
+    def info(self) -> SourceInfo: ...
+
+    @property
+    def shareable(self) -> bool:
+        """Whether it pickles small, and another process or host can read it by its path."""
+
+    def identity(self) -> str:
+        """Return a digest of the content."""
+
+    def blocks(
+        self, start: int = 0, stop: int | None = None, *, owned: bool = False
+    ) -> Iterator[Block]:
+        """Yield exactly rows `start` to `stop`, in order.
+
+        With `owned`, blocks do not depend on a file staying as it is.
+        """
+
+    def take(self, row_numbers: Any) -> Block:
+        """Copy the given rows, in the order given."""
+
+
+def is_source(data: object) -> bool:
+    return hasattr(type(data), "blocks") and hasattr(type(data), "identity")
+
+
+def row_range(start: int, stop: int | None, n_rows: int) -> tuple[int, int]:
+    """Clip a range of rows to those that exist."""
+    if start < 0 or (stop is not None and stop < 0):
+        raise IndexError(f"rows {start} to {stop}: row numbers cannot be negative")
+    stop = n_rows if stop is None else min(int(stop), n_rows)
+    return min(int(start), stop), stop
+
+
+def bounded_runs(row_bytes: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Cut rows of the given sizes into runs of at most one block, or of one long row."""
+    ends, start = pointers_from(row_bytes), 0
+    while start < len(row_bytes):
+        fitting = int(np.searchsorted(ends, ends[start] + BLOCK_BYTES, side="right")) - 1
+        stop = min(max(fitting, start + 1), start + BLOCK_ROWS)
+        yield start, stop
+        start = stop
+
+
+def content_digest(source: RowSource) -> str:
+    """Digest a source by reading every row, whatever its blocks' sizes."""
+    digest = xxhash.xxh3_128()
+    for block in source.blocks():
+        digest.update(block.row_hashes().data)
+    return digest.hexdigest()
+
+
+def assemble(read_pieces: Callable[[], Pieces], n_rows: int, info: SourceInfo) -> Block:
+    """Put pieces, each a block and the places of its rows, together into one block.
+
+    Large results are read twice, for their sizes and then their content, so that the pieces
+    and the result are never both held.
+    """
+    lengths, label_counts = np.zeros((2, n_rows), np.int64)
+    kept, seen_bytes, value_bytes, any_qid = [], 0, 4, False
+    for places, piece in read_pieces():
+        lengths[places], label_counts[places] = np.diff(piece.indptr), np.diff(piece.label_ptr)
+        value_bytes = max(value_bytes, piece.values.itemsize)
+        any_qid |= piece.qid is not None
+        seen_bytes += piece.nbytes
+        if seen_bytes <= ASSEMBLY_BYTES:
+            kept.append((places, piece.copy()))
+    indptr, label_ptr = pointers_from(lengths), pointers_from(label_counts)
+    whole = Block(
+        indptr,
+        np.empty(indptr[-1], index_dtype(info.index_base + info.n_features - 1)),
+        np.empty(indptr[-1], f"f{value_bytes}"),
+        label_ptr,
+        np.empty(label_ptr[-1], np.uint64),
+        np.ones(n_rows) if info.weighted else None,
+        np.full(n_rows, NO_QID, np.int64) if any_qid else None,
+        info.index_base,
+        info.n_features,
+        info.labels,
+    )
+    for places, piece in kept if seen_bytes <= ASSEMBLY_BYTES else read_pieces():
+        sizes, counts = lengths[places], label_counts[places]
+        if (np.diff(piece.indptr) != sizes).any() or (np.diff(piece.label_ptr) != counts).any():
+            raise DataError(f"{info.name} changed while it was being read. Run the job again.")
+        copy_items(piece.indices, piece.indptr[:-1], whole.indices, indptr[places], sizes)
+        copy_items(piece.values, piece.indptr[:-1], whole.values, indptr[places], sizes)
+        copy_items(
+            piece.label_keys, piece.label_ptr[:-1], whole.label_keys, label_ptr[places], counts
+        )
+        for column, part in ((whole.weights, piece.weights), (whole.qid, piece.qid)):
+            if column is not None and part is not None:
+                column[places] = part
+    return whole
+
+
+class BlockSource:
+    """One block in memory."""
+
+    shareable = False
+
+    def __init__(
+        self, block: Block, name: str = "the rows", labels: LabelSummary | None = None
+    ) -> None:
+        self.block, self._name, self._labels = block, name, labels
+
+    @cached_property
+    def info(self) -> SourceInfo:
+        block = self.block
+        return SourceInfo(
+            name=self._name,
+            n_rows=block.n_rows,
+            n_features=block.n_features,
+            nnz=block.nnz,
+            index_base=block.index_base,
+            is_matrix=False,
+            longest_row=block.longest_row,
+            read_bytes=ROW_OVERHEAD_BYTES * min(block.n_rows, BLOCK_ROWS),
+            weighted=block.weights is not None,
+            labels=self._labels or block.count_labels(),
+        )
+
+    def identity(self) -> str:
+        return content_digest(self)
+
+    def blocks(
+        self, start: int = 0, stop: int | None = None, *, owned: bool = False
+    ) -> Iterator[Block]:
+        start, stop = row_range(start, stop, self.block.n_rows)
+        item_bytes = self.block.indices.itemsize + self.block.values.itemsize
+        for first in range(start, stop, BLOCK_ROWS):
+            part = self.block.slice(first, min(first + BLOCK_ROWS, stop))
+            if part.nnz * item_bytes <= BLOCK_BYTES:
+                yield part
+            else:
+                for run in bounded_runs(np.diff(part.indptr) * item_bytes):
+                    yield part.slice(*run)
+
+    def take(self, row_numbers: Any) -> Block:
+        return self.block.take(row_numbers)
+
+
+class ChainedSource:
+    """Several sources, one after another, meeting by their indices as written."""
+
+    def __init__(self, sources: Sequence[RowSource]) -> None:
+        if not sources:
+            raise DataError("No data was given. Name at least one file.")
+        self.sources = list(sources)
+        self.shareable = all(source.shareable for source in sources)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChainedSource, (self.sources,)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return pointers_from(np.array([source.info.n_rows for source in self.sources]))
+
+    @cached_property
+    def info(self) -> SourceInfo:
+        parts = [source.info for source in self.sources]
+        base = min(part.index_base for part in parts)
+        longest_row = max(part.longest_row for part in parts)
+        piece_bytes = max(BLOCK_BYTES, 16 * longest_row)
+        return SourceInfo(
+            name=", ".join(part.name for part in parts),
+            n_rows=sum(part.n_rows for part in parts),
+            n_features=max(part.index_base + part.n_features for part in parts) - base,
+            nnz=sum(part.nnz for part in parts),
+            index_base=base,
+            is_matrix=all(part.is_matrix for part in parts),
+            longest_row=longest_row,
+            read_bytes=max(part.read_bytes for part in parts) + ASSEMBLY_BYTES + 2 * piece_bytes,
+            weighted=any(part.weighted for part in parts),
+            labels=LabelSummary.join([part.labels for part in parts]),
+        )
+
+    def identity(self) -> str:
+        return xxhash.xxh3_128_hexdigest(" ".join(s.identity() for s in self.sources).encode())
+
+    def blocks(
+        self, start: int = 0, stop: int | None = None, *, owned: bool = False
+    ) -> Iterator[Block]:
+        info = self.info
+        start, stop = row_range(start, stop, info.n_rows)
+        for source, first in zip(self.sources, self._starts.tolist(), strict=False):
+            for block in source.blocks(max(start - first, 0), max(stop - first, 0), owned=owned):
+                yield replace(
+                    block,
+                    index_base=info.index_base,
+                    n_features=info.n_features,
+                    labels=info.labels,
+                )
+
+    def take(self, row_numbers: Any) -> Block:
+        rows = checked_rows(row_numbers, self.info.n_rows)
+        order = np.argsort(rows, kind="stable")
+        bounds = np.searchsorted(rows[order], self._starts)
+
+        def pieces() -> Pieces:
+            for number, source in enumerate(self.sources):
+                step = max(1, BLOCK_BYTES // (16 * source.info.longest_row + ROW_OVERHEAD_BYTES))
+                for first in range(bounds[number], bounds[number + 1], step):
+                    places = order[first : min(first + step, bounds[number + 1])]
+                    yield places, source.take(rows[places] - self._starts[number])
+
+        return assemble(pieces, len(rows), self.info)
+
+
+class ShiftedSource:
+    """A source with `shift` added to every index."""
+
+    def __init__(self, source: RowSource, shift: int) -> None:
+        self.source, self.shift = source, shift
+        self.shareable = source.shareable
+
+    @property
+    def info(self) -> SourceInfo:
+        info = self.source.info
+        return replace(
+            info,
+            index_base=info.index_base + self.shift,
+            read_bytes=info.read_bytes + 2 * max(BLOCK_BYTES, 8 * info.longest_row),
+        )
+
+    def identity(self) -> str:
+        return f"{self.source.identity()}{self.shift:+d}"
+
+    def blocks(
+        self, start: int = 0, stop: int | None = None, *, owned: bool = False
+    ) -> Iterator[Block]:
+        return map(self._shifted, self.source.blocks(start, stop, owned=owned))
+
+    def take(self, row_numbers: Any) -> Block:
+        return self._shifted(self.source.take(row_numbers))
+
+    def _shifted(self, block: Block) -> Block:
+        base = block.index_base + self.shift
+        highest = base + block.n_features - 1
+        if base < 0 or highest > INT64_MAX:
+            raise DataError(f"{self.info.name}: indices cannot be moved by {self.shift}.")
+        dtype = np.promote_types(block.indices.dtype, index_dtype(highest))
+        indices = np.add(block.indices, self.shift, dtype=dtype)
+        return replace(block, indices=indices, index_base=base)

@@ -1,0 +1,129 @@
+"""A converted data set: an HDF5 file of CSR blocks, read through a memory mapping."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ooc_elm.data.block import Block, checked_rows
+from ooc_elm.data.raw_file import RawFile
+from ooc_elm.data.source import SourceInfo, row_range
+from ooc_elm.data.store_reader import StoreHeader, StoreReader
+from ooc_elm.data.store_writer import StoreWriter
+from ooc_elm.errors import DataError
+from ooc_elm.runtime.atomic import PathLike
+
+__all__ = ["Dataset", "StoreWriter"]
+
+_READ_AHEAD_BLOCKS = 16
+
+
+class Dataset:
+    """The rows of a store.
+
+    It keeps reading the file that it opened, even if another takes its name. A pickled copy
+    opens the path again on first use, without h5py, and refuses any other content.
+
+    Examples
+    --------
+    >>> with ooc_elm.open_dataset("train.h5") as data:  # doctest: +SKIP
+    ...     for block in data.blocks():
+    ...         print(block.X.shape, block.y[:3])
+    """
+
+    shareable = True
+
+    def __init__(self, path: PathLike, name: str | None = None) -> None:
+        self.path = Path(path).absolute()
+        self._name = name or str(path)
+        self._closed = False
+        file = RawFile(self.path, self._name)
+        try:
+            self._header = StoreHeader.read(file)
+            self._open_reader: StoreReader | None = StoreReader(file, self._header)
+        except BaseException:
+            file.close()
+            raise
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_open_reader": None, "_closed": False}
+
+    def __enter__(self) -> Dataset:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        sizes = f"n_rows={self.n_rows}, n_features={self.n_features}, nnz={self.nnz}"
+        return f"Dataset({self._name!r}, {sizes})"
+
+    @property
+    def n_rows(self) -> int:
+        return self._header.attributes["n_rows"]
+
+    @property
+    def n_features(self) -> int:
+        return self._header.attributes["n_features"]
+
+    @property
+    def nnz(self) -> int:
+        return self._header.attributes["nnz"]
+
+    @property
+    def dtype(self) -> str:
+        """The type of the stored values."""
+        return f"float{8 * self._header.attributes['value_bytes']}"
+
+    @property
+    def info(self) -> SourceInfo:
+        return (self._open_reader or self._reader).info
+
+    def identity(self) -> str:
+        """Return a digest of the content, the same for every conversion of the same text."""
+        return self._header.identity
+
+    def blocks(
+        self, start: int = 0, stop: int | None = None, *, owned: bool = False
+    ) -> Iterator[Block]:
+        """Yield rows `start` to `stop` in verified blocks of about 1 MiB.
+
+        Blocks are read-only views of the file, and stay valid after the loop moves on. With
+        `owned` they are copies, which are safe even if the file is overwritten in place.
+        """
+        start, stop = row_range(start, stop, self.n_rows)
+        if start == stop:
+            return
+        reader = self._reader
+        first, last = int(reader.block_of(start)), int(reader.block_of(stop - 1))
+        requested = first
+        for number in range(first, last + 1):
+            file = self._reader.file
+            while requested < min(number + _READ_AHEAD_BLOCKS, last):
+                requested += 1
+                file.prefetch(int(reader.offsets[requested]), int(reader.sizes[requested]))
+            first_row = int(reader.first_rows[number])
+            try:
+                yield reader.block(number, owned).slice(max(start - first_row, 0), stop - first_row)
+            finally:
+                if not owned:
+                    file.release(int(reader.offsets[number]), int(reader.sizes[number]))
+
+    def take(self, row_numbers: Any) -> Block:
+        """Copy the given rows, in the order given, reading little else."""
+        return self._reader.take(checked_rows(row_numbers, self.n_rows))
+
+    def close(self) -> None:
+        """Close the file. Blocks already handed out stay valid."""
+        self._closed = True
+        if self._open_reader:
+            self._open_reader.file.close()
+
+    @property
+    def _reader(self) -> StoreReader:
+        if self._closed:
+            raise DataError(f"{self._name} has been closed. Open it again with open_dataset.")
+        if self._open_reader is None:
+            self._open_reader = StoreReader(RawFile(self.path, self._name), self._header)
+        return self._open_reader

@@ -1,0 +1,263 @@
+"""Writing a store: blocks stream to disk as plain bytes, and HDF5 describes them at the end."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from ooc_elm.data import store_layout as layout
+from ooc_elm.data.block import NO_QID, Block, drop_zeros, index_dtype, pointers_from
+from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind
+from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS
+from ooc_elm.errors import DataError, OptionError, OutputError
+from ooc_elm.runtime.atomic import PathLike, atomic_output, output_error, require_space
+from ooc_elm.runtime.hdf5 import DATA_FORMAT, write_hdf5
+
+# HDF5's own header fits before this offset, where it is made to place the blocks.
+_BLOCKS_OFFSET = layout.PAGE_BYTES
+_FLUSH_BYTES = 32 * 1024**2
+_MAX_PENDING_PIECES = 64
+
+
+class StoreWriter:
+    """A context manager that writes rows to a store, and publishes it on a clean exit.
+
+    Rows are cut into blocks by their own sizes alone, so the file does not depend on how they
+    were batched.
+
+    Parameters
+    ----------
+    path
+        The store to create or replace.
+    index_base
+        The index of column 0. By default it is 0 if index 0 appears, and 1 otherwise.
+    dtype
+        ``"float32"`` or ``"float64"``, for the values.
+
+    Attributes
+    ----------
+    multilabel : bool
+        Set it if rows carry label sets; any row with two labels sets it too.
+    label_kind : str or None
+        Set it to keep a wider type than the labels' values imply.
+    min_features : int
+        Set it to keep empty columns on the right.
+    is_matrix : bool
+        Set it if indices number the columns of a matrix.
+    """
+
+    def __init__(
+        self, path: PathLike, index_base: int | None = None, dtype: Any = "float32"
+    ) -> None:
+        if dtype not in ("float32", "float64", np.float32, np.float64):
+            raise OptionError(f"--dtype is {dtype!r}. Choose float32 or float64.")
+        if index_base is not None and index_base < 0:
+            raise OptionError(f"--index-base is {index_base}. Choose 0 or 1.")
+        self.path = Path(path)
+        self.index_base = index_base
+        self.dtype = np.dtype(dtype)
+        self.multilabel = False
+        self.label_kind: LabelKind | None = None
+        self.min_features = 0
+        self.is_matrix = False
+        self.labels = LabelCounter()
+        self.n_rows = 0
+        self._table = bytearray()
+        self._pending: list[Block] = []
+        self._pending_rows = self._pending_bytes = 0
+        self._written_bytes = self._flushed_bytes = 0
+        self._longest_row = 0
+        self._highest_index = -1
+        self._saw_index_zero = False
+
+    def __enter__(self) -> StoreWriter:
+        with ExitStack() as stack:
+            temporary = stack.enter_context(atomic_output(self.path, seekable=True))
+            self._file = stack.enter_context(open(temporary, "w+b", buffering=0))
+            self._file.seek(_BLOCKS_OFFSET)
+            stack.push(self._finish)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._cleanup.__exit__(*failure)
+
+    def append(self, block: Block, names: Mapping[int, str] | None = None) -> None:
+        """Add rows; `names` gives the first spelling of label keys. The block is not kept."""
+        block = self._storable(block)
+        self.labels.add(block.label_keys, names)
+        self.n_rows += block.n_rows
+        # Nominal sizes, which do not depend on the dtypes that the rows arrived in.
+        ends = block.indptr * (4 + self.dtype.itemsize) + 8 * block.label_ptr
+        ends += 16 * np.arange(len(ends))
+        start = 0
+        while start < block.n_rows:
+            room = ends[start] + BLOCK_BYTES - self._pending_bytes
+            stop = int(np.searchsorted(ends, room, side="right")) - 1
+            stop = min(stop, start + BLOCK_ROWS - self._pending_rows)
+            stop = max(stop, start if self._pending else start + 1)
+            piece = block.slice(start, stop)
+            if stop < block.n_rows:
+                self._write_block([*self._pending, piece])
+            else:
+                self._hold(piece, int(ends[stop] - ends[start]))
+            start = stop
+
+    def _storable(self, block: Block) -> Block:
+        block = replace(block, labels=None)
+        if not block.is_well_formed():
+            raise DataError(
+                f"{self.path}: the rows from {self.n_rows + 1:,} on are malformed. Indices must "
+                "rise in a row, values be finite and non-zero, and weights not be negative."
+            )
+        if block.values.dtype == self.dtype:
+            return block
+        with np.errstate(over="ignore", under="ignore"):
+            values = block.values.astype(self.dtype)
+        if (huge := np.flatnonzero(np.isinf(values))).size:
+            row = self.n_rows + np.searchsorted(block.indptr, huge[0], side="right")
+            raise DataError(
+                f"{self.path}, row {row}: {block.values[huge[0]]:g} is too large for float32. "
+                "Use --dtype float64."
+            )
+        if values.all():
+            return replace(block, values=values)
+        indptr, indices, values = drop_zeros(block.indptr, block.indices, values)
+        return replace(block, indptr=indptr, indices=indices, values=values)
+
+    def _hold(self, piece: Block, n_bytes: int) -> None:
+        self._pending.append(piece.copy())
+        if len(self._pending) > _MAX_PENDING_PIECES:
+            self._pending = [Block.concatenate(self._pending)]
+        self._pending_rows += piece.n_rows
+        self._pending_bytes += n_bytes
+
+    def _write_block(self, pieces: list[Block]) -> None:
+        block = pieces[0] if len(pieces) == 1 else Block.concatenate(pieces)
+        self._pending, self._pending_rows, self._pending_bytes = [], 0, 0
+        highest = self._observe(block)
+        arrays = {name: getattr(block, name) for name in layout.SECTIONS}
+        arrays["indices"] = block.indices.astype(index_dtype(highest), copy=False)
+        flags = layout.WIDE_INDICES if arrays["indices"].itemsize == 8 else 0
+        for name, default, flag in (
+            ("weights", 1, layout.HAS_WEIGHTS),
+            ("qid", NO_QID, layout.HAS_QID),
+        ):
+            if arrays[name] is None or (arrays[name] == default).all():
+                del arrays[name]
+            else:
+                flags |= flag
+        offset, checksum = self._written_bytes, xxhash.xxh3_64()
+        for array in arrays.values():
+            for part in (array.view(np.uint8).data, bytes(-array.nbytes % 8)):
+                checksum.update(part)
+                self._write(part)
+        counts = (block.n_rows, block.nnz, len(block.label_keys))
+        entry = (offset, *counts, flags, checksum.intdigest())
+        self._table += np.array(entry, layout.TABLE_DTYPE).tobytes()
+        if self._written_bytes - self._flushed_bytes >= _FLUSH_BYTES:
+            self._start_flush()
+
+    def _observe(self, block: Block) -> int:
+        """Update the statistics of the whole store, and return the block's highest index."""
+        self._longest_row = max(self._longest_row, block.longest_row)
+        self.multilabel = self.multilabel or bool((np.diff(block.label_ptr) > 1).any())
+        if not block.nnz:
+            return 0
+        lowest, highest = int(block.indices.min()), int(block.indices.max())
+        if self.index_base is not None and lowest < self.index_base:
+            raise DataError(
+                f"{self.path}: index {lowest} appears, but the index base is {self.index_base}. "
+                "Use --index-base 0, or leave it out."
+            )
+        self._saw_index_zero |= lowest == 0
+        self._highest_index = max(self._highest_index, highest)
+        return highest
+
+    def _write(self, data: bytes | memoryview) -> None:
+        self._written_bytes += len(data)
+        try:
+            while len(data):
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            raise output_error(self.path, error) from error
+
+    def _start_flush(self) -> None:
+        """Stop before the disk is quite full, and keep it busy so that the last sync is short."""
+        require_space(self.path, 2 * BLOCK_BYTES + len(self._table))
+        if hasattr(os, "posix_fadvise"):
+            # On Linux this starts writing dirty pages, and leaves them cached.
+            with suppress(OSError):
+                start = _BLOCKS_OFFSET + self._flushed_bytes
+                os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+        self._flushed_bytes = self._written_bytes
+
+    def _finish(
+        self, failure: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
+    ) -> None:
+        if failure:
+            return
+        if not self.n_rows:
+            raise DataError(f"There are no rows to write to {self.path}. Check the input.")
+        if self._pending:
+            self._write_block(self._pending)
+        self._write(bytes(-self._written_bytes % layout.PAGE_BYTES))
+        attributes, catalogue = self._metadata()
+        aligned = {"alignment_threshold": self._written_bytes, "alignment_interval": _BLOCKS_OFFSET}
+        with write_hdf5(self._file, self.path, DATA_FORMAT, layout.VERSION, **aligned) as file:
+            if _adopt_bytes(file, "blocks", self._written_bytes) != _BLOCKS_OFFSET:
+                raise OutputError(
+                    f"Cannot write {self.path}: this HDF5 library lays files out in an unknown "
+                    "way. Install h5py from its wheels, and please report this."
+                )
+            for name, array in catalogue.items():
+                file.create_dataset(name, data=array, track_times=False)
+            for name, value in attributes.items():
+                file.attrs[name] = np.uint64(value)
+            file.attrs["identity"] = np.bytes_(layout.identity_of(attributes, catalogue.values()))
+
+    def _metadata(self) -> tuple[dict[str, int], dict[str, np.ndarray]]:
+        table = np.frombuffer(self._table, layout.TABLE_DTYPE)
+        labels = self.labels.summary(self.label_kind, self.multilabel)
+        base = int(not self._saw_index_zero) if self.index_base is None else self.index_base
+        attributes = {
+            "n_rows": self.n_rows,
+            "n_features": max(self._highest_index + 1 - base, self.min_features, 0),
+            "nnz": int(table["nnz"].sum()),
+            "index_base": base,
+            "longest_row": self._longest_row,
+            "value_bytes": self.dtype.itemsize,
+            "is_matrix": int(self.is_matrix),
+            "label_kind": KINDS.index(labels.kind),
+            "multilabel": int(labels.multilabel),
+            "labels_listed": int(labels.keys is not None),
+        }
+        names = [name.encode(errors="surrogateescape") for name in labels.names or ()]
+        catalogue = {
+            "table": table,
+            "label_keys": np.empty(0, np.uint64) if labels.keys is None else labels.keys,
+            "label_counts": np.empty(0, np.int64) if labels.counts is None else labels.counts,
+            "label_name_ptr": pointers_from(np.array([len(name) for name in names], np.int64)),
+            "label_names": np.frombuffer(b"".join(names), np.uint8),
+        }
+        return attributes, catalogue
+
+
+def _adopt_bytes(file: Any, name: str, n_bytes: int) -> int:
+    """Allocate a contiguous dataset without filling it, and return its offset in the file."""
+    from h5py import h5d, h5p, h5s, h5t
+
+    options = h5p.create(h5p.DATASET_CREATE)
+    options.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+    options.set_fill_time(h5d.FILL_TIME_NEVER)
+    options.set_obj_track_times(False)
+    space = h5s.create_simple((n_bytes,))
+    return int(h5d.create(file.id, name.encode(), h5t.STD_U8LE, space, dcpl=options).get_offset())
