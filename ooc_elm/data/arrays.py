@@ -1,0 +1,234 @@
+"""Arrays as a row source: blocks are made on the fly, and the whole is never copied."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ooc_elm.data.block import ROW_OVERHEAD_BYTES, Block, checked_rows
+from ooc_elm.data.labels import NO_LABELS
+from ooc_elm.data.matrix import CsrMatrix, DenseMatrix, Rows
+from ooc_elm.data.raw_file import FAULT_BYTES
+from ooc_elm.data.source import (
+    ASSEMBLY_BYTES,
+    BLOCK_ROWS,
+    Pieces,
+    SourceInfo,
+    assemble,
+    content_digest,
+    row_range,
+)
+from ooc_elm.data.targets import Targets, targets_of
+from ooc_elm.errors import DataError, OptionError
+
+_NO_KEYS = np.empty(0, np.uint64)
+# The block being made, the one still in use, and the temporaries of converting.
+_BLOCK_COPIES = 5
+
+
+class MatrixSource:
+    """A matrix with its labels and weights; column ``j`` has index ``j + index_base``."""
+
+    shareable = False
+
+    def __init__(
+        self,
+        matrix: DenseMatrix | CsrMatrix,
+        targets: Targets | None,
+        weights: np.ndarray | None,
+        index_base: int,
+    ) -> None:
+        if index_base < 0:
+            raise OptionError(f"index_base is {index_base}. Choose 0 or 1.")
+        if targets and targets.n_rows != matrix.n_rows:
+            raise DataError(
+                f"{matrix.name} has {matrix.n_rows:,} rows but {targets.name} has "
+                f"{targets.n_rows:,}. Give one label a row."
+            )
+        self.n_rows, self.n_columns = matrix.n_rows, matrix.n_columns
+        self.index_base = index_base
+        self._matrix, self._targets, self._weights = matrix, targets, weights
+
+    @cached_property
+    def info(self) -> SourceInfo:
+        return self.describe(exact=True)
+
+    def describe(self, exact: bool, buffer_bytes: int = 0) -> SourceInfo:
+        """Measure the rows; `buffer_bytes` is what the arrays underneath hold while read."""
+        nnz, longest_row = self._matrix.measure(exact)
+        row_bytes = ROW_OVERHEAD_BYTES * min(self.n_rows, BLOCK_ROWS)
+        block_bytes = self._matrix.block_bytes(longest_row) + row_bytes
+        kept_bytes = min(ASSEMBLY_BYTES, 16 * nnz + ROW_OVERHEAD_BYTES * self.n_rows)
+        if isinstance(getattr(self._matrix, "array", None), _MappedArray):
+            buffer_bytes += 3 * FAULT_BYTES
+        return SourceInfo(
+            name=self._matrix.name,
+            n_rows=self.n_rows,
+            n_features=self.n_columns,
+            nnz=nnz,
+            index_base=self.index_base,
+            is_matrix=True,
+            longest_row=longest_row,
+            read_bytes=_BLOCK_COPIES * block_bytes + kept_bytes + buffer_bytes,
+            weighted=self._weights is not None,
+            labels=self._targets.summary if self._targets else NO_LABELS,
+        )
+
+    def identity(self) -> str:
+        return content_digest(self)
+
+    def blocks(
+        self, start: int = 0, stop: int | None = None, *, owned: bool = False
+    ) -> Iterator[Block]:
+        start, stop = row_range(start, stop, self.n_rows)
+        for first in range(start, stop, BLOCK_ROWS):
+            for low, high in self._matrix.runs(slice(first, min(first + BLOCK_ROWS, stop))):
+                yield self._block(slice(first + low, first + high))
+
+    def take(self, row_numbers: Any) -> Block:
+        rows = checked_rows(row_numbers, self.n_rows)
+        order = np.argsort(rows, kind="stable")
+
+        def pieces() -> Pieces:
+            for first in range(0, len(rows), BLOCK_ROWS):
+                batch = order[first : first + BLOCK_ROWS]
+                for start, stop in self._matrix.runs(rows[batch]):
+                    places = batch[start:stop]
+                    distinct, repeats = np.unique(rows[places], return_inverse=True)
+                    block = self._block(distinct)
+                    yield places, block if len(distinct) == len(places) else block.take(repeats)
+
+        return assemble(pieces, len(rows), self.info)
+
+    def _block(self, rows: Rows) -> Block:
+        indptr, indices, values = self._matrix.read(rows, self.index_base)
+        if self._targets:
+            (label_ptr, label_keys), labels = self._targets.read(rows), self._targets.summary
+        else:
+            label_ptr, label_keys, labels = np.zeros(len(indptr), np.int64), _NO_KEYS, NO_LABELS
+        weights = None if self._weights is None else self._weights[rows].astype(np.float64)
+        base, width = self.index_base, self.n_columns
+        return Block(
+            indptr, indices, values, label_ptr, label_keys, weights, None, base, width, labels
+        )
+
+
+class ArraySource(MatrixSource):
+    """A caller's arrays, which are never changed.
+
+    Parameters
+    ----------
+    X : (n_rows, n_columns), or (n_columns,) for one row
+        A dense array, list, data frame or memory map, or any SciPy sparse matrix.
+    y : optional
+        One number or string a row, a 0/1 matrix, or a collection of labels a row.
+    weights : (n_rows,), optional
+        Finite and not negative.
+    index_base
+        The index of column 0.
+    """
+
+    def __init__(self, X: Any, y: Any = None, weights: Any = None, index_base: int = 0) -> None:
+        matrix = _matrix_of(X)
+        super().__init__(
+            matrix,
+            None if y is None else targets_of(y),
+            None if weights is None else _checked_weights(weights, matrix.n_rows),
+            index_base,
+        )
+
+
+def _matrix_of(X: Any) -> DenseMatrix | CsrMatrix:
+    if hasattr(type(X), "tocsr"):
+        X = X if X.format == "csr" else X.tocsr()
+        shape = X.shape if len(X.shape) == 2 else (1, X.shape[0])
+        return CsrMatrix(X.indptr, X.indices, X.data, shape, "X")
+    if type(X) is not np.ndarray:
+        X = _dense_of(X)
+    if len(X.shape) == 1:
+        X = np.asarray(X)[np.newaxis] if X.shape[0] else np.empty((0, 0))
+    if len(X.shape) != 2:
+        raise DataError(f"X has shape {X.shape}. Give a matrix of rows, one row, or a path.")
+    return DenseMatrix(X, "X")
+
+
+def _dense_of(X: Any) -> Any:
+    if len(getattr(X, "shape", ())) == 2:
+        if hasattr(X, "iloc"):
+            return _FrameArray(X)
+        # Dropping the pages of a copy-on-write map would undo the caller's changes.
+        if isinstance(X, np.memmap) and X.mode in ("r", "r+", "w+") and X.size:
+            return _MappedArray(X)
+        if type(X).__module__.startswith("h5py"):
+            return X
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        raise DataError("X has masked values. Fill them in, for example with X.filled(0).")
+    try:
+        return np.asarray(X)
+    except ValueError as error:
+        raise DataError("The rows of X differ in length. Pad them, or use a sparse X.") from error
+
+
+def _checked_weights(weights: Any, n_rows: int) -> np.ndarray:
+    array = np.asarray(weights)
+    if array.dtype.kind not in "fiub" or array.shape not in ((), (n_rows,)):
+        raise DataError(
+            f"The weights have shape {array.shape} and dtype {array.dtype}, but X has "
+            f"{n_rows:,} rows. Give one number a row."
+        )
+    array = np.broadcast_to(array, (n_rows,))
+    if n_rows and not 0 <= array.min() <= array.max() < np.inf:
+        row = int(np.argmin((array >= 0) & (array < np.inf)))
+        raise DataError(f"Row {row} has weight {array[row]}. Weights must be finite, not negative.")
+    return array
+
+
+class _FrameArray:
+    """A data frame, whose columns of mixed types are joined only a block at a time."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.shape = frame, frame.shape
+        single = all(dtype == np.float32 for dtype in frame.dtypes)
+        self.dtype = np.dtype(np.float32 if single else np.float64)
+        for column, dtype in frame.dtypes.items():
+            if dtype.kind not in "fiubO":
+                raise DataError(f"X, column {column!r}: {dtype} is not a real number. Convert it.")
+
+    def __getitem__(self, rows: Rows) -> np.ndarray:
+        try:
+            return self._frame.iloc[rows].to_numpy(self.dtype, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"X must hold only numbers: {error}.") from error
+
+
+class _MappedArray:
+    """A shared memory map, whose pages are let go once copied so that they do not add up."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.shape, self.dtype = np.asarray(array), array.shape, array.dtype
+        self._mapping = array._mmap if hasattr(mmap, "MADV_DONTNEED") else None
+
+    def __getitem__(self, rows: Rows) -> np.ndarray:
+        if isinstance(rows, slice):
+            return self._copy(rows)
+        windows = rows * abs(self._array.strides[0]) // FAULT_BYTES
+        groups = np.split(rows, np.flatnonzero(np.diff(windows)) + 1)
+        return np.concatenate([self._copy(group) for group in groups])
+
+    def _copy(self, rows: Rows) -> np.ndarray:
+        part = np.array(self._array[rows])
+        if self._mapping is not None:
+            first, last = (rows.start, rows.stop - 1) if isinstance(rows, slice) else rows[[0, -1]]
+            origin = np.frombuffer(self._mapping, np.uint8).ctypes.data
+            corners = [
+                self._array[row:, column:].ctypes.data - origin
+                for row in (first, last)
+                for column in (0, -1)
+            ]
+            start = max(0, min(corners) // FAULT_BYTES - 1) * FAULT_BYTES
+            self._mapping.madvise(mmap.MADV_DONTNEED, start, max(corners) + FAULT_BYTES - start)
+        return part

@@ -1,0 +1,211 @@
+"""The labels that go with a matrix, turned into keys a block at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ooc_elm.data.block import pointers_from
+from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind, LabelSummary, label_key
+from ooc_elm.data.matrix import CsrMatrix, DenseMatrix, Rows, row_place
+from ooc_elm.data.source import BLOCK_ROWS
+from ooc_elm.errors import DataError
+
+Names = dict[int, str]
+
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+_EXACT_INTEGERS = 2**53
+
+
+class Targets:
+    """Labels for `n_rows` rows; subclasses say how they are laid out."""
+
+    n_rows: int
+    name: str
+    kind: LabelKind = "none"
+    multilabel = False
+
+    def read(self, rows: Rows, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows' label pointers and keys, and note spellings in `names`."""
+        raise NotImplementedError
+
+    @cached_property
+    def summary(self) -> LabelSummary:
+        counter = LabelCounter()
+        self._count(counter)
+        return counter.summary(self.kind, self.multilabel)
+
+    def _count(self, counter: LabelCounter) -> None:
+        for rows in self._batches():
+            names: Names = {}
+            counter.add(self.read(rows, names)[1], names)
+
+    def _batches(self) -> Iterator[slice]:
+        for start in range(0, self.n_rows, BLOCK_ROWS):
+            yield slice(start, min(start + BLOCK_ROWS, self.n_rows))
+
+    def _key(self, label: Any, names: Names | None, rows: Rows, position: int) -> int:
+        try:
+            key = label_key(label)
+        except DataError as error:
+            raise DataError(f"{row_place(self.name, rows, position)}: {error}") from None
+        kind: LabelKind = "real"
+        if isinstance(label, str | bytes):
+            kind = "text"
+            label = label.decode(errors="surrogateescape") if isinstance(label, bytes) else label
+        elif isinstance(label, Integral | np.bool_):
+            kind, label = "integer", int(label)
+        if names is not None:
+            self.kind = max(self.kind, kind, key=KINDS.index)
+            if kind != "real":
+                names.setdefault(key, str(label))
+        return key
+
+
+class ColumnTargets(Targets):
+    """One number or string a row, or one code a row into `categories`."""
+
+    def __init__(self, column: Any, name: str, categories: np.ndarray | None = None) -> None:
+        self.n_rows, self.name = column.shape[0], name
+        self._column, self._categories = column, categories
+        dtype = (column if categories is None else categories).dtype
+        if dtype.kind not in "fiubSUOT":
+            raise DataError(f"{name} has dtype {dtype}. Labels must be real numbers or strings.")
+        self.kind = "real" if dtype.kind == "f" else "integer"
+
+    def read(self, rows: Rows, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
+        labels = np.asarray(self._column[rows]).reshape(-1)
+        if self._categories is not None:
+            self._require((labels >= 0) & (labels < len(self._categories)), rows, "missing")
+            labels = self._categories[labels]
+        pointers = np.arange(len(labels) + 1, dtype=np.int64)
+        if labels.dtype.kind in "fiub":
+            numbers = labels.astype(np.float64) + 0.0
+            self._require(np.isfinite(numbers), rows, "NaN or infinite")
+            if labels.dtype.kind == "f" or (np.abs(numbers) < _EXACT_INTEGERS).all():
+                return pointers, numbers.view(np.uint64)
+        known: dict[Any, int] = {}
+        keys = []
+        for position, label in enumerate(labels.tolist()):
+            try:
+                keys.append(known[label])
+            except (KeyError, TypeError):
+                keys.append(self._key(label, names, rows, position))
+                known[label] = keys[-1]
+        return pointers, np.array(keys, np.uint64)
+
+    def _require(self, valid: np.ndarray, rows: Rows, fault: str) -> None:
+        if not valid.all():
+            place = row_place(self.name, rows, int(np.argmin(valid)))
+            raise DataError(f"{place}: the label is {fault}. Drop the rows that have no label.")
+
+
+class SetTargets(Targets):
+    """A collection of labels a row."""
+
+    multilabel = True
+
+    def __init__(self, sets: Sequence[Any] | np.ndarray, name: str) -> None:
+        self.n_rows, self.name, self._sets = len(sets), name, sets
+
+    def read(self, rows: Rows, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
+        chosen = self._sets[rows] if isinstance(rows, slice) else [self._sets[r] for r in rows]
+        keys, counts = [], []
+        for position, labels in enumerate(chosen):
+            labels = labels if isinstance(labels, _COLLECTIONS) else [labels]
+            own = sorted({self._key(label, names, rows, position) for label in labels})
+            keys += own
+            counts.append(len(own))
+        return pointers_from(np.array(counts, np.int64)), np.array(keys, np.uint64)
+
+
+class IndicatorTargets(Targets):
+    """A 0/1 matrix whose column numbers are the labels.
+
+    With `one_hot`, a matrix that has a single 1 in every row gives classes, not label sets.
+    """
+
+    kind = "integer"
+
+    def __init__(self, matrix: DenseMatrix | CsrMatrix, one_hot: bool = False) -> None:
+        self.n_rows, self.name, self._matrix = matrix.n_rows, matrix.name, matrix
+        self.multilabel = not one_hot
+
+    def read(self, rows: Rows, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
+        counts, columns = [], []
+        for start, stop in self._matrix.runs(rows):
+            part = sub_rows(rows, start, stop)
+            pointers, indices, values = self._matrix.read(part, 0)
+            if (values != 1).any():
+                position = int(np.searchsorted(pointers, np.argmax(values != 1), side="right")) - 1
+                raise DataError(
+                    f"{row_place(self.name, part, position)}: labels in several columns must all "
+                    "be 0 or 1. For several real targets, train one model a column."
+                )
+            counts.append(np.diff(pointers))
+            columns.append(indices.astype(np.float64))
+        return pointers_from(np.concatenate(counts)), np.concatenate(columns).view(np.uint64)
+
+    def _count(self, counter: LabelCounter) -> None:
+        every = np.arange(self._matrix.n_columns, dtype=np.float64).view(np.uint64)
+        counter.add(every, counts=np.zeros(len(every), np.int64))
+        for batch in self._batches():
+            for run in self._matrix.runs(batch):
+                pointers, keys = self.read(sub_rows(batch, *run))
+                self.multilabel = self.multilabel or bool((np.diff(pointers) != 1).any())
+                counter.add(keys)
+
+
+def sub_rows(rows: Rows, start: int, stop: int) -> Rows:
+    """Return the rows at positions `start` to `stop` among `rows`."""
+    if isinstance(rows, slice):
+        return slice(rows.start + start, rows.start + stop)
+    return rows[start:stop]
+
+
+def targets_of_array(array: Any, name: str, one_hot: bool = False) -> Targets:
+    if len(array.shape) == 1 or array.shape[1:] == (1,):
+        return ColumnTargets(array, name)
+    if len(array.shape) == 2:
+        return IndicatorTargets(DenseMatrix(array, name), one_hot)
+    raise DataError(f"{name} has shape {array.shape}. Give one label, or one 0/1 row, a row.")
+
+
+def targets_of(y: Any) -> Targets:
+    """Recognise the layout of labels that a caller passed."""
+    if hasattr(y, "tocsr"):
+        if len(y.shape) == 1:
+            return ColumnTargets(y.toarray(), "y")
+        y = y.tocsr()
+        return IndicatorTargets(CsrMatrix(y.indptr, y.indices, y.data, y.shape, "y"))
+    if isinstance(y, set | frozenset):
+        return SetTargets([y], "y")
+    if isinstance(y, list | tuple):
+        if any(isinstance(item, _COLLECTIONS) for item in y):
+            return targets_of_array(np.array(y), "y") if _is_indicator(y) else SetTargets(y, "y")
+        # As objects, since NumPy would round large integers and turn a NaN among strings to text.
+        array = np.array(y) if all(type(item) is float for item in y) else np.array(y, object)
+        return ColumnTargets(array, "y")
+    array = np.atleast_1d(np.asarray(y))
+    if (
+        array.dtype == object
+        and array.ndim == 1
+        and any(isinstance(i, _COLLECTIONS) for i in array)
+    ):
+        return SetTargets(array, "y")
+    return targets_of_array(array, "y")
+
+
+def _is_indicator(rows: Sequence[Any]) -> bool:
+    """Tell nested lists of 0 and 1 from label sets, in which nothing would repeat."""
+    ordered = all(isinstance(row, list | tuple | np.ndarray) for row in rows)
+    return (
+        ordered
+        and all(len(row) == len(rows[0]) for row in rows)
+        and all(np.isscalar(item) and item in (0, 1) for row in rows for item in row)
+        and any(len(set(row)) < len(row) for row in rows)
+    )
