@@ -1,0 +1,129 @@
+"""The `ooc-elm` command: gathers the subcommands, and turns failures into messages."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from ooc_elm import __version__
+from ooc_elm.cli import data_commands, model_commands
+from ooc_elm.cli.terminal import reporting, tell
+from ooc_elm.errors import OocElmError
+
+# Shells report 128 plus the number of the signal.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+class _Terminated(BaseException):
+    """Raised by a signal, so that workers and temporary files are cleaned up."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Caught here, because click would give both the status of an ordinary failure.
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            _drop_output()
+            ctx.exit(_PIPE_CLOSED)
+        except KeyboardInterrupt:
+            tell("error", "interrupted")
+            ctx.exit(_INTERRUPTED)
+
+
+@click.group(
+    "ooc-elm",
+    cls=_Commands,
+    commands=[*data_commands.COMMANDS, *model_commands.COMMANDS],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def cli() -> None:
+    """Train nonlinear models on data larger than RAM, inside a memory budget."""
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    """Run a command and exit with its status."""
+    sys.exit(_run(args))
+
+
+def _run(args: Sequence[str] | None) -> int:
+    from ooc_elm.runtime.machine import whole_process
+
+    try:
+        with _signals_as_exceptions(), whole_process(), reporting():
+            status = cli.main(args, prog_name="ooc-elm", standalone_mode=False)
+            if sys.stdout is not None:
+                sys.stdout.flush()  # a failure must show here, not while the interpreter exits
+        return status if isinstance(status, int) else 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return _INTERRUPTED
+    except _Terminated as stop:
+        tell("error", f"stopped by {signal.Signals(stop.args[0]).name}")
+        return 128 + stop.args[0]
+    except BrokenPipeError:
+        _drop_output()
+        return _PIPE_CLOSED
+    except (OocElmError, OSError, MemoryError) as error:
+        tell("error", _describe(error))
+        try:
+            if sys.stdout is not None:
+                sys.stdout.flush()
+        except OSError:
+            _drop_output()
+        return 1
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OocElmError):
+        return str(error)
+    if not isinstance(error, OSError):
+        return "the machine ran out of memory. Lower --mem, or close other programs."
+    reason = error.strerror or str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        place = error.filename or "the output"
+        return f"cannot write {place}: {reason}. The disk is full; free space or write elsewhere."
+    return f"{error.filename}: {reason}." if error.filename else f"{reason}."
+
+
+def _drop_output() -> None:
+    """Discard what standard output still buffers, or the interpreter would complain at exit."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+
+
+@contextmanager
+def _signals_as_exceptions() -> Iterator[None]:
+    def stop(number: int, frame: object) -> None:
+        for caught_number in caught:  # a second signal must not cut the clean-up short
+            signal.signal(caught_number, lambda number, frame: None)
+        raise _Terminated(number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # A signal that is ignored, as under nohup, stays so.
+    caught = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in caught:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)

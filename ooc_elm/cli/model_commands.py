@@ -1,0 +1,5 @@
+"""Commands that train and use models."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,203 @@
+"""Making a store: from LIBSVM text, from other files, or from batches of arrays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ooc_elm.data.labels import KINDS
+from ooc_elm.data.locations import is_text, source_path
+from ooc_elm.data.names import default_output
+from ooc_elm.data.source import RowSource
+from ooc_elm.data.store import Dataset, StoreWriter
+from ooc_elm.data.text.reader import TextOptions, TextReader, file_size
+from ooc_elm.data.text.tally import OddRowsError
+from ooc_elm.errors import DataError, OptionError
+from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
+from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.progress import progress
+
+
+def convert(
+    source: PathLike | Sequence[PathLike],
+    output: PathLike | None = None,
+    *,
+    dtype: str = "float32",
+    index_base: int | None = None,
+    labels: PathLike | None = None,
+    label_weights: bool = False,
+    multilabel: bool = False,
+    skip_bad_lines: bool = False,
+    mem: str | int | None = None,
+    jobs: int | None = None,
+) -> Dataset:
+    """Convert files to one store, and open it.
+
+    Parameters
+    ----------
+    source
+        One path or several. LIBSVM text may be compressed, and ``"-"`` is standard input.
+        Stores, HDF5 datasets (``"file.h5:/X"``), .h5ad and .npy files are taken too.
+    output
+        The store to create or replace. By default ``train.svm.xz`` gives ``train.h5``.
+    dtype
+        ``"float32"`` or ``"float64"``, for the values.
+    index_base
+        The index of the first column, 0 or 1. By default text has 0 if that index appears, and
+        a matrix is numbered from 1.
+    labels
+        Where a matrix's labels are: ``"file.h5:/y"``, a .npy file, or a column of ``obs``.
+    label_weights
+        Read the first field of each line as ``label:weight``.
+    multilabel
+        Read labels as sets, so that a row without a label has an empty set.
+    skip_bad_lines
+        Skip the lines that cannot be read, and log how many there were.
+    mem, jobs
+        The memory that the call may add to this process, such as ``"512M"``, and its cores.
+    """
+    paths = [os.fspath(p) for p in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if not paths:
+        raise OptionError("There is nothing to convert. Name at least one file.")
+    if index_base not in (None, 0, 1):
+        raise OptionError(f"--index-base is {index_base!r}. Choose 0 or 1.")
+    if output is None and len(paths) > 1:
+        raise OptionError("Several files make one store. Name it with -o.")
+    output = Path(default_output(source_path(paths[0]), ".h5") if output is None else output)
+    if os.fspath(output) == "-" or is_stream(output):
+        raise OptionError(f"A store cannot be sent to {output}. Give -o the name of a file.")
+    inputs = [*paths, *([] if labels is None else [labels])]
+    check_output(output, ["/dev/stdin" if p == "-" else source_path(p) for p in inputs])
+
+    texts = [is_text(path) for path in paths]
+    if labels is not None and (any(texts) or len(paths) > 1):
+        raise OptionError("--labels goes with one HDF5 or NumPy file. LIBSVM text has its own.")
+    budget = Budget.resolve(mem, jobs)
+    flags = {
+        "label_weights": label_weights,
+        "multilabel": multilabel,
+        "skip_bad_lines": skip_bad_lines,
+    }
+    if all(texts):
+        convert_text(paths, output, budget, dtype=dtype, index_base=index_base, **flags)
+        return Dataset(output)
+    from ooc_elm.data.opening import open_rows
+
+    with StoreWriter(output, dtype=dtype) as writer:
+        writer.multilabel = multilabel
+        for path, text in zip(paths, texts, strict=True):
+            options = {**flags, "dtype": dtype} if text else {}
+            with open_rows(
+                path,
+                labels=labels,
+                index_base=1 if index_base is None else index_base,
+                budget=budget,
+                tmp_dir=output.parent,
+                **options,
+            ) as rows:
+                _copy_rows(rows, writer)
+    return Dataset(output)
+
+
+def convert_text(
+    paths: Sequence[PathLike],
+    output: PathLike,
+    budget: Budget,
+    *,
+    dtype: str = "float32",
+    index_base: int | None = None,
+    label_weights: bool = False,
+    multilabel: bool = False,
+    skip_bad_lines: bool = False,
+) -> None:
+    """Write the rows of LIBSVM files to the store `output`; the options are those of `convert`."""
+    names = [os.fspath(path) for path in paths]
+    options = TextOptions(label_weights, multilabel, skip_bad_lines)
+    while True:
+        try:
+            with StoreWriter(output, index_base, dtype) as writer:
+                return TextReader(writer, budget, options).read(names)
+        except OddRowsError as odd:
+            if not skip_bad_lines:
+                raise DataError(str(odd)) from None
+            if any(file_size(name) is None for name in names):
+                raise DataError(
+                    f"{odd} Skipping such rows takes a second reading, which a pipe does not allow."
+                ) from None
+            options = replace(options, unwanted_kinds=(*options.unwanted_kinds, odd.kind))
+
+
+def write_dataset(
+    batches: Iterable[Any], output: PathLike, *, dtype: str = "float32", index_base: int = 1
+) -> Dataset:
+    """Write a store from batches of rows, holding one at a time, and open it.
+
+    Parameters
+    ----------
+    batches
+        Each is ``X``, ``(X, y)`` or ``(X, y, weights)``, with ``X`` dense or sparse.
+    output
+        The store to create or replace.
+    dtype
+        ``"float32"`` or ``"float64"``, for the values.
+    index_base
+        The index given to column 0; 1 matches ordinary LIBSVM files.
+
+    Examples
+    --------
+    >>> batches = ((rng.random((1000, 8)), rng.integers(3, size=1000)) for _ in range(50))
+    >>> ooc_elm.write_dataset(batches, "train.h5").n_rows  # doctest: +SKIP
+    50000
+    """
+    from ooc_elm.data.arrays import ArraySource
+
+    with StoreWriter(output, index_base, dtype) as writer:
+        for number, batch in enumerate(batches, 1):
+            parts = batch if isinstance(batch, tuple) else (batch,)
+            if not 1 <= len(parts) <= 3:
+                raise DataError(
+                    f"Batch {number} is a tuple of {len(parts)} items. "
+                    "Give X, (X, y) or (X, y, weights)."
+                )
+            X, y, weights = (*parts, None, None)[:3]
+            try:
+                rows = ArraySource(X, y, weights, index_base)
+                _describe(rows, writer)
+                for block in rows.blocks():
+                    writer.append(block, rows.info.labels.spellings)
+            except DataError as error:
+                raise DataError(f"Batch {number}: {error}") from None
+    return Dataset(output)
+
+
+def _copy_rows(rows: RowSource, writer: StoreWriter) -> None:
+    _describe(rows, writer)
+    names = rows.info.labels.spellings
+    with progress("Converting", rows.info.n_rows) as advance:
+        for block in rows.blocks():
+            writer.append(block, names)
+            names = {}
+            advance(block.n_rows)
+
+
+def _describe(rows: RowSource, writer: StoreWriter) -> None:
+    """Make the store as wide as `rows`, with labels of their kind."""
+    info, is_first = rows.info, not writer.n_rows
+    if not info.n_rows:
+        return
+    if not (is_first or info.labels.multilabel or writer.multilabel) and (
+        (info.labels.kind == "none") != (writer.label_kind == "none")
+    ):
+        raise DataError(
+            f"{info.name}: some of the inputs have labels and some have none. Convert them apart."
+        )
+    old_base = info.index_base if is_first or writer.index_base is None else writer.index_base
+    end = max(old_base + writer.min_features, info.index_base + info.n_features)
+    writer.index_base = min(old_base, info.index_base)
+    writer.min_features = end - writer.index_base
+    writer.is_matrix = info.is_matrix and (is_first or writer.is_matrix)
+    writer.multilabel |= info.labels.multilabel
+    writer.label_kind = max(writer.label_kind or "none", info.labels.kind, key=KINDS.index)

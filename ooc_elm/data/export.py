@@ -1,0 +1,129 @@
+"""Rows back to LIBSVM text."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ooc_elm.data.block import Block
+from ooc_elm.data.labels import LabelSummary
+from ooc_elm.data.locations import paths_in, source_path
+from ooc_elm.data.opening import open_rows
+from ooc_elm.data.source import RowSource
+from ooc_elm.data.text._libsvm import format_rows
+from ooc_elm.errors import DataError, OutputError
+from ooc_elm.runtime.atomic import PathLike, atomic_output, check_output, is_stream
+from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.progress import progress
+
+# What the reader would not take back as one text label.
+_UNWRITABLE = re.compile(
+    r"(?is)|.*[\x00-\x20\x7f,:].*|[#\ufeff\u2212].*|[-+]?(nan|inf|infinity)|np\..*\)"
+    r"|[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?#.*"
+)
+
+
+def export(
+    data: Any,
+    output: PathLike | IO[bytes] | None = None,
+    *,
+    labels: PathLike | None = None,
+    mem: str | int | None = None,
+    jobs: int | None = None,
+    tmp_dir: PathLike | None = None,
+    **text_options: Any,
+) -> None:
+    """Write rows as LIBSVM text: ``LABEL[,LABEL] [qid:N] [cost:W] index:value ...``.
+
+    Values get the fewest digits that read back exactly, and labels their first spelling.
+
+    Parameters
+    ----------
+    data
+        A `Dataset`, or a path that `convert` takes. A matrix is numbered from 1.
+    output
+        A path, a binary stream, or None for standard output.
+    labels, mem, jobs, **text_options
+        As for `convert`.
+    tmp_dir
+        Where text is converted on the way; by default beside the output.
+    """
+    if isinstance(output, str | os.PathLike):
+        if os.fspath(output) == "-":
+            output = None
+        else:
+            check_output(output, map(source_path, paths_in(data) + paths_in(labels)))
+            if tmp_dir is None and not is_stream(output):
+                tmp_dir = Path(output).absolute().parent
+    budget = Budget.resolve(mem, jobs)
+    with (
+        open_rows(
+            data, labels=labels, index_base=1, budget=budget, tmp_dir=tmp_dir, **text_options
+        ) as rows,
+        _sink(output) as sink,
+    ):
+        _write_rows(rows, sink)
+
+
+@contextmanager
+def _sink(output: PathLike | IO[bytes] | None) -> Iterator[IO[bytes]]:
+    if isinstance(output, str | os.PathLike):
+        with atomic_output(output) as path, open(path, "ab") as file:
+            yield file
+    elif output is not None:
+        yield output
+    elif sys.stdout is None:
+        raise OutputError("Standard output is closed. Name a file with -o.")
+    else:
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+
+
+def _write_rows(rows: RowSource, sink: IO[bytes]) -> None:
+    info = rows.info
+    names = _spellings(info.labels, info.name)
+    # Without a single pair, the reader would take the text for a list of labels.
+    pair_needed = not info.nnz
+    with progress("Exporting", info.n_rows) as advance:
+        for block in rows.blocks():
+            text = memoryview(_format(block, names, pair_needed))
+            while text:  # an unbuffered stream may take only a part
+                written = sink.write(text)
+                text = text[len(text) if written is None else written :]
+            pair_needed = False
+            advance(block.n_rows)
+
+
+def _spellings(labels: LabelSummary, source_name: str) -> dict[int, bytes]:
+    for name in labels.spellings.values():
+        if _UNWRITABLE.fullmatch(name):
+            raise DataError(
+                f"{source_name}: the label {name!r} cannot be written as LIBSVM text, where labels "
+                "hold no spaces, commas or colons and are not NaN. Rename it."
+            )
+    return {key: name.encode(errors="surrogateescape") for key, name in labels.spellings.items()}
+
+
+def _format(block: Block, names: dict[int, bytes], pair_needed: bool) -> bytes:
+    keys, label_ids = np.unique(block.label_keys, return_inverse=True)
+    return format_rows(
+        block.indptr,
+        block.indices,
+        block.values,
+        block.label_ptr,
+        label_ids.astype(np.int64, copy=False),
+        keys.view(np.float64),
+        list(map(names.get, keys.tolist())),
+        block.weights,
+        block.qid,
+        block.index_base,
+        pair_needed,
+    )

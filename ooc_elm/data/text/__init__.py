@@ -1,0 +1,1 @@
+"""LIBSVM text: unpacking, cutting into chunks, parsing, and writing it back."""

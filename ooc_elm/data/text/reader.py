@@ -1,0 +1,240 @@
+"""LIBSVM text into a store: the caller's thread reads, a pool scans, and one thread writes."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from threading import Event
+from typing import Any, cast
+
+from ooc_elm.data.block import Block
+from ooc_elm.data.store_writer import StoreWriter
+from ooc_elm.data.text._libsvm import Chunk, scan_lines
+from ooc_elm.data.text.chunks import (
+    LINE_COST,
+    MAX_LINE_BYTES,
+    LongLineError,
+    ReadPlan,
+    cut_lines,
+    plan_reading,
+)
+from ooc_elm.data.text.diagnosis import NUL_HINT
+from ooc_elm.data.text.header import take_header
+from ooc_elm.data.text.spellings import Spellings
+from ooc_elm.data.text.streams import File, Stream
+from ooc_elm.data.text.tally import Tally
+from ooc_elm.data.text.unpacking import open_text
+from ooc_elm.errors import BudgetError, DataError, OocElmError
+from ooc_elm.runtime.machine import Budget, release_memory
+from ooc_elm.runtime.progress import progress
+from ooc_elm.runtime.sizes import format_size
+
+STANDARD_INPUT = "-"
+
+# The store's writer, its table of labels, and h5py, which loads at the end.
+_RESERVED_BYTES = 28 << 20
+_MIN_WORKING_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """How to read the lines. Rows of `unwanted_kinds` count as bad lines."""
+
+    label_weights: bool = False
+    multilabel: bool = False
+    skip_bad_lines: bool = False
+    unwanted_kinds: tuple[str, ...] = ()
+
+
+def file_size(path: str) -> int | None:
+    """The size of a regular file, which can be read twice; None for a pipe or a device."""
+    if path == STANDARD_INPUT:
+        return None
+    with _blaming_input(path):
+        status = os.stat(path)
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+class TextReader:
+    """Appends the rows of text files to `writer`, in order."""
+
+    def __init__(self, writer: StoreWriter, budget: Budget, options: TextOptions) -> None:
+        self._writer = writer
+        self._budget = budget
+        self._options = options
+        self._tally = Tally(options.multilabel, options.skip_bad_lines)
+        self._spellings = Spellings()
+        self._max_index = -1
+        self._working_bytes = budget.free_bytes - _RESERVED_BYTES
+        if self._working_bytes < _MIN_WORKING_BYTES:
+            raise self._over_budget("Reading LIBSVM text", _MIN_WORKING_BYTES)
+
+    def read(self, paths: Sequence[str]) -> None:
+        sizes = [file_size(path) for path in paths]
+        total = None if None in sizes else sum(filter(None, sizes))
+        with progress("Converting", total, "B") as advance:
+            for path in paths:
+                name = "standard input" if path == STANDARD_INPUT else path
+                with _blaming_input(name), _opened(path) as file:
+                    text, held_bytes = open_text(file, name, self._working_bytes // 2, advance)
+                    self._read_text(text, name, self._working_bytes - held_bytes)
+                del text
+                release_memory()
+        self._tally.finish(self._spellings.texts)
+        writer = self._writer
+        writer.multilabel = self._tally.multilabel
+        # Explicit zeros are not stored, but say how wide the rows are.
+        base = 1 if writer.index_base is None else writer.index_base
+        writer.min_features = self._max_index + 1 - base
+
+    def _read_text(self, text: Stream, name: str, free_bytes: int) -> None:
+        header = take_header(text)
+        self._tally.start_file(name, header)
+        scan = partial(
+            scan_lines,
+            single=self._writer.dtype.itemsize == 4,
+            label_weights=self._options.label_weights,
+            multilabel=self._options.multilabel or header is not None,
+            blank_rows=header is not None,
+            skip_bad_lines=self._options.skip_bad_lines,
+            unwanted_kinds=self._options.unwanted_kinds,
+        )
+        try:
+            _pipeline(text, plan_reading(free_bytes, self._budget.cores), scan, self._store)
+        except LongLineError as line:
+            raise self._long_line(line, free_bytes) from None
+        self._tally.end_file()
+
+    def _store(self, chunk: Chunk) -> None:
+        index_zero = self._tally.place(chunk.zero_line)
+        if chunk.zero_line:
+            if self._writer.index_base:
+                raise DataError(
+                    f"{index_zero}: index 0 appears, but --index-base is 1. Leave the option out."
+                )
+            self._writer.index_base = 0
+        n_rows = self._tally.add(chunk)
+        self._max_index = max(self._max_index, chunk.max_index)
+        keys, names = self._spellings.resolve(chunk, index_zero.name)
+        rows = (chunk.indptr, chunk.indices, chunk.values, chunk.label_ptr, keys)
+        block = Block(*rows, chunk.weights, chunk.qid, 0, self._max_index + 1)
+        if n_rows:
+            self._writer.append(block.slice(0, n_rows), names)
+
+    def _long_line(self, line: LongLineError, free_bytes: int) -> OocElmError:
+        place = self._tally.place(1)
+        if line.has_nul:
+            return DataError(f"{place}: {NUL_HINT}")
+        if line.size > MAX_LINE_BYTES:
+            return DataError(
+                f"{place}: the line is longer than the limit of {format_size(MAX_LINE_BYTES)}. "
+                "The file may have lost its line ends; write one row a line."
+            )
+        needed = line.size * LINE_COST * self._working_bytes // max(free_bytes, _MIN_WORKING_BYTES)
+        return self._over_budget(f"{place}: a line of {format_size(line.size)}", needed)
+
+    def _over_budget(self, task: str, working_bytes: int) -> BudgetError:
+        needed = self._budget.baseline_bytes + _RESERVED_BYTES + working_bytes
+        return BudgetError(
+            f"{task} needs a budget of {format_size(needed + (2 << 20))}; it is "
+            f"{format_size(self._budget.total_bytes)}. Raise --mem."
+        )
+
+
+def _pipeline(
+    text: Stream,
+    plan: ReadPlan,
+    scan: Callable[[bytearray, int], Chunk],
+    store: Callable[[Chunk], None],
+) -> None:
+    """Scan and store every chunk. Of several errors, the earliest in the text is raised."""
+    spare: deque[bytearray] = deque()
+    pending: deque[Future[None]] = deque()
+    stopped = Event()
+
+    def scan_and_recycle(buffer: bytearray, size: int) -> Chunk:
+        chunk = scan(buffer, size)
+        spare.append(buffer)
+        return chunk
+
+    def store_when_scanned(scanned: Future[Chunk]) -> None:
+        try:
+            if not stopped.is_set():
+                store(scanned.result())
+        except BaseException:
+            stopped.set()
+            raise
+
+    def wait(n_left: int = 0) -> None:
+        while len(pending) > n_left or (pending and pending[0].done()):
+            pending.popleft().result()
+
+    with _threads(plan.n_threads) as scanners, _threads(1) as writer:
+        try:
+            for buffer, size in cut_lines(text, plan, spare):
+                if len(buffer) > plan.buffer_bytes:  # a long line gets all the memory to itself
+                    wait()
+                    release_memory()
+                    store(scan(buffer, size))
+                    buffer.clear()
+                    release_memory()
+                elif plan.n_threads:
+                    scanned = scanners.submit(scan_and_recycle, buffer, size)
+                    pending.append(writer.submit(store_when_scanned, scanned))
+                    del scanned
+                    wait(plan.n_in_flight - 1)
+                else:
+                    store(scan_and_recycle(buffer, size))
+        except (LongLineError, OocElmError):
+            wait()
+            raise
+        wait()
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[Executor]:
+    """A pool whose threads start on first use, and whose queue is dropped after a failure."""
+    pool = ThreadPoolExecutor(max(count, 1), thread_name_prefix="ooc-elm-text")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[File]:
+    if path != STANDARD_INPUT:
+        with open(path, "rb", buffering=0) as file:
+            yield file
+    elif sys.stdin is None:
+        raise DataError("standard input is closed. Pipe the text in, or name a file.")
+    else:
+        _widen_pipe(sys.stdin)
+        yield cast(File, sys.stdin.buffer)
+
+
+def _widen_pipe(pipe: Any) -> None:
+    """Let the command that feeds the pipe run ahead while a chunk is handed on."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe.fileno(), fcntl.F_SETPIPE_SZ, 1 << 20)
+
+
+@contextmanager
+def _blaming_input(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OocElmError:
+        raise
+    except OSError as error:
+        reason = (error.strerror or str(error)).lower()
+        raise DataError(f"Cannot read {name}: {reason}. Check the path and its access.") from None

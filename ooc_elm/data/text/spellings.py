@@ -1,0 +1,69 @@
+"""From a chunk's table of labels to keys, and to the spellings that the store has not yet seen."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ooc_elm.data.labels import MAX_CLASSES, label_key
+from ooc_elm.data.text._libsvm import Chunk
+from ooc_elm.errors import DataError
+
+MAX_TEXT_BYTES = 4 << 20  # of all distinct text labels together
+_MAX_NUMBER_BYTES = 32  # a longer number is given back in its shortest form
+_REMEDY = "Check that each row starts with its class, and not with an identifier."
+
+
+class Spellings:
+    """Remembers which labels have been met, until there are too many to be classes."""
+
+    def __init__(self) -> None:
+        self._seen = np.empty(0, np.uint64)
+        self._text_keys: dict[bytes, int] = {}
+        self._text_bytes = 0
+
+    def resolve(self, chunk: Chunk, file_name: str) -> tuple[np.ndarray, dict[int, str]]:
+        """Return the keys of the chunk's rows, and the spellings of the keys that are new."""
+        lengths = np.diff(chunk.label_ends)
+        is_text = np.isnan(chunk.label_numbers)
+        keys = chunk.label_numbers.view(np.uint64).copy()
+        for at in np.flatnonzero(is_text & (lengths > 0)):
+            keys[at] = self._text_key(_spelling(chunk, at), file_name)
+        names: dict[int, str] = {}
+        if len(self._seen) <= MAX_CLASSES:
+            new = np.flatnonzero((lengths > 0) & ~self._is_seen(keys))
+            if len(new):
+                self._seen = np.sort(np.concatenate([self._seen, np.unique(keys[new])]))
+            if len(self._seen) <= MAX_CLASSES:
+                for at in new[is_text[new] | (lengths[new] <= _MAX_NUMBER_BYTES)]:
+                    name = _spelling(chunk, at).decode(errors="surrogateescape")
+                    names.setdefault(int(keys[at]), name)
+        if self._text_keys and len(self._seen) > MAX_CLASSES:
+            raise _too_many(file_name)
+        return keys[chunk.label_ids], names
+
+    def _is_seen(self, keys: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._seen, keys) != np.searchsorted(self._seen, keys, "right")
+
+    def _text_key(self, text: bytes, file_name: str) -> int:
+        if text not in self._text_keys:
+            self._text_keys[text] = label_key(text)
+            self._text_bytes += len(text)
+            if len(self._text_keys) > MAX_CLASSES or self._text_bytes > MAX_TEXT_BYTES:
+                raise _too_many(file_name)
+        return self._text_keys[text]
+
+    @property
+    def texts(self) -> list[bytes]:
+        """The distinct labels that are kept as text."""
+        return list(self._text_keys)
+
+
+def _spelling(chunk: Chunk, at: int) -> bytes:
+    return chunk.label_text[chunk.label_ends[at] : chunk.label_ends[at + 1]]
+
+
+def _too_many(file_name: str) -> DataError:
+    return DataError(
+        f"{file_name}: some labels are text, and there are more than the limit of "
+        f"{MAX_CLASSES:,} distinct labels or {MAX_TEXT_BYTES >> 20} MiB of their names. {_REMEDY}"
+    )

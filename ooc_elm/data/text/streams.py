@@ -1,0 +1,202 @@
+"""Byte streams that can be looked into, and decompressors whose memory is bounded."""
+
+from __future__ import annotations
+
+import bz2
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from io import BufferedIOBase, RawIOBase
+
+from ooc_elm.errors import BudgetError, DataError
+from ooc_elm.runtime.sizes import format_size
+
+PIECE_BYTES = 256 << 10
+_PACKED_BYTES = 64 << 10
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+
+File = RawIOBase | BufferedIOBase
+
+
+class Stream:
+    """Bytes from an iterator of pieces. Reads are short only at the end."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = pieces
+        self._held = memoryview(b"")
+
+    def peek(self, size: int) -> bytes:
+        while len(self._held) < size and (piece := next(self._pieces, None)) is not None:
+            self._held = memoryview(bytes(self._held) + piece)
+        return bytes(self._held[:size])
+
+    def read(self, size: int) -> bytes:
+        data = self.peek(size)
+        self._held = self._held[size:]
+        return data
+
+    def unread(self, data: bytes) -> None:
+        self._held = memoryview(data + bytes(self._held))
+
+    def readinto(self, target: memoryview) -> int:
+        filled = 0
+        while filled < len(target):
+            if self._held:
+                count = min(len(self._held), len(target) - filled)
+                target[filled : filled + count] = self._held[:count]
+                self._held = self._held[count:]
+            elif (fetched := self._fetch(target[filled:])) is None:
+                break
+            else:
+                count = fetched
+            filled += count
+        return filled
+
+    def _fetch(self, target: memoryview) -> int | None:
+        """Get more bytes; return how many went straight to `target`, or None at the end."""
+        piece = next(self._pieces, None)
+        if piece is None:
+            return None
+        self._held = memoryview(piece)
+        return 0
+
+
+class FileStream(Stream):
+    """An open file, read without an extra copy; `advance` hears of each read."""
+
+    def __init__(self, file: File, advance: Callable[[int], object]) -> None:
+        super().__init__(self._read_pieces())
+        self._file = file
+        self._advance = advance
+        self._ended = False
+
+    def _read_pieces(self) -> Iterator[bytes]:
+        piece = memoryview(bytearray(_PACKED_BYTES))
+        while count := self._fetch(piece):
+            yield bytes(piece[:count])
+
+    def _fetch(self, target: memoryview) -> int | None:
+        # A terminal reports its end only once, so it must not be asked again.
+        count = 0 if self._ended else self._file.readinto(target)
+        if count is None:
+            raise BlockingIOError("the input is a non-blocking pipe")
+        self._ended = not count
+        self._advance(count)
+        return count or None
+
+
+def cut_short(name: str, kind: str) -> DataError:
+    return DataError(
+        f"{name}: the {kind} data ends early, as after a cut download or copy. Fetch it again."
+    )
+
+
+def damaged(name: str, kind: str, detail: object) -> DataError:
+    return DataError(f"{name}: the {kind} data is damaged ({detail}). Fetch it again.")
+
+
+def _window_too_large(name: str, kind: str, window_bytes: int) -> BudgetError:
+    return BudgetError(
+        f"{name}: its {kind} dictionary needs more than the {format_size(window_bytes)} that the "
+        f"budget leaves for it. Raise --mem, or pipe `{kind} -dc` into `ooc-elm convert -`."
+    )
+
+
+def compression_of(head: bytes) -> str | None:
+    """Name the compression that starts with these bytes."""
+    if head.startswith(b"\x1f\x8b"):
+        return "gzip"
+    if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
+        return "bzip2"
+    if head.startswith((b"\xfd7zXZ\x00", b"\x5d\x00\x00")):
+        return "xz"
+    return "zstd" if head.startswith(_ZSTD_MAGIC) or _is_skippable_frame(head) else None
+
+
+def decompress(stream: Stream, kind: str, name: str, window_bytes: int) -> Iterator[bytes]:
+    """Yield bounded pieces of every member. Anything but zeros after a member must be another.
+
+    The standard library's file classes would end silently at a damaged later member.
+    """
+    while True:
+        if kind == "gzip":
+            yield from _gzip_member(stream, name)
+        elif kind == "zstd":
+            yield from _zstd_frame(stream, name, window_bytes)
+        else:
+            yield from _buffering_member(stream, kind, name, window_bytes)
+        while stream.peek(1) == b"\0":
+            stream.unread(stream.read(_PACKED_BYTES).lstrip(b"\0"))
+        if not stream.peek(1):
+            return
+
+
+def _gzip_member(stream: Stream, name: str) -> Iterator[bytes]:
+    member = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+    while not member.eof:
+        packed = member.unconsumed_tail or stream.read(_PACKED_BYTES)
+        try:
+            piece = member.decompress(packed, 2 * PIECE_BYTES)
+        except zlib.error as error:
+            raise damaged(name, "gzip", error) from None
+        if not (packed or piece or member.eof):
+            raise cut_short(name, "gzip")
+        yield piece
+    stream.unread(member.unused_data)
+
+
+def _buffering_member(stream: Stream, kind: str, name: str, window_bytes: int) -> Iterator[bytes]:
+    member = lzma.LZMADecompressor(memlimit=window_bytes) if kind == "xz" else bz2.BZ2Decompressor()
+    while not member.eof:
+        hungry = member.needs_input
+        packed = stream.read(_PACKED_BYTES) if hungry else b""
+        try:
+            piece = member.decompress(packed, PIECE_BYTES)
+        except (OSError, lzma.LZMAError) as error:
+            if "limit" in str(error):
+                raise _window_too_large(name, kind, window_bytes) from None
+            raise damaged(name, kind, error) from None
+        if hungry and not (packed or piece or member.eof):
+            raise cut_short(name, kind)
+        yield piece
+    stream.unread(member.unused_data)
+
+
+def _is_skippable_frame(head: bytes) -> bool:
+    return head[1:4] == b"\x2a\x4d\x18" and head[0] >> 4 == 5
+
+
+def _zstd_frame(stream: Stream, name: str, window_bytes: int) -> Iterator[bytes]:
+    """Feed the decoder a block at a time: it has no output limit, but a block holds 128 KiB."""
+    import zstandard
+
+    def take(size: int) -> bytes:
+        data = stream.read(size)
+        if len(data) < size:
+            raise cut_short(name, "zstd")
+        return data
+
+    if _is_skippable_frame(stream.peek(4)):
+        size = int.from_bytes(take(8)[4:], "little")
+        while size:
+            size -= len(take(min(size, PIECE_BYTES)))
+        return
+    try:
+        header = take(zstandard.frame_header_size(stream.peek(18).ljust(18, b"\0")))
+        parameters = zstandard.get_frame_parameters(header)
+        if parameters.window_size > window_bytes:
+            raise _window_too_large(name, "zstd", window_bytes)
+        frame = zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj()
+        frame.decompress(header)
+        last = False
+        while not last:
+            block = take(3)
+            fields = int.from_bytes(block, "little")
+            last, one_byte_repeated = bool(fields & 1), fields >> 1 & 3 == 1
+            yield frame.decompress(block + take(1 if one_byte_repeated else fields >> 3))
+        if parameters.has_checksum:
+            yield frame.decompress(take(4))
+        if not frame.eof:
+            raise cut_short(name, "zstd")
+    except zstandard.ZstdError as error:
+        raise damaged(name, "zstd", error) from None
