@@ -225,7 +225,8 @@ def _require_filters(dataset: Any, name: str) -> None:
             with suppress(ImportError):
                 import_module("hdf5plugin")  # Importing it registers Blosc, Zstandard and others.
         if not h5z.filter_avail(code):
+            filter_name = label.decode(errors="replace") or code
             raise DataError(
-                f"{name} is compressed with the HDF5 filter {label.decode(errors='replace') or code}"
-                ", which is not installed. Run `pip install hdf5plugin`, or save it with gzip."
+                f"{name} is compressed with the HDF5 filter {filter_name}, which is not "
+                "installed. Run `pip install hdf5plugin`, or save it with gzip."
             )

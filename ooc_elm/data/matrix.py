@@ -64,8 +64,9 @@ class DenseMatrix:
         if bad >= 0:
             raise _not_finite(row_place(self.name, rows, bad))
         nnz = indptr[-1]
-        indices = indices[:nnz].astype(np.int64) + index_base if wide else indices[:nnz]
-        return indptr, indices, values[:nnz]
+        if wide:
+            return indptr, indices[:nnz].astype(np.int64) + index_base, values[:nnz]
+        return indptr, indices[:nnz], values[:nnz]
 
     def measure(self, exact: bool) -> tuple[int, int]:
         """Return the non-zeros and the longest row, or an estimate and a bound."""

@@ -93,7 +93,8 @@ def open_rows(
             else:
                 for path in group:
                     opened = open_dataset(path, labels, index_base=index_base)
-                    sources.append(stack.enter_context(opened))
+                    stack.callback(opened.close)
+                    sources.append(opened)
         yield sources[0] if len(sources) == 1 else ChainedSource(sources)
 
 

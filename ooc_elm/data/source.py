@@ -298,13 +298,14 @@ class ShiftedSource:
         return map(self._shifted, self.source.blocks(start, stop, owned=owned))
 
     def take(self, row_numbers: Any) -> Block:
-        return self._shifted(self.source.take(row_numbers))
+        return self._shifted(self.source.take(row_numbers), in_place=True)
 
-    def _shifted(self, block: Block) -> Block:
+    def _shifted(self, block: Block, in_place: bool = False) -> Block:
         base = block.index_base + self.shift
         highest = base + block.n_features - 1
         if base < 0 or highest > INT64_MAX:
             raise DataError(f"{self.info.name}: indices cannot be moved by {self.shift}.")
         dtype = np.promote_types(block.indices.dtype, index_dtype(highest))
-        indices = np.add(block.indices, self.shift, dtype=dtype)
+        indices = block.indices.astype(dtype, copy=not in_place)
+        indices += self.shift
         return replace(block, indices=indices, index_base=base)
