@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from row_helpers import block_of, numbered_block, rows_of, whole
 
+from ooc_elm.data import _rows
 from ooc_elm.data.block import Block
 from ooc_elm.data.labels import MAX_CLASSES, LabelCounter, label_key
 from ooc_elm.data.source import BlockSource, ChainedSource, ShiftedSource
@@ -102,3 +103,15 @@ def test_shifting_widens_indices_and_leaves_the_source_alone():
     assert whole(shifted).indices.tolist() == shifted.take([0]).indices.tolist() == [2**31]
     assert shifted.info.index_base == 1 and shifted.identity() != source.identity()
     assert source.block.indices.tolist() == [2**31 - 1]
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 9), st.sampled_from([1, 1, 1, 0, np.inf])))))
+def test_first_bad_row_matches_a_plain_loop(rows):
+    def is_bad(row):
+        indices = [index for index, _ in row]
+        return indices != sorted(set(indices) - {0, 9}) or any(value != 1 for _, value in row)
+
+    items = np.array([item for row in rows for item in row]).reshape(-1, 2)
+    indptr = np.cumsum([0, *map(len, rows)])
+    found = _rows.first_bad_row(indptr, np.int32(items[:, 0]), np.float32(items[:, 1]), 1, 8)
+    assert found == next((number for number, row in enumerate(rows) if is_bad(row)), -1)

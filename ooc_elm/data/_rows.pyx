@@ -1,7 +1,7 @@
 """Inner loops over CSR rows: hashing, checking, copying, and compressing dense rows."""
 
 from libc.float cimport DBL_MAX, FLT_MAX
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 ctypedef fused index_t:
@@ -12,14 +12,17 @@ ctypedef fused value_t:
     float
     double
 
-# The hashes are part of the file formats: see docs/store-format.md before changing anything.
-cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL
-
-
-cdef inline uint64_t mix(uint64_t x) noexcept nogil:
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL
-    return x ^ (x >> 31)
+cdef extern from "_row_loops.h" nogil:
+    const uint64_t GOLDEN
+    uint64_t mix(uint64_t)
+    void hash_rows_i4_f4(const int64_t *, const int32_t *, const float *, int64_t, uint64_t *)
+    void hash_rows_i4_f8(const int64_t *, const int32_t *, const double *, int64_t, uint64_t *)
+    void hash_rows_i8_f4(const int64_t *, const int64_t *, const float *, int64_t, uint64_t *)
+    void hash_rows_i8_f8(const int64_t *, const int64_t *, const double *, int64_t, uint64_t *)
+    int64_t count_falls_i4(const int32_t *, int64_t)
+    int64_t count_falls_i8(const int64_t *, int64_t)
+    bint any_unusable_f4(const float *, int64_t)
+    bint any_unusable_f8(const double *, int64_t)
 
 
 cdef inline bint is_finite(value_t value) noexcept nogil:
@@ -35,20 +38,20 @@ def hash_features(
     const value_t[::1] values,
     uint64_t[::1] out,
 ):
-    cdef int64_t row, at
-    cdef uint64_t total, term
-    cdef uint32_t bits
-    cdef float rounded
+    cdef int64_t n_rows = out.shape[0]
+    if n_rows == 0:
+        return
+    cdef const index_t *first_index = &indices[0] if indices.shape[0] else NULL
+    cdef const value_t *first_value = &values[0] if values.shape[0] else NULL
     with nogil:
-        for row in range(out.shape[0]):
-            total = GOLDEN
-            for at in range(indptr[row], indptr[row + 1]):
-                rounded = <float>values[at]
-                memcpy(&bits, &rounded, 4)
-                term = mix(<uint64_t>indices[at] * GOLDEN + bits)
-                # A float32 store drops what rounds to zero, and must hash the same.
-                total += term if bits << 1 else 0
-            out[row] = mix(total)
+        if index_t is int32_t and value_t is float:
+            hash_rows_i4_f4(&indptr[0], first_index, first_value, n_rows, &out[0])
+        elif index_t is int32_t:
+            hash_rows_i4_f8(&indptr[0], first_index, first_value, n_rows, &out[0])
+        elif value_t is float:
+            hash_rows_i8_f4(&indptr[0], first_index, first_value, n_rows, &out[0])
+        else:
+            hash_rows_i8_f8(&indptr[0], first_index, first_value, n_rows, &out[0])
 
 
 def hash_targets(
@@ -77,6 +80,38 @@ def pointers_are_valid(const int64_t[::1] pointers, int64_t n_items):
     return True
 
 
+cdef bint rows_are_good(
+    const int64_t[::1] indptr,
+    const index_t[::1] indices,
+    const value_t[::1] values,
+    int64_t first_row,
+    int64_t stop_row,
+    int64_t lowest,
+    int64_t highest,
+) noexcept nogil:
+    """Check many rows in flat loops: indices may fall only where a row begins."""
+    cdef int64_t row, start, stop, falls, allowed = 0
+    cdef int64_t begin = indptr[first_row], count = indptr[stop_row] - begin
+    for row in range(first_row, stop_row):
+        start, stop = indptr[row], indptr[row + 1]
+        if start < 0 or stop < start or stop > min(indices.shape[0], values.shape[0]):
+            return False
+        if start < stop:
+            if indices[start] < lowest or indices[stop - 1] > highest:
+                return False
+            allowed += start > begin and indices[start] <= indices[start - 1]
+    if count == 0:
+        return True
+    if index_t is int32_t:
+        falls = count_falls_i4(&indices[begin], count)
+    else:
+        falls = count_falls_i8(&indices[begin], count)
+    if value_t is float:
+        return falls == allowed and not any_unusable_f4(&values[begin], count)
+    else:
+        return falls == allowed and not any_unusable_f8(&values[begin], count)
+
+
 def first_bad_row(
     const int64_t[::1] indptr,
     const index_t[::1] indices,
@@ -84,24 +119,13 @@ def first_bad_row(
     int64_t lowest,
     int64_t highest,
 ):
-    cdef int64_t row, at, start, stop, found = -1
-    cdef int64_t n_items = min(indices.shape[0], values.shape[0])
-    cdef int bad
+    cdef int64_t row = -1, n_rows = indptr.shape[0] - 1
     with nogil:
-        for row in range(indptr.shape[0] - 1):
-            start, stop = indptr[row], indptr[row + 1]
-            bad = start < 0 or stop < start or stop > n_items
-            if not bad and start < stop:
-                bad = indices[start] < lowest or indices[stop - 1] > highest
-                # Without early exits, the compiler vectorises both loops.
-                for at in range(start + 1, stop):
-                    bad |= indices[at] <= indices[at - 1]
-                for at in range(start, stop):
-                    bad |= (values[at] == 0) | (is_finite(values[at]) ^ 1)
-            if bad:
-                found = row
-                break
-    return found
+        if n_rows > 0 and not rows_are_good(indptr, indices, values, 0, n_rows, lowest, highest):
+            for row in range(n_rows):
+                if not rows_are_good(indptr, indices, values, row, row + 1, lowest, highest):
+                    break
+    return row
 
 
 def copy_spans(

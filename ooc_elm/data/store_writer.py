@@ -25,6 +25,8 @@ from ooc_elm.runtime.hdf5 import DATA_FORMAT, write_hdf5
 _BLOCKS_OFFSET = layout.PAGE_BYTES
 _FLUSH_BYTES = 32 * 1024**2
 _MAX_PENDING_PIECES = 64
+# Left out of a block in which every row has the default.
+_OPTIONAL_SECTIONS = (("weights", 1, layout.HAS_WEIGHTS), ("qid", NO_QID, layout.HAS_QID))
 
 
 class StoreWriter:
@@ -106,7 +108,7 @@ class StoreWriter:
             stop = max(stop, start if self._pending else start + 1)
             piece = block.slice(start, stop)
             if stop < block.n_rows:
-                self._write_block([*self._pending, piece])
+                self._write_block([*self._pending, piece] if piece.n_rows else self._pending)
             else:
                 self._hold(piece, int(ends[stop] - ends[start]))
             start = stop
@@ -141,26 +143,28 @@ class StoreWriter:
         self._pending_bytes += n_bytes
 
     def _write_block(self, pieces: list[Block]) -> None:
-        block = pieces[0] if len(pieces) == 1 else Block.concatenate(pieces)
+        """Write pieces as one block, without copying their indices and values together."""
         self._pending, self._pending_rows, self._pending_bytes = [], 0, 0
-        highest = self._observe(block)
-        arrays = {name: getattr(block, name) for name in layout.SECTIONS}
-        arrays["indices"] = block.indices.astype(index_dtype(highest), copy=False)
-        flags = layout.WIDE_INDICES if arrays["indices"].itemsize == 8 else 0
-        for name, default, flag in (
-            ("weights", 1, layout.HAS_WEIGHTS),
-            ("qid", NO_QID, layout.HAS_QID),
-        ):
-            if arrays[name] is None or (arrays[name] == default).all():
-                del arrays[name]
+        dtype = index_dtype(max(self._observe(piece) for piece in pieces))
+        flags = layout.WIDE_INDICES if dtype is np.int64 else 0
+        rows = Block.concatenate(
+            replace(piece, indices=piece.indices[:0], values=piece.values[:0]) for piece in pieces
+        )
+        sections = {name: [getattr(rows, name)] for name in layout.SECTIONS}
+        sections["indices"] = [piece.indices.astype(dtype, copy=False) for piece in pieces]
+        sections["values"] = [piece.values for piece in pieces]
+        for name, default, flag in _OPTIONAL_SECTIONS:
+            if getattr(rows, name) is None or (getattr(rows, name) == default).all():
+                del sections[name]
             else:
                 flags |= flag
         offset, checksum = self._written_bytes, xxhash.xxh3_64()
-        for array in arrays.values():
-            for part in (array.view(np.uint8).data, bytes(-array.nbytes % 8)):
+        for arrays in sections.values():
+            padding = bytes(-sum(array.nbytes for array in arrays) % 8)
+            for part in (*(array.view(np.uint8).data for array in arrays), memoryview(padding)):
                 checksum.update(part)
                 self._write(part)
-        counts = (block.n_rows, block.nnz, len(block.label_keys))
+        counts = (rows.n_rows, int(rows.indptr[-1]), len(rows.label_keys))
         entry = (offset, *counts, flags, checksum.intdigest())
         self._table += np.array(entry, layout.TABLE_DTYPE).tobytes()
         if self._written_bytes - self._flushed_bytes >= _FLUSH_BYTES:
