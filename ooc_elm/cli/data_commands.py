@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--index-base",
-    type=click.IntRange(0, 1),
+    type=int,
     metavar="0|1",
     help="Index of the first column.  [default: 0 if that index appears, else 1]",
 )

@@ -14,7 +14,10 @@ from functools import partial
 from threading import Event
 from typing import Any, cast
 
+import numpy as np
+
 from ooc_elm.data.block import Block
+from ooc_elm.data.source import BLOCK_BYTES
 from ooc_elm.data.store_writer import StoreWriter
 from ooc_elm.data.text._libsvm import Chunk, scan_lines
 from ooc_elm.data.text.chunks import (
@@ -176,6 +179,9 @@ def _pipeline(
         while len(pending) > n_left or (pending and pending[0].done()):
             pending.popleft().result()
 
+    # Once it has freed a block this large, glibc stops handing the chunks' arrays back to the
+    # system only to fault them in again. The block is never touched.
+    np.empty(2 * max(plan.chunk_bytes, BLOCK_BYTES), np.uint8)
     with _threads(plan.n_threads) as scanners, _threads(1) as writer:
         try:
             for buffer, size in cut_lines(text, plan, spare):

@@ -26,15 +26,16 @@ class Spellings:
         lengths = np.diff(chunk.label_ends)
         is_text = np.isnan(chunk.label_numbers)
         keys = chunk.label_numbers.view(np.uint64).copy()
-        for at in np.flatnonzero(is_text & (lengths > 0)):
+        for at in np.flatnonzero(is_text & (lengths > 0)).tolist():
             keys[at] = self._text_key(_spelling(chunk, at), file_name)
         names: dict[int, str] = {}
         if len(self._seen) <= MAX_CLASSES:
             new = np.flatnonzero((lengths > 0) & ~self._is_seen(keys))
             if len(new):
-                self._seen = np.sort(np.concatenate([self._seen, np.unique(keys[new])]))
+                merged = np.sort(np.concatenate([self._seen, keys[new]]))
+                self._seen = merged[np.append(True, merged[1:] != merged[:-1])]
             if len(self._seen) <= MAX_CLASSES:
-                for at in new[is_text[new] | (lengths[new] <= _MAX_NUMBER_BYTES)]:
+                for at in new[is_text[new] | (lengths[new] <= _MAX_NUMBER_BYTES)].tolist():
                     name = _spelling(chunk, at).decode(errors="surrogateescape")
                     names.setdefault(int(keys[at]), name)
         if self._text_keys and len(self._seen) > MAX_CLASSES:

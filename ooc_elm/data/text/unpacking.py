@@ -24,8 +24,8 @@ _BZIP2_BYTES = 5 << 20
 _ENCODINGS = {
     "utf-32-le": rb"\xff\xfe\0\0|([\t-~]\0\0\0){2}",
     "utf-32-be": rb"\0\0\xfe\xff|(\0\0\0[\t-~]){2}",
-    "utf-16-le": rb"\xff\xfe|([\t-~]\0){3}",
-    "utf-16-be": rb"\xfe\xff|(\0[\t-~]){3}",
+    "utf-16-le": rb"\xff\xfe|([\t-~]\0){2}",
+    "utf-16-be": rb"\xfe\xff|(\0[\t-~]){2}",
 }
 _FOREIGN = {
     rb"(?i)\s*<(!doctype|html|head|body|\?xml|!--|title|meta|h1|script|error)\b": (
