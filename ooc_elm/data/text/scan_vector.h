@@ -61,10 +61,6 @@ static void prepare_vectors(void) {
                     if (point != length - 1) add_shape(++id, colon, negative, point, length);
 }
 
-VECTOR INLINE uint64_t greater(__m256i a, __m256i b) {
-    return (uint32_t)_mm256_movemask_epi8(_mm256_cmpgt_epi8(a, b));
-}
-
 VECTOR INLINE const uint8_t *read_run(const uint8_t *p, const Scan *scan, Run *out, int single) {
     /* Read through a volatile, or GCC builds each constant anew for every pair. */
     static const volatile int32_t constants[6] = {
@@ -76,28 +72,20 @@ VECTOR INLINE const uint8_t *read_run(const uint8_t *p, const Scan *scan, Run *o
     int32_t *indices = (int32_t *)scan->indices;
     void *values = scan->values;
     Run run = *out;
-    uint64_t stops = 0, others = 0; /* a bit for each blank after p, and each byte but a digit */
-    for (int in_view = 0; *p == ' '; in_view--) {
-        const uint8_t *end;
+    while (*p == ' ') {
+        const __m256i bytes = _mm256_loadu_si256((const __m256i *)(p + 1));
+        uint32_t length = _tzcnt_u32(_mm256_movemask_epi8(_mm256_cmpgt_epi8(after_blank, bytes)));
+        uint32_t others = _mm256_movemask_epi8(
+            _mm256_or_si256(_mm256_cmpgt_epi8(zero, bytes), _mm256_cmpgt_epi8(bytes, nine)));
+        const uint8_t *end = p + 1 + length;
         const Shape *shape;
         __m256i digits;
-        uint64_t length, halves, bits;
+        uint64_t halves, bits;
         int64_t index;
         double value;
 
-        /* One look at 64 bytes serves three pairs, which then need not wait for each other. */
-        if (!in_view) {
-            const __m256i first = _mm256_loadu_si256((const __m256i *)(p + 1));
-            const __m256i second = _mm256_loadu_si256((const __m256i *)(p + 33));
-            stops = greater(after_blank, first) | greater(after_blank, second) << 32;
-            others = greater(zero, first) | greater(first, nine);
-            others |= (greater(zero, second) | greater(second, nine)) << 32;
-            in_view = 64 / (PAIR_BYTES + 1);
-        }
-        length = _tzcnt_u64(stops);
-        end = p + 1 + length;
         if (!LIKELY(length <= PAIR_BYTES && (LIKELY(*end == ' ') || is_line_end(*end)))) break;
-        shape = &SHAPES[SHAPE_BY_KEY[_bzhi_u64(others, (uint32_t)length + 1)]];
+        shape = &SHAPES[SHAPE_BY_KEY[_bzhi_u32(others, length + 1)]];
         if (!LIKELY(shape != SHAPES &&
                     _mm_testz_si128(_mm_xor_si128(LOAD(p + 1), LOAD(shape->marks)),
                                     LOAD(shape->is_mark))))
@@ -123,8 +111,6 @@ VECTOR INLINE const uint8_t *read_run(const uint8_t *p, const Scan *scan, Run *o
         run.unsorted |= index <= run.previous_index;
         run.zeros |= !halves;
         run.previous_index = index;
-        stops >>= length + 1;
-        others >>= length + 1;
         p = end;
     }
     *out = run;

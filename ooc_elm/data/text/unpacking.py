@@ -31,6 +31,7 @@ _FOREIGN = {
     rb"(?i)\s*<(!doctype|html|head|body|\?xml|!--|title|meta|h1|script|error)\b": (
         "a web page, probably saved from a failed download. Fetch the data again"
     ),
+    rb"[45]0\d:? [A-Z][a-z]+\s": "a server's error message. Fetch the data again",
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to fetch the data",
     rb"\s*(\{\s*\"|\[\s*[\[{])": "JSON, perhaps a server's error message. Check the download",
     rb"(?i)(\s*%[^\n]*\n)*\s*@relation\s": "an ARFF file. Save it as LIBSVM text",
