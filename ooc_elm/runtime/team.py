@@ -1,0 +1,97 @@
+"""The threads of one process.
+
+All parallel arithmetic is split here and handed to a single-threaded BLAS. Sparse kernels and
+BLAS then share the cores without two pools spinning against each other, and OpenBLAS's threaded
+SYRK and Cholesky, which crash on large matrices (0.3.31, AVX-512, 16,000 columns), never run.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ooc_elm.runtime import _blas  # noqa: F401  SciPy's BLAS must be loaded to be limited
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# OpenBLAS has a fixed number of work buffers for concurrent callers.
+MAX_THREADS = 64
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """Holds BLAS at one thread while any team lives, then restores the caller's setting."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    def acquire(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = _libraries().limit(limits=1)
+            self._users += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_serial_blas = _SerialBlas()
+
+
+class Team:
+    """A context manager that runs pieces of work on `size` threads."""
+
+    def __init__(self, size: int = 1) -> None:
+        self.size = min(size, MAX_THREADS)
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Team:
+        _serial_blas.acquire()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+        _serial_blas.release()
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        def run(item: T) -> R:
+            # Overflow is found and explained once, in the sums or the scores.
+            with np.errstate(all="ignore"):
+                return function(item)
+
+        items = list(items)
+        if self.size == 1 or len(items) == 1:
+            return [run(item) for item in items]
+        self._pool = self._pool or ThreadPoolExecutor(self.size)
+        return list(self._pool.map(run, items))
+
+    def split(self, start: int, stop: int, least: int = 32) -> list[slice]:
+        """Equal shares of a range, none much shorter than `least`."""
+        count = max(1, min(self.size, (stop - start) // least))
+        edges = [start + (stop - start) * i // count for i in range(count + 1)]
+        return [slice(a, b) for a, b in pairwise(edges)]
+
+    def split_triangle(self, start: int, stop: int) -> list[slice]:
+        """Columns of an upper triangle, in shares of equal area."""
+        count = max(1, min(self.size, (stop - start) // 96))
+        area = (stop**2 - start**2) / count
+        inner = [round((start**2 + area * i) ** 0.5 / 16) * 16 for i in range(1, count)]
+        return [slice(a, b) for a, b in pairwise([start, *inner, stop]) if b > a]
