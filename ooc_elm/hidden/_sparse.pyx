@@ -1,0 +1,244 @@
+"""Loops over sparse rows. Row pointers are checked by `Rows`; slots are checked here."""
+
+from cython cimport floating
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memset
+from scipy.linalg.cython_blas cimport dgemm, sgemm
+
+
+cdef extern from "_vectors.h" nogil:
+    uint64_t mix64(uint64_t)
+    void axpy_float(float*, const float*, float, Py_ssize_t)
+    void axpy_double(double*, const double*, double, Py_ssize_t)
+    void random_axpy_float(float*, uint64_t, uint32_t, float, uint32_t)
+    void random_axpy_double(double*, uint64_t, uint32_t, double, uint32_t)
+
+
+ctypedef fused index_t:
+    int32_t
+    int64_t
+
+
+cdef int require(bint holds) except -1:
+    if not holds:
+        raise ValueError("the arrays' shapes do not agree")
+    return 0
+
+
+cdef inline void axpy(floating* out, const floating* x, double factor, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    if n < 8:
+        for i in range(n):
+            out[i] += <floating>factor * x[i]
+    elif floating is float:
+        axpy_float(out, x, factor, n)
+    else:
+        axpy_double(out, x, factor, n)
+
+
+cdef inline Py_ssize_t home(int64_t key, uint64_t n_cells) noexcept nogil:
+    return ((<uint64_t>key * 0x9e3779b97f4a7c15ULL) >> 32) * n_cells >> 32
+
+
+def fill_table(const int64_t[::1] keys, int32_t[::1] cells):
+    """Enter each key's position into an open-addressing table full of -1."""
+    cdef Py_ssize_t slot, at, n = cells.shape[0]
+    require(n > keys.shape[0])
+    with nogil:
+        for slot in range(keys.shape[0]):
+            at = home(keys[slot], n)
+            while cells[at] >= 0:
+                at = at + 1 if at + 1 < n else 0
+            cells[at] = slot
+
+
+def look_up(const int64_t[::1] keys, const int32_t[::1] cells, const int64_t[::1] wanted,
+            int32_t[::1] slots):
+    cdef Py_ssize_t k, at, n = cells.shape[0]
+    cdef int32_t slot
+    require(slots.shape[0] == wanted.shape[0])
+    with nogil:
+        # The first probes do not branch, so their cache misses overlap.
+        for k in range(wanted.shape[0]):
+            slots[k] = cells[home(wanted[k], n)]
+        for k in range(wanted.shape[0]):
+            slot = slots[k]
+            if slot >= 0 and keys[slot] != wanted[k]:
+                at = home(wanted[k], n)
+                while slot >= 0 and keys[slot] != wanted[k]:
+                    at = at + 1 if at + 1 < n else 0
+                    slot = cells[at]
+                slots[k] = slot
+
+
+def mark(uint8_t[::1] bits, const index_t[::1] indices):
+    """Set each index's bit, modulo the number of bits, which is a power of two."""
+    cdef Py_ssize_t k
+    cdef uint64_t mask = bits.shape[0] - 1
+    require(bits.shape[0] > 0)
+    with nogil:
+        for k in range(indices.shape[0]):
+            bits[(indices[k] >> 3) & mask] |= 1 << (indices[k] & 7)
+
+
+def count_unmarked(const uint8_t[::1] bits, int64_t largest, const index_t[::1] indices):
+    cdef Py_ssize_t k, count = 0
+    cdef uint64_t mask = bits.shape[0] - 1
+    require(bits.shape[0] > 0)
+    with nogil:
+        for k in range(indices.shape[0]):
+            count += indices[k] > largest or not bits[(indices[k] >> 3) & mask] >> (indices[k] & 7) & 1
+    return count
+
+
+def squared_norms(const int64_t[::1] indptr, const double[::1] values, double[::1] out):
+    cdef Py_ssize_t r, k
+    cdef double total
+    require(indptr.shape[0] == out.shape[0] + 1)
+    with nogil:
+        for r in range(out.shape[0]):
+            total = 0
+            for k in range(indptr[r], indptr[r + 1]):
+                total += values[k] * values[k]
+            out[r] = total
+
+
+def subtract_row(const int64_t[::1] indptr, const int64_t[::1] indices, const double[::1] values,
+                 const int64_t[::1] features, const double[::1] centres,
+                 int64_t[::1] new_indptr, int64_t[::1] new_indices, double[::1] new_values):
+    """Subtract one sorted sparse row from every sorted row."""
+    cdef Py_ssize_t n = indptr.shape[0] - 1, m = features.shape[0], r, k, f, at = 0
+    require(centres.shape[0] == m and new_indptr.shape[0] == n + 1)
+    require(min(new_indices.shape[0], new_values.shape[0]) >= indptr[n] + n * m)
+    with nogil:
+        new_indptr[0] = 0
+        for r in range(n):
+            k, f = indptr[r], 0
+            while k < indptr[r + 1] or f < m:
+                if f == m or (k < indptr[r + 1] and indices[k] < features[f]):
+                    new_indices[at], new_values[at] = indices[k], values[k]
+                    k += 1
+                else:
+                    new_indices[at], new_values[at] = features[f], -centres[f]
+                    if k < indptr[r + 1] and indices[k] == features[f]:
+                        new_values[at] += values[k]
+                        k += 1
+                    f += 1
+                at += 1
+            new_indptr[r + 1] = at
+
+
+def densify(const int64_t[::1] indptr, const int32_t[::1] slots, const double[::1] values,
+            floating[:, ::1] out):
+    """Write the values whose slots are columns of `out`."""
+    cdef Py_ssize_t r, k
+    cdef uint32_t width = out.shape[1]
+    require(indptr.shape[0] == out.shape[0] + 1)
+    with nogil:
+        for r in range(out.shape[0]):
+            for k in range(indptr[r], indptr[r + 1]):
+                if <uint32_t>slots[k] < width:
+                    out[r, slots[k]] = values[k]
+
+
+def add_weight_rows(const int64_t[::1] indptr, const int32_t[::1] slots, const double[::1] values,
+                    const floating[:, ::1] weights, floating[:, ::1] out):
+    """out += X @ weights, over the slots that are rows of `weights`."""
+    cdef Py_ssize_t r, k
+    cdef uint32_t height = weights.shape[0]
+    require(indptr.shape[0] == out.shape[0] + 1 and weights.shape[1] == out.shape[1])
+    with nogil:
+        for r in range(out.shape[0]):
+            for k in range(indptr[r], indptr[r + 1]):
+                if <uint32_t>slots[k] < height:
+                    axpy(&out[r, 0], &weights[slots[k], 0], values[k], out.shape[1])
+
+
+def add_transposed(const int64_t[::1] indptr, const int32_t[::1] slots, const double[::1] values,
+                   const double[:, ::1] factors, double[:, ::1] out, uint32_t share,
+                   uint32_t n_shares):
+    """out += X.T @ factors, for one thread's share of the rows of `out`."""
+    cdef Py_ssize_t r, k
+    cdef uint32_t height = out.shape[0], slot
+    require(indptr.shape[0] == factors.shape[0] + 1 and factors.shape[1] == out.shape[1])
+    with nogil:
+        for r in range(factors.shape[0]):
+            for k in range(indptr[r], indptr[r + 1]):
+                slot = slots[k]
+                if slot < height and (slot >> 3) % n_shares == share:
+                    axpy(&out[slot, 0], &factors[r, 0], values[k], out.shape[1])
+
+
+def add_random_weights(const int64_t[::1] indptr, const int64_t[::1] indices,
+                       const int32_t[::1] slots, const double[::1] values, uint64_t seed,
+                       uint32_t first_node, floating[:, ::1] out):
+    """out += X @ W for the features with no slot, where W is a function of seed and index."""
+    cdef Py_ssize_t r, k
+    cdef uint64_t key
+    require(indptr.shape[0] == out.shape[0] + 1)
+    with nogil:
+        seed = mix64(seed + 1)
+        for r in range(out.shape[0]):
+            for k in range(indptr[r], indptr[r + 1]):
+                if slots[k] < 0:
+                    key = mix64(seed + <uint64_t>indices[k] * 0x9e3779b97f4a7c15ULL)
+                    if floating is float:
+                        random_axpy_float(&out[r, 0], key, first_node, values[k], out.shape[1])
+                    else:
+                        random_axpy_double(&out[r, 0], key, first_node, values[k], out.shape[1])
+
+
+def fill_postings(const int64_t[::1] indptr, const int32_t[::1] slots, const double[::1] values,
+                  int32_t first_row, int32_t n_dense, int64_t[::1] cursors, int32_t[::1] rows,
+                  double[::1] entries):
+    """Append each value in a slot from n_dense on to that feature's list of rows."""
+    cdef Py_ssize_t r, k, at
+    for r in range(indptr.shape[0] - 1):
+        for k in range(indptr[r], indptr[r + 1]):
+            if slots[k] >= n_dense:
+                at = cursors[slots[k] - n_dense]
+                require(at < rows.shape[0])
+                rows[at], entries[at] = first_row + r, values[k]
+                cursors[slots[k] - n_dense] = at + 1
+
+
+def row_products(const int64_t[::1] indptr, const int32_t[::1] slots, const double[::1] values,
+                 int32_t n_dense, const int64_t[::1] starts, const int32_t[::1] rows,
+                 const floating[::1] entries, floating[:, ::1] out):
+    """out = X @ R.T over the slots from n_dense on, for rows R held as lists by feature."""
+    cdef Py_ssize_t r, k, at, slot
+    cdef floating value
+    cdef floating* line
+    require(indptr.shape[0] == out.shape[0] + 1)
+    with nogil:
+        for r in range(out.shape[0]):
+            line = &out[r, 0]
+            memset(line, 0, out.shape[1] * sizeof(floating))
+            for k in range(indptr[r], indptr[r + 1]):
+                slot = slots[k] - n_dense
+                if slot >= 0:
+                    value = values[k]
+                    for at in range(starts[slot], starts[slot + 1]):
+                        line[rows[at]] += value * entries[at]
+
+
+def mix_subsets(const floating[:, ::1] products, const floating[:, ::1] mixing,
+                const int64_t[::1] node_starts, floating[:, ::1] out):
+    """out = products @ M, for a block-diagonal M whose transposed blocks are stacked in `mixing`."""
+    cdef int size = mixing.shape[1], n = out.shape[0], width
+    cdef int ld_in = products.shape[1], ld_out = out.shape[1]
+    cdef Py_ssize_t n_subsets = node_starts.shape[0] - 1, s
+    cdef floating one = 1, zero = 0
+    require(products.shape[0] == n and ld_in == size * n_subsets)
+    require(node_starts[n_subsets] == ld_out == mixing.shape[0])
+    with nogil:
+        for s in range(n_subsets):
+            width = node_starts[s + 1] - node_starts[s]
+            if floating is float:
+                sgemm(b"T", b"N", &width, &n, &size, &one, <float*>&mixing[node_starts[s], 0],
+                      &size, <float*>&products[0, s * size], &ld_in, &zero,
+                      &out[0, node_starts[s]], &ld_out)
+            else:
+                dgemm(b"T", b"N", &width, &n, &size, &one, <double*>&mixing[node_starts[s], 0],
+                      &size, <double*>&products[0, s * size], &ld_in, &zero,
+                      &out[0, node_starts[s]], &ld_out)

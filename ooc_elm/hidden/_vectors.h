@@ -1,0 +1,29 @@
+/* The vectorised inner loops of _sparse.pyx. */
+#include <stddef.h>
+#include "clones.h"
+
+/* The random weights are defined by these two mixers, so model files depend on them. */
+static inline uint64_t mix64(uint64_t x) {
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
+    return x ^ (x >> 31);
+}
+
+static inline float uniform_weight(uint32_t low, uint32_t high, uint32_t node) {
+    uint32_t x = low + node * 0x9e3779b9u;
+    x = ((x ^ (x >> 16)) * 0x85ebca6bu) ^ high;
+    x = (x ^ (x >> 13)) * 0xc2b2ae35u;
+    return (float)(int32_t)(x ^ (x >> 16)) * (1.0f / 2147483648.0f);
+}
+
+#define DEFINE_LOOPS(type)                                                                     \
+    CLONED static void axpy_##type(type *out, const type *x, type factor, ptrdiff_t n) {       \
+        for (ptrdiff_t i = 0; i < n; i++) out[i] += factor * x[i];                             \
+    }                                                                                          \
+    CLONED static void random_axpy_##type(type *out, uint64_t key, uint32_t first,             \
+                                          type factor, uint32_t n) {                           \
+        for (size_t i = 0; i < n; i++)                                                         \
+            out[i] += factor * uniform_weight((uint32_t)key, key >> 32, first + (uint32_t)i);  \
+    }
+DEFINE_LOOPS(float)
+DEFINE_LOOPS(double)

@@ -1,0 +1,142 @@
+"""Input scaling, fitted on a sample. Sparse rows stay sparse."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ooc_elm.hidden import _sparse
+from ooc_elm.hidden.rows import Csr, FeatureTable, Rows, count_distinct, slices
+
+# Only features present in this share of the rows are centred, which at most doubles a row.
+_CENTRED_SHARE = 0.5
+# Rows count as sparse below this density over the features that they use.
+_SPARSE_DENSITY = 0.03
+
+
+def _no_features() -> np.ndarray:
+    return np.zeros(0, np.int64)
+
+
+@dataclass(eq=False)
+class Scaling:
+    """x -> (x - centre) * factor, between a log and unit length where `kind` has them."""
+
+    kind: str = "none"
+    features: np.ndarray = field(default_factory=_no_features)
+    # One a feature, and last the factor of features that the sample did not have.
+    factors: np.ndarray = field(default_factory=lambda: np.ones(1))
+    centred: np.ndarray = field(default_factory=_no_features)
+    centres: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    @cached_property
+    def _table(self) -> FeatureTable:
+        return FeatureTable(self.features)
+
+    def apply(self, raw: Csr) -> Rows:
+        """The scaled rows, with int64 indices and float64 values."""
+        indices = raw.indices.astype(np.int64, copy=False)
+        rows = Rows(raw.indptr, indices, raw.values.astype(np.float64))
+        if self.kind == "tfidf":
+            rows.values = np.copysign(np.log1p(np.abs(rows.values)), rows.values)
+        if len(self.centred):
+            rows = self._centre(rows)
+        if len(self.features):
+            rows.values *= self.factors.take(self._table.slots(rows.indices))
+        if self.kind in ("unit", "tfidf"):
+            norms = np.sqrt(rows.squared_norms())
+            rows.values /= np.repeat(np.where(norms > 0, norms, 1), np.diff(rows.indptr))
+        return rows
+
+    def _centre(self, rows: Rows) -> Rows:
+        room = len(rows.values) + len(rows) * len(self.centred)
+        indptr, indices, values = (
+            np.empty_like(rows.indptr),
+            np.empty(room, np.int64),
+            np.empty(room),
+        )
+        _sparse.subtract_row(
+            *(rows.indptr, rows.indices, rows.values, self.centred, self.centres),
+            *(indptr, indices, values),
+        )
+        return Rows(indptr, indices[: indptr[-1]], values[: indptr[-1]])
+
+
+class FeatureStatistics:
+    """Counts, ranges, means and deviations of the features in a sample of rows, zeros included."""
+
+    def __init__(self, sample: Csr) -> None:
+        self._sample = sample
+        self.n_rows = len(sample.indptr) - 1
+        self.features, self.counts = count_distinct(sample.indices)
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(self.counts.sum() < _SPARSE_DENSITY * self.n_rows * len(self.features))
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        table, size = FeatureTable(self.features), len(self.features)
+
+        def columns() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for bounds in slices(self._sample, 4096):
+                rows = Scaling().apply(Rows.of(self._sample, *bounds))
+                yield table.slots(rows.indices), rows.values
+
+        full = self.counts == self.n_rows
+        low, high = np.where(full, np.inf, 0), np.where(full, -np.inf, 0)
+        mean = np.zeros(size)
+        for slots, values in columns():
+            np.minimum.at(low, slots, values)
+            np.maximum.at(high, slots, values)
+            np.add.at(mean, slots, values / self.n_rows)
+        # In units of the largest magnitude, so that squares of huge values do not overflow.
+        unit = np.maximum(np.maximum(-low, high), 1e-300)
+        squares = (self.n_rows - self.counts) * (mean / unit) ** 2
+        for slots, values in columns():
+            np.add.at(squares, slots, (values / unit[slots] - mean[slots] / unit[slots]) ** 2)
+        return low, high, mean, unit * np.sqrt(squares / self.n_rows)
+
+    def scaling(self, kind: str) -> Scaling:
+        if kind in ("none", "unit") or not len(self.features):
+            return Scaling(kind)
+        if kind == "tfidf":
+            rarity = np.log((1 + self.n_rows) / (1 + np.r_[self.counts, 0])) + 1
+            return Scaling(kind, self.features, rarity)
+        low, high, mean, deviation = self._moments
+        magnitude = np.maximum(np.maximum(-low, high), 1e-300)
+        common = (self.counts >= _CENTRED_SHARE * self.n_rows) & (kind != "maxabs")
+        if kind == "standard":
+            # A rare feature's deviation is tiny, and dividing by it would make outliers.
+            centres, spread = (
+                mean,
+                np.where(common, deviation, np.maximum(deviation, magnitude / 3)),
+            )
+        elif kind == "minmax":
+            centres, spread = low / 2 + high / 2, high / 2 - low / 2
+        else:
+            centres, spread = mean, magnitude
+        factors = 1 / np.where(spread > 1e-12 * magnitude, spread, magnitude)
+        factors = np.r_[factors, np.median(factors)]
+        return Scaling(kind, self.features, factors, self.features[common], centres[common])
+
+    def likely_kinds(self) -> list[str]:
+        """The scalings worth trying on such rows, the best guess first."""
+        if not len(self.features):
+            return ["none"]
+        low, high, mean, deviation = self._moments
+        tame = 1e-6 < np.maximum(-low, high).max() < 1e6
+        if self.is_sparse:
+            counted = low.min() >= 0 and high.max() > 1 and not (high % 1).any()
+            kinds = ["tfidf", "unit"] if counted else ["unit", "tfidf"]
+            return [*kinds, "none", "maxabs"] if tame else [*kinds, "maxabs"]
+        varying = deviation > 0
+        spans = (high - low)[varying]
+        if not (tame and len(spans) and (np.abs(mean) < 100 * deviation)[varying].all()):
+            return ["standard", "minmax", "maxabs"]
+        if spans.max() <= 2 * np.median(spans):
+            return ["none", "standard", "minmax", "unit"]
+        return ["standard", "minmax", "maxabs", "none"]
