@@ -1,0 +1,100 @@
+"""The one loop over a source's rows, run in this process, on local workers or on a cluster."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ooc_elm.data.block import Block
+from ooc_elm.data.source import RowSource
+from ooc_elm.passes.job import Job
+from ooc_elm.passes.planner import Plan
+from ooc_elm.runtime.atomic import is_writable, scratch_folder
+from ooc_elm.runtime.executors import run_remotely
+from ooc_elm.runtime.machine import release_memory
+from ooc_elm.runtime.parcels import Parcel
+from ooc_elm.runtime.progress import Advance, progress
+from ooc_elm.runtime.team import Team
+
+R = TypeVar("R")
+# A task turns the tiles of a range of rows into a result. It must pickle.
+Task = Callable[[Iterator[Block], Team], R]
+
+# A cluster's worker may offer several threads, but has the budget for one task.
+_one_task = threading.Lock()
+
+
+def run_pass(
+    source: RowSource,
+    task: Task[R],
+    absorb: Callable[[R, int], object],
+    plan: Plan,
+    job: Job,
+    label: str,
+    start: int = 0,
+) -> None:
+    """Run `task` on the rows from `start`; in row order, call `absorb(result, rows done)`."""
+    n_rows = source.info.n_rows
+    ranges = [(a, min(a + plan.task_rows, n_rows)) for a in range(start, n_rows, plan.task_rows)]
+    with progress(label, n_rows - start) as advance:
+        if not plan.remote:
+            with Team(plan.threads) as team:
+                for first, last in ranges:
+                    absorb(task(tiles(source, first, last, plan, advance), team), last)
+            return
+        release_memory()
+        with scratch_folder(job.tmp_dir or _default_folder(source)) as folder:
+            work = Parcel.pack((source, task), folder.absolute())
+            calls = [partial(_run_parcel, work, first, last, plan) for first, last in ranges]
+            with closing(run_remotely(calls, plan.processes, job.cluster)) as parcels:
+                for parcel, (first, last) in zip(parcels, ranges, strict=True):
+                    absorb(parcel.open(), last)
+                    parcel.discard()
+                    advance(last - first)
+
+
+def tiles(
+    source: RowSource, start: int, stop: int, plan: Plan, advance: Advance = lambda n_rows: None
+) -> Iterator[Block]:
+    """The rows in tiles of the plan's size, whatever the source's blocks are."""
+    pieces: list[Block] = []
+    n_rows = n_values = 0
+    for block in source.blocks(start, stop, owned=True):
+        first = 0
+        while first < block.n_rows:
+            room = block.indptr[first] + plan.tile_values - n_values
+            last = min(first + plan.tile_rows - n_rows, int(block.indptr.searchsorted(room)))
+            pieces.append(block.slice(first, last))
+            n_rows, n_values, first = n_rows + pieces[-1].n_rows, n_values + pieces[-1].nnz, last
+            if n_rows == plan.tile_rows or n_values >= plan.tile_values:
+                yield _joined(pieces)
+                advance(n_rows)
+                n_rows = n_values = 0
+    if pieces:
+        yield _joined(pieces)
+        advance(n_rows)
+
+
+def _joined(pieces: list[Block]) -> Block:
+    tile = pieces[0] if len(pieces) == 1 else Block.concatenate(pieces)
+    pieces.clear()
+    return tile
+
+
+def _run_parcel(work: Parcel, start: int, stop: int, plan: Plan) -> Parcel:
+    with _one_task, Team(plan.threads) as team:
+        source, task = work.open()
+        result = Parcel.pack(task(tiles(source, start, stop, plan), team), work.path.parent)
+    release_memory()
+    return result
+
+
+def _default_folder(source: Any) -> Path | None:
+    """Beside the data, which every worker can reach; the system's folder may be RAM."""
+    path = getattr(source, "path", None)
+    folders = [Path(path).parent, Path.cwd()] if path else [Path.cwd()]
+    return next(filter(is_writable, folders), None)

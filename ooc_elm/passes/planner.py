@@ -1,0 +1,173 @@
+"""The memory planner: a pure function from sizes, budget and cores to the shape of a pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ooc_elm.data.source import SourceInfo
+from ooc_elm.errors import BudgetError
+from ooc_elm.hidden.layer import slice_rows
+from ooc_elm.hidden.rows import SLICE_VALUES
+from ooc_elm.runtime.executors import Cluster
+from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.sizes import format_size
+from ooc_elm.runtime.team import MAX_THREADS
+
+MIB = 1 << 20
+# Measured on Linux with CPython 3.10 to 3.14, with a margin.
+WORKER_BYTES = 64 * MIB
+POOL_BYTES = 48 * MIB  # loky's two resource trackers
+SLACK_BYTES = 14 * MIB  # what the allocator keeps, and modules imported late
+
+# Work is counted in float32 operations, of which a core does about 1e11 a second.
+WORKER_FLOPS = 1.5e12  # below this, starting workers costs more than it gains
+TASK_FLOPS = 3e11
+# Merging a byte of a result costs the parent about 150 operations; keep that to a tenth of its time.
+_FLOPS_PER_RESULT_BYTE = 1500
+_TASK_RESULT_BYTES = 4 * MIB
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a task needs, in bytes.
+
+    Attributes
+    ----------
+    held
+        In the parent throughout.
+    shared
+        The task's own arrays, mapped once for all local workers.
+    in_process, in_worker
+        The state of one running task, its result included.
+    result, result_row
+        A task's result, and what each row adds to it.
+    tile_row, slice_row
+        For each row of a process's tile, and of a thread's slice.
+    n_hidden
+        The width of the matrices given to BLAS.
+    flops
+        The work of one row.
+    """
+
+    held: int = 0
+    shared: int = 0
+    in_process: int = 0
+    in_worker: int = 0
+    result: int = 0
+    result_row: int = 0
+    tile_row: int = 0
+    slice_row: int = 0
+    n_hidden: int = 1
+    flops: float = 1e3
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`processes` share the rows in tasks; without `remote`, the caller's process is the one."""
+
+    processes: int
+    threads: int
+    tile_rows: int
+    tile_values: int
+    task_rows: int
+    planned_bytes: int
+    remote: bool = False
+
+
+def thread_bytes(n_hidden: int) -> int:
+    """A thread's stack, heap and the BLAS packing buffers that it touches."""
+    return 2 * MIB + 3072 * min(n_hidden, 16384)
+
+
+def plan_pass(
+    info: SourceInfo,
+    footprint: Footprint,
+    budget: Budget,
+    shareable: bool = False,
+    cluster: Cluster | None = None,
+) -> Plan:
+    """The fastest plan that fits the budget, or else the smallest; see `require`."""
+    for processes, threads, tile_rows, remote in _shapes(
+        info, footprint, budget, shareable, cluster
+    ):
+        tile_values = min(tile_rows * max(256, int(1.1 * info.nnz / info.n_rows)), tile_rows << 11)
+        task_rows = _task_rows(info, footprint, processes, threads, tile_rows)
+        results = footprint.result_row * task_rows
+        working = _working_bytes(info, footprint, threads, tile_rows, tile_values) + 2 * results
+        planned = budget.baseline_bytes + SLACK_BYTES + footprint.held
+        if remote:
+            planned += footprint.result + 2 * results
+            worker = WORKER_BYTES + footprint.in_worker + working
+            if cluster:
+                planned = max(planned, footprint.shared + worker)
+            else:
+                planned += POOL_BYTES + footprint.shared + processes * worker
+        else:
+            planned += footprint.in_process + working
+        plan = Plan(processes, threads, tile_rows, tile_values, task_rows, planned, remote)
+        if planned <= budget.total_bytes:
+            break
+    return plan
+
+
+def require(needed_bytes: int, budget: Budget, what: str, remedy: str = "") -> None:
+    if needed_bytes > budget.total_bytes:
+        raise BudgetError(
+            f"{what} needs {format_size(needed_bytes)} ({needed_bytes} bytes), and the budget is "
+            f"{format_size(budget.total_bytes)}. Raise --mem to {needed_bytes // MIB + 4}M{remedy}."
+        )
+
+
+def _shapes(
+    info: SourceInfo, footprint: Footprint, budget: Budget, shareable: bool, cluster: Cluster | None
+) -> Iterator[tuple[int, int, int, bool]]:
+    """Processes, threads, tile rows and remoteness, from the fastest to the smallest."""
+    remote = bool(cluster and shareable)
+    cores = cluster.threads if cluster and remote else budget.cores
+    flops = info.n_rows * footprint.flops
+
+    def full_tile(threads: int) -> int:
+        return max(4, threads) * slice_rows(info.n_rows, footprint.n_hidden, 1)
+
+    if shareable and not remote and flops >= WORKER_FLOPS:
+        merging = cores * footprint.result * _FLOPS_PER_RESULT_BYTE
+        most = min(cores, max(2, int(flops / max(merging, 1))))
+        counts = [n for n in range(most, 1, -1) if n * min(cores // n, MAX_THREADS) >= 0.9 * cores]
+        yield from ((n, cores // n, full_tile(cores // n), True) for n in counts)
+    processes = cluster.n_workers if cluster and remote else 1
+    threads = min(cores, MAX_THREADS)
+    while threads:
+        for tile_rows in (full_tile(threads), 256 * threads, 128 * threads):
+            yield processes, threads, tile_rows, remote
+        threads //= 2
+
+
+def _task_rows(
+    info: SourceInfo, footprint: Footprint, processes: int, threads: int, tile_rows: int
+) -> int:
+    """Long enough to make merging cheap, and as many for each process."""
+    cores = processes * threads
+    flops = max(TASK_FLOPS * threads, max(8, cores) * footprint.result * _FLOPS_PER_RESULT_BYTE)
+    rows = flops / footprint.flops
+    if footprint.result_row:
+        rows = min(rows, max(tile_rows, _TASK_RESULT_BYTES // footprint.result_row))
+    rounds = math.ceil(info.n_rows / (rows * processes))
+    return math.ceil(info.n_rows / (rounds * processes))
+
+
+def _working_bytes(
+    info: SourceInfo, footprint: Footprint, threads: int, tile_rows: int, tile_values: int
+) -> int:
+    def values(n_rows: int, limit: int) -> int:
+        return min(
+            info.n_rows * info.longest_row, n_rows * info.longest_row, limit + info.longest_row
+        )
+
+    tile_rows = min(tile_rows, info.n_rows)
+    rows = slice_rows(tile_rows, footprint.n_hidden, threads)
+    thread = rows * footprint.slice_row + 40 * values(rows, SLICE_VALUES)
+    # A tile's rows are held as they were read, joined, and without the held-out ones.
+    tile = tile_rows * (footprint.tile_row + 200) + 30 * values(tile_rows, tile_values)
+    return info.read_bytes + tile + threads * (thread + thread_bytes(footprint.n_hidden))

@@ -1,0 +1,51 @@
+"""Which rows a model has learned: their count, hash sum, classes and features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ooc_elm.data.block import Block
+from ooc_elm.hidden import _sparse
+
+# One bit a feature. Indices past this many bytes share bits, so some new features go uncounted.
+MAX_SEEN_BYTES = 1 << 20
+
+
+@dataclass(eq=False)
+class Tally:
+    label_counts: np.ndarray
+    n_rows: int = 0
+    row_hash: int = 0
+    largest_index: int = -1
+    seen: np.ndarray = field(default_factory=lambda: np.zeros(1, np.uint8))
+
+    @classmethod
+    def empty(cls, n_outputs: int) -> Tally:
+        return cls(np.zeros(n_outputs, np.int64))
+
+    def count(self, block: Block, row_hashes: np.ndarray, columns: np.ndarray) -> None:
+        self.label_counts += np.bincount(columns + 1, minlength=len(self.label_counts) + 1)[1:]
+        self.n_rows += block.n_rows
+        self.row_hash = (self.row_hash + int(row_hashes.sum())) % 2**64
+        self._widen(int(block.indices.max(initial=-1)))
+        _sparse.mark(self.seen, block.indices)
+
+    def add(self, other: Tally, sign: int = 1, outputs: np.ndarray | None = None) -> None:
+        """Add or take away other rows. Features stay seen."""
+        self.label_counts[slice(None) if outputs is None else outputs] += sign * other.label_counts
+        self.n_rows += sign * other.n_rows
+        self.row_hash = (self.row_hash + sign * other.row_hash) % 2**64
+        self._widen(other.largest_index)
+        self.seen[: len(other.seen)] |= other.seen
+
+    def count_unseen(self, block: Block) -> int:
+        """The values in `block` of features that no learned row had."""
+        return _sparse.count_unmarked(self.seen, self.largest_index, block.indices)
+
+    def _widen(self, index: int) -> None:
+        if index > self.largest_index:
+            self.largest_index = index
+            size = min(MAX_SEEN_BYTES, 1 << (index >> 3).bit_length())
+            self.seen = np.r_[self.seen, np.zeros(size - len(self.seen), np.uint8)]
