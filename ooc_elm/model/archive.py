@@ -1,0 +1,127 @@
+"""Records and their sums in a checksummed HDF5 file: the format of models and checkpoints."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+import xxhash
+
+from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.passes.planner import SLACK_BYTES, require
+from ooc_elm.ridge.sums import Addable, Piece, packed_size, piece_bounds, unpacked
+from ooc_elm.runtime.hdf5 import create_hdf5, open_hdf5
+from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.records import flatten, rebuild
+
+VERSION = 1
+# Smaller sums are read at once, so that small models hold no file open.
+_EAGER_BYTES = 1 << 20
+
+
+def _checksum(array: np.ndarray) -> str:
+    return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def _damaged(path: object, part: str) -> ModelError:
+    return ModelError(f"{path} is damaged: {part} does not match its checksum. Restore a copy.")
+
+
+class StoredSums:
+    """Sums that are still in their file, which stays open in case its name is taken over."""
+
+    def __init__(
+        self, file: BinaryIO, offset: int, checksum: str, cross: np.ndarray, traffic: float
+    ) -> None:
+        self.cross, self.traffic = cross, traffic
+        self._name, self._offset, self._checksum = file.name, offset, checksum
+        self._file = os.fdopen(os.dup(file.fileno()), "rb", buffering=0)
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def pieces(self) -> Iterator[Piece]:
+        hasher = xxhash.xxh3_64()
+        for first, last in piece_bounds(self.cross.shape[1]):
+            values = np.zeros(packed_size(last) - packed_size(first), "<f8")
+            with self._lock:
+                self._file.seek(self._offset + 8 * packed_size(first))
+                self._file.readinto(values.data)
+            hasher.update(values.data)
+            yield first, last, values
+        if hasher.hexdigest() != self._checksum:
+            raise _damaged(self._name, "the Gram matrix")
+
+    def __reduce__(self) -> Any:
+        return unpacked(self).__reduce__()
+
+
+def write_archive(path: str | Path, format_name: str, record: Any, sums: Addable | None) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    content = {"state": record, "sums": sums and {"cross": sums.cross, "traffic": sums.traffic}}
+    header = {
+        "content": flatten(content, arrays),
+        "checksums": {name: _checksum(array) for name, array in arrays.items()},
+    }
+    gram_size = packed_size(sums.cross.shape[1]) if sums else 0
+    expected_bytes = sum(array.nbytes + 1024 for array in arrays.values()) + 8 * gram_size
+    with create_hdf5(path, format_name, VERSION, expected_bytes) as file:
+        for name, array in arrays.items():
+            file[name] = array
+        if sums:
+            gram, hasher = file.create_dataset("sums/gram", (gram_size,), "<f8"), xxhash.xxh3_64()
+            for first, last, values in sums.pieces():
+                gram[packed_size(first) : packed_size(last)] = values
+                hasher.update(values.data)
+            header["checksums"]["/sums/gram"] = hasher.hexdigest()
+        text = np.frombuffer(json.dumps(header).encode(), np.uint8)
+        file["header"] = text
+        file.attrs["header_checksum"] = np.bytes_(_checksum(text))
+
+
+def read_archive(
+    path: str | Path, format_name: str, records: Iterable[type], budget: Budget | None = None
+) -> tuple[Any, Addable | None]:
+    """The record, and its sums if the file has them. With `budget`, refuse what would break it."""
+    try:
+        handle = open(path, "rb", buffering=0)  # noqa: SIM115
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    with handle, open_hdf5(path, format_name, VERSION, ModelError, handle=handle) as file:
+        text = _dataset(file, "header")[()]
+        if _checksum(text).encode() != file.attrs["header_checksum"]:
+            raise _damaged(path, "the header")
+        header = json.loads(text.tobytes())
+        checksums = header["checksums"]
+        if budget:
+            size = sum(_dataset(file, name).nbytes for name in checksums if name != "/sums/gram")
+            require(budget.baseline_bytes + SLACK_BYTES + size, budget, f"Loading {path}")
+
+        def read_array(name: str) -> np.ndarray:
+            array = _dataset(file, name)[()]
+            if _checksum(array) != checksums[name]:
+                raise _damaged(path, name)
+            return array
+
+        try:
+            content = rebuild(header["content"], read_array, records)
+        except OptionError as error:
+            raise ModelError(f"{path} cannot be used: {error}") from error
+        if not content["sums"]:
+            return content["state"], None
+        gram = _dataset(file, "sums/gram")
+        sums = StoredSums(handle, gram.id.get_offset(), checksums["/sums/gram"], **content["sums"])
+        return content["state"], unpacked(sums) if gram.nbytes < _EAGER_BYTES else sums
+
+
+def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
+    dataset = file[name]
+    if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "iuf" or dataset.external:
+        raise ValueError(f"{name} is not an array of numbers")
+    return dataset

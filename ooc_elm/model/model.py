@@ -1,0 +1,255 @@
+"""The public face of a trained model."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ooc_elm.data.arrays import ArraySource
+from ooc_elm.data.locations import paths_in, source_path
+from ooc_elm.data.source import is_source
+from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.model import scoring
+from ooc_elm.model.archive import read_archive, write_archive
+from ooc_elm.model.learning import Learner, require_solving
+from ooc_elm.model.output import prediction_writer
+from ooc_elm.model.state import RECORDS, State
+from ooc_elm.passes.job import start_job
+from ooc_elm.ridge.sums import Addable, unpacked
+from ooc_elm.runtime.atomic import check_output
+from ooc_elm.runtime.hdf5 import MODEL_FORMAT
+from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.team import Team
+
+# This few rows of an array need no plan, no threads and no progress report.
+_DIRECT_ROWS = 4
+
+
+class Model:
+    """A hidden layer and its output weights, made by `train`, `load_model`, `merge` or `grow`.
+
+    In every method, `data` is a dense or sparse matrix, a path or a `Dataset`. The keywords
+    `**run` are those of the command line: `mem`, `jobs`, `tmp_dir`, `cluster`, `labels`,
+    `label_weights`, `multilabel` and `skip_bad_lines`.
+    """
+
+    def __init__(self, state: State, sums: Addable | None) -> None:
+        self._learner = Learner(state, sums)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._learner.state, self._learner.sums)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.method}, {self.task}, {self.n_hidden} nodes, {self.n_rows} rows>"
+
+    @property
+    def method(self) -> str:
+        """fsvd, svd, elm, rkelm or kelm."""
+        return self._learner.unsolved.frozen.settings["method"]
+
+    @property
+    def task(self) -> str:
+        """classification, regression or multilabel."""
+        return self._learner.unsolved.targets.task
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The sorted labels, one for each column of the scores; empty for regression."""
+        return self._learner.unsolved.targets.classes.copy()
+
+    @property
+    def n_hidden(self) -> int:
+        """The number of hidden nodes."""
+        return self._learner.unsolved.frozen.layer.n_hidden
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows learned and not forgotten."""
+        return self._learner.unsolved.tally.n_rows
+
+    @property
+    def C(self) -> float:
+        """The inverse of the ridge penalty."""
+        return self._learner.unsolved.C
+
+    @property
+    def beta(self) -> np.ndarray:
+        """The (n_hidden, n_outputs) weights: without direct links, scores = H @ beta + intercept."""
+        state = self._learner.state
+        return state.coefficients[1:] / state.frozen.coding.step[:, None]
+
+    @property
+    def intercept(self) -> np.ndarray:
+        """One constant an output; zeros for a plain model."""
+        state = self._learner.state
+        coding, constant = state.frozen.coding, state.coefficients[0]
+        return constant - coding.shift @ self.beta if coding.intercept else np.zeros_like(constant)
+
+    def info(self) -> dict[str, Any]:
+        """What `ooc-elm info --json` prints: the model now, and the report of its training."""
+        state = self._learner.unsolved
+        settings = state.frozen.settings | {"hidden": self.n_hidden, "C": self.C}
+        return copy.deepcopy(state.report) | {
+            "method": self.method,
+            "task": self.task,
+            "n_rows": self.n_rows,
+            "n_features": max(0, state.tally.largest_index + 1 - state.frozen.indexing.base),
+            "n_hidden": self.n_hidden,
+            "C": self.C,
+            "precision": state.frozen.layer.precision,
+            "classes": list(state.targets.names),
+            "index_base": state.frozen.indexing.base if state.frozen.indexing.known else None,
+            "settings": copy.deepcopy(settings),
+            "updatable": self._learner.sums is not None,
+        }
+
+    def decision_function(self, data: Any, **run: Any) -> np.ndarray:
+        """The (n_rows, n_outputs) scores; for regression, the (n_rows,) values."""
+        scores = self._gather(data, run, lambda scores: scores)
+        return scores[:, 0] if self.task == "regression" else scores
+
+    def predict(self, data: Any, **run: Any) -> Any:
+        """An array of labels or values; for label sets, a list of lists."""
+        state = self._learner.state
+        chosen = self._gather(data, run, state.decision.chosen)
+        if self.task == "multilabel":
+            return [state.targets.classes[row].tolist() for row in chosen]
+        return chosen if self.task == "regression" else state.targets.classes[chosen]
+
+    def predict_proba(self, data: Any, **run: Any) -> np.ndarray:
+        """The (n_rows, n_classes) probabilities, calibrated on held-out rows in training."""
+        self._require_classes()
+        return self._gather(data, run, self._learner.state.decision.probabilities)
+
+    def transform(self, data: Any, **run: Any) -> np.ndarray:
+        """H, the (n_rows, n_hidden) outputs of the hidden nodes."""
+        return self._gather(data, run, lambda outputs: outputs, hidden=True)
+
+    def write_predictions(
+        self, data: Any, output: str | Path | None = None, *, what: str = "labels", **run: Any
+    ) -> None:
+        """Stream "labels", "scores" or "proba" to text, HDF5 (`.h5`) or standard output."""
+        if what not in ("labels", "scores", "proba"):
+            raise OptionError(f"what is {what!r}. Use 'labels', 'scores' or 'proba'.")
+        if what == "proba":
+            self._require_classes()
+        if output is not None:
+            check_output(output, input_paths(data, run.get("labels")))
+        state = self._learner.state
+        with (
+            start_job(**run) as (job, reading),
+            scoring.rows_for(state.frozen.indexing, job, data, **reading) as source,
+            prediction_writer(state, what, output, source.info.n_rows) as write,
+        ):
+            scoring.stream_rows(state, source, job, write)
+
+    def evaluate(self, data: Any, y: Any = None, **run: Any) -> dict[str, Any]:
+        """The task's metrics, as `ooc-elm evaluate --json` prints them. Every row counts once."""
+        state = self._learner.state
+        with (
+            start_job(**run) as (job, reading),
+            scoring.rows_for(state.frozen.indexing, job, data, y, **reading) as source,
+        ):
+            return scoring.evaluate_rows(state, source, job)
+
+    def update(self, data: Any, y: Any = None, *, weights: Any = None, **run: Any) -> Model:
+        """Learn more rows in place, as if they had been there in training. Returns the model."""
+        return self._change(self._learner.update, data, y, weights, run)
+
+    def forget(self, data: Any, y: Any = None, *, weights: Any = None, **run: Any) -> Model:
+        """Unlearn rows in place; refused if the sums show that they were never learned."""
+        return self._change(self._learner.forget, data, y, weights, run)
+
+    def solve(self, C: float, *, mem: str | int | None = None, jobs: int | None = None) -> Model:
+        """Solve again in place for another C, without the data. Returns the model."""
+        sums, budget = self._learner.sums_for("be solved again"), Budget.resolve(mem, jobs)
+        state = replace(self._learner.state, C=checked_penalty(C))
+        require_solving(state, budget)
+        self._learner.solve(state, unpacked(sums), budget)
+        return self
+
+    def save(self, path: str | Path, *, slim: bool = False) -> None:
+        """Write the model atomically. A slim file has no sums, and can only predict."""
+        check_output(path)
+        write_archive(path, MODEL_FORMAT, self._learner.state, None if slim else self._learner.sums)
+
+    def _require_classes(self) -> None:
+        if self.task == "regression":
+            raise ModelError("A regression model has no probabilities. Predict its values instead.")
+
+    def _change(
+        self, change: Callable[..., None], data: Any, y: Any, weights: Any, run: dict[str, Any]
+    ) -> Model:
+        self._learner.sums_for("forget" if change.__name__ == "forget" else "learn more rows")
+        frozen = self._learner.unsolved.frozen
+        with (
+            start_job(**run) as (job, reading),
+            scoring.rows_for(frozen.indexing, job, data, y, weights=weights, **reading) as source,
+        ):
+            change(source, job)
+        return self
+
+    def _gather(
+        self,
+        data: Any,
+        run: dict[str, Any],
+        convert: Callable[[np.ndarray], np.ndarray],
+        hidden: bool = False,
+    ) -> np.ndarray:
+        state = self._learner.state
+        if not hidden and not run and not (paths_in(data) or is_source(data)):
+            data = ArraySource(data, index_base=state.frozen.indexing.base)
+            if 0 < data.n_rows <= _DIRECT_ROWS:
+                parts = []
+                for block in data.blocks():
+                    parts.append(convert(scoring.block_scores(state, block, Team())))
+                    scoring.note_unseen(state.tally.count_unseen(block), "X")
+                return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        with (
+            start_job(**run) as (job, reading),
+            scoring.rows_for(state.frozen.indexing, job, data, **reading) as source,
+        ):
+            example = convert(np.zeros((1, self.n_hidden if hidden else state.targets.n_outputs)))
+            out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0
+
+            def receive(part: np.ndarray) -> None:
+                nonlocal n_done
+                out[n_done : n_done + len(part)] = convert(part)
+                n_done += len(part)
+
+            scoring.stream_rows(state, source, job, receive, hidden)
+        return out
+
+
+def input_paths(*inputs: Any) -> list[Path]:
+    """The files behind some arguments, which an output must not replace."""
+    named = [getattr(data, "path", data) if is_source(data) else data for data in inputs]
+    return [source_path(path) for data in named for path in paths_in(data)]
+
+
+def checked_penalty(C: Any) -> float:
+    if isinstance(C, bool | str) or not 0 < C < np.inf:
+        raise OptionError(f"-C is {C!r}. Give a positive number.")
+    return float(C)
+
+
+def load_model(path: str | Path, *, mem: str | int | None = None) -> Model:
+    """Read a model file. Its sums are read only when they are needed."""
+    state, sums = read_archive(path, MODEL_FORMAT, RECORDS, Budget.resolve(mem))
+    if not isinstance(state, State):
+        raise ModelError(f"{path} does not hold a model. Check the path.")
+    return Model(state, sums)
+
+
+def as_model(model: Model | str | Path, mem: str | int | None = None) -> Model:
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        raise OptionError(f"Expected a Model or the path of one, not {type(model).__name__}.")
+    return load_model(model, mem=mem)
