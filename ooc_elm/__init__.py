@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ooc_elm.model.model import Model, load_model
     from ooc_elm.training.growing import grow
     from ooc_elm.training.online import OnlineELM
-    from ooc_elm.training.train import plan, train
+    from ooc_elm.training.train import train
 
 __version__ = "1.0.0"
 __all__ = [
@@ -41,7 +41,6 @@ __all__ = [
     "load_model",
     "merge",
     "open_dataset",
-    "plan",
     "sample",
     "train",
     "write_dataset",
@@ -57,7 +56,6 @@ _HOMES = {
     "load_model": "model.model",
     "merge": "model.merging",
     "open_dataset": "data.opening",
-    "plan": "training.train",
     "sample": "data.sampling",
     "train": "training.train",
     "write_dataset": "data.convert",

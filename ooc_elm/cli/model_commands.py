@@ -1,5 +1,269 @@
-"""Commands that train and use models."""
+"""The commands that make, use and change models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Any
 
 import click
 
-COMMANDS: list[click.Command] = []
+import ooc_elm
+from ooc_elm.cli import summaries
+from ooc_elm.cli.options import FILE, budget_options, flag, input_options, json_option, option_group
+from ooc_elm.data.names import default_output
+from ooc_elm.errors import OptionError
+from ooc_elm.training.options import ALIASES, Options, flag_of
+
+
+class _Suggested(click.ParamType):
+    """Text that the library checks; the choices serve help and shell completion."""
+
+    name = "choice"
+
+    def __init__(self, choices: list[str]) -> None:
+        self._choices = click.Choice(choices)
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return value
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> Any:
+        return self._choices.shell_complete(ctx, param, incomplete)
+
+
+def _training_option(option: Field[Any]) -> Callable[[Any], Any]:
+    name, kind, text = flag_of(option.name), option.metadata["kind"], option.metadata["help"]
+    if kind is bool and option.default is False:
+        return flag(name, help=text)
+    if kind is bool:
+        switch = f"{name}/{flag_of('no_' + option.name)}"
+        return click.option(switch, default=None, help=f"{text}  [default: auto]")
+    default = "auto" if option.default is None else str(option.default)
+    if isinstance(kind, tuple):
+        choices = list(dict.fromkeys([default, *kind]))
+        text += f" One of {', '.join(choices)}."
+        suggested = _Suggested(choices + list(ALIASES) * (option.name == "method"))
+        return click.option(name, type=suggested, metavar="NAME", default=default, help=text)
+    metavar = {int: "N", float: "X", str: "TEXT"}[kind]
+    return click.option(name, option.name, metavar=metavar, default=default, help=text)
+
+
+run_options = option_group(
+    budget_options,
+    click.option(
+        "--cluster",
+        metavar="ADDRESS",
+        help="A dask scheduler whose workers share this file system; --mem is then for each "
+        "worker.  [default: none]",
+    ),
+    input_options,
+)
+slim_option = flag("--slim", help="Save without the sums: much smaller, and only for predicting.")
+changed_model_options = option_group(
+    click.option(
+        "-o", "--output", type=FILE, required=True, help="The new model; it may replace MODEL."
+    ),
+    slim_option,
+    json_option,
+)
+model_argument = click.argument("model", type=FILE)
+data_argument = click.argument("data", type=FILE, nargs=-1, required=True)
+
+
+def _beside(output: str | Path | None, run: dict[str, Any]) -> dict[str, Any]:
+    """Convert text beside the output, since the system's temporary folder may be RAM."""
+    from ooc_elm.runtime.atomic import is_stream
+
+    if run["tmp_dir"] is None and output is not None and not is_stream(output):
+        return run | {"tmp_dir": Path(output).parent}
+    return run
+
+
+def _load_for_change(model: str, data: tuple[str, ...], output: str, run: dict[str, Any]) -> Any:
+    from ooc_elm.model.model import input_paths
+    from ooc_elm.runtime.atomic import check_output
+
+    check_output(output, input_paths(list(data), run.get("labels")))
+    return ooc_elm.load_model(model, mem=run["mem"])
+
+
+def _publish(model: Any, output: str, slim: bool, as_json: bool) -> None:
+    model.save(output, slim=slim)
+    summaries.show_change(model.info() | {"output": output}, as_json)
+
+
+@click.command()
+@data_argument
+@click.option(
+    "-o", "--output", type=FILE, help="The model file.  [default: train.h5 gives train.model.h5]"
+)
+@option_group(*map(_training_option, fields(Options)))
+@click.option("--test", type=FILE, help="Evaluate on these rows at the end.  [default: none]")
+@click.option(
+    "--test-labels",
+    type=FILE,
+    metavar="SOURCE",
+    help="As --labels, for --test and --validation.  [default: --labels, if that is a column]",
+)
+@click.option(
+    "--validation", type=FILE, help="Make choices on these rows.  [default: held-out rows]"
+)
+@click.option(
+    "--like",
+    type=FILE,
+    help="Use this model's hidden layer and C, to merge later.  [default: none]",
+)
+@click.option(
+    "--index-base",
+    type=click.IntRange(0, 1),
+    help="The index, in LIBSVM files, of a matrix's first column.  [default: the data's own]",
+)
+@slim_option
+@flag("--dry-run", help="Show the memory plan, and train nothing.")
+@flag("--resume", help="Go on from the checkpoint that a killed run left beside the output.")
+@click.option(
+    "--checkpoint-every",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="Time between checkpoints.  [default: 5, or more to keep them under 2% of the time]",
+)
+@run_options
+@json_option
+def train(
+    data: tuple[str, ...],
+    output: str | None,
+    test_labels: str | None,
+    as_json: bool,
+    **keywords: Any,
+) -> None:
+    """Train a model on DATA: converted files, LIBSVM text, or HDF5 and NumPy matrices."""
+    if output is None and data[0] == "-":
+        raise OptionError("Standard input has no name to give the model. Give -o MODEL.h5.")
+    output = output or str(default_output(data[0], ".model.h5"))
+    for name in ("test", "validation"):
+        if keywords[name] and test_labels:
+            keywords[name] = (keywords[name], test_labels)
+    result = ooc_elm.train(list(data), output=output, **_beside(output, keywords))
+    if keywords["dry_run"]:
+        summaries.show_plan(result, as_json)
+    else:
+        summaries.show_model(
+            result.info()
+            | {"output": output, "updatable": result.info()["updatable"] and not keywords["slim"]},
+            as_json,
+        )
+
+
+@click.command()
+@model_argument
+@data_argument
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    help="A text file, or HDF5 if it ends in .h5.  [default: standard output]",
+)
+@flag("--scores", help="Write one score for each class, in sorted order.")
+@flag("--proba", help="Write one probability for each class, in sorted order.")
+@run_options
+def predict(
+    model: str, data: tuple[str, ...], output: str | None, scores: bool, proba: bool, **run: Any
+) -> None:
+    """Write one line for each row of DATA, in order."""
+    from ooc_elm.runtime.atomic import check_output
+
+    if scores and proba:
+        raise OptionError("Give --scores or --proba, not both.")
+    if output is not None:
+        check_output(output, [model])
+    what = "scores" if scores else "proba" if proba else "labels"
+    loaded = ooc_elm.load_model(model, mem=run["mem"])
+    loaded.write_predictions(list(data), output, what=what, **_beside(output, run))
+
+
+@click.command()
+@model_argument
+@data_argument
+@run_options
+@json_option
+def evaluate(model: str, data: tuple[str, ...], as_json: bool, **run: Any) -> None:
+    """Score MODEL on the labelled rows of DATA."""
+    result = ooc_elm.load_model(model, mem=run["mem"]).evaluate(list(data), **run)
+    summaries.show_evaluation(result, as_json)
+
+
+@click.command()
+@model_argument
+@data_argument
+@changed_model_options
+@run_options
+def update(
+    model: str, data: tuple[str, ...], output: str, slim: bool, as_json: bool, **run: Any
+) -> None:
+    """Learn the rows of DATA too; `-` is standard input."""
+    loaded = _load_for_change(model, data, output, run)
+    _publish(loaded.update(list(data), **_beside(output, run)), output, slim, as_json)
+
+
+@click.command()
+@model_argument
+@data_argument
+@changed_model_options
+@run_options
+def forget(
+    model: str, data: tuple[str, ...], output: str, slim: bool, as_json: bool, **run: Any
+) -> None:
+    """Unlearn the rows of DATA."""
+    loaded = _load_for_change(model, data, output, run)
+    _publish(loaded.forget(list(data), **_beside(output, run)), output, slim, as_json)
+
+
+@click.command()
+@model_argument
+@data_argument
+@click.option("--hidden", type=int, required=True, metavar="N", help="The new total of nodes.")
+@changed_model_options
+@run_options
+def grow(
+    model: str, data: tuple[str, ...], output: str, slim: bool, as_json: bool, **run: Any
+) -> None:
+    """Add hidden nodes. DATA must be exactly the rows that MODEL has learned."""
+    loaded = _load_for_change(model, data, output, run)
+    _publish(ooc_elm.grow(loaded, list(data), **_beside(output, run)), output, slim, as_json)
+
+
+@click.command()
+@click.argument("models", type=FILE, nargs=-1, required=True)
+@click.option(
+    "-C", "C", type=float, metavar="X", help="The C to solve for.  [default: the first model's]"
+)
+@changed_model_options
+@budget_options
+def merge(models: tuple[str, ...], output: str, slim: bool, as_json: bool, **keywords: Any) -> None:
+    """Add up models that share a hidden layer, or solve one again for another C."""
+    from ooc_elm.runtime.atomic import check_output
+
+    check_output(output)
+    _publish(ooc_elm.merge(models, **keywords), output, slim, as_json)
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@budget_options
+@input_options
+@json_option
+def info(file: str, as_json: bool, mem: str | None, jobs: int | None, **reading: Any) -> None:
+    """Describe a data file or a model."""
+    from ooc_elm.data.opening import open_rows
+    from ooc_elm.runtime.hdf5 import MODEL_FORMAT, file_format
+    from ooc_elm.runtime.machine import Budget
+
+    if file_format(file) == MODEL_FORMAT:
+        summaries.show_model(ooc_elm.load_model(file, mem=mem).info(), as_json, trials=True)
+        return
+    with open_rows(file, budget=Budget.resolve(mem, jobs), **reading) as source:
+        summaries.show_data(source.info, as_json)
+
+
+COMMANDS = [info, train, predict, evaluate, update, forget, grow, merge]

@@ -1,0 +1,178 @@
+"""Plans, models and evaluations, as JSON or as a few readable lines."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ooc_elm.cli.printing import print_json, print_table, printable
+from ooc_elm.runtime.sizes import format_size
+
+if TYPE_CHECKING:
+    from ooc_elm.data.source import SourceInfo
+
+Result = dict[str, Any]
+_SHOWN_CLASSES = 26
+_NODE_SETTINGS = ("activation", "kernel", "gamma", "degree", "gain", "offset", "scale")
+_HEADLINES = {"classification": "accuracy", "regression": "rmse", "multilabel": "micro_f1"}
+
+
+def _count(number: int, noun: str, plural: str = "s") -> str:
+    return f"{number:,} {noun}{plural * (number != 1)}"
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return "undefined" if value is None else str(value)
+
+
+def _settings(settings: Result) -> str:
+    shown = [name for name in _NODE_SETTINGS if settings.get(name) is not None]
+    return ", ".join(f"{name} {_number(settings[name])}" for name in shown)
+
+
+def _resources(result: Result) -> list[tuple[str, str]]:
+    memory = result["memory"]
+    workers = (
+        f"{_count(result['processes'], 'process', 'es')} x {_count(result['threads'], 'thread')}"
+    )
+    return [
+        ("workers", f"{workers}, tiles of {result['tile_rows']:,} rows"),
+        (
+            "memory",
+            f"{format_size(memory['planned_bytes'])} planned, of {format_size(memory['budget_bytes'])}",
+        ),
+    ]
+
+
+def show_data(info: SourceInfo, as_json: bool) -> None:
+    labels = info.labels
+    result = {
+        "n_rows": info.n_rows,
+        "n_features": info.n_features,
+        "nnz": info.nnz,
+        "index_base": None if info.is_matrix else info.index_base,
+        "longest_row": info.longest_row,
+        "weighted": info.weighted,
+        "label_type": labels.kind,
+        "multilabel": labels.multilabel,
+        "n_labels": None if labels.keys is None else len(labels.keys),
+    }
+    if as_json:
+        print_json(result)
+        return
+    distinct = "many" if labels.keys is None else f"{len(labels.keys):,}"
+    kind = f"{labels.kind}{' sets' * labels.multilabel}, {distinct} distinct"
+    print_table(
+        {
+            "rows": f"{info.n_rows:,}" + ", weighted" * info.weighted,
+            "features": f"{info.n_features:,}"
+            + f", from index {info.index_base}" * (not info.is_matrix),
+            "values": f"{info.nnz:,}, up to {info.longest_row:,} in a row",
+            "labels": "none" if labels.kind == "none" else kind,
+        }
+    )
+
+
+def show_plan(plan: Result, as_json: bool) -> None:
+    if as_json:
+        print_json(plan)
+        return
+    phases = ", ".join(f"{name} {format_size(n)}" for name, n in plan["memory"]["phases"].items())
+    job = f"{plan['task']}, {plan['n_rows']:,} rows, method {plan['method']}, precision {plan['precision']}"
+    print_table(
+        [("job", job), ("nodes", f"{plan['n_hidden']:,}"), *_resources(plan), ("by phase", phases)]
+    )
+
+
+def _identity(model: Result) -> list[tuple[str, str]]:
+    classes = f", {_count(len(model['classes']), 'class', 'es')}" * bool(model["classes"])
+    plain = "plain " * model["settings"]["plain"]
+    return [
+        ("task", f"{model['task']}{classes}, {_count(model['n_rows'], 'row')}"),
+        (
+            "model",
+            f"{plain}{model['method']}, {_count(model['n_hidden'], 'node')}, C {model['C']:g}",
+        ),
+        ("nodes", _settings(model["settings"])),
+    ]
+
+
+def show_change(model: Result, as_json: bool) -> None:
+    if as_json:
+        print_json(model)
+    else:
+        print_table([*_identity(model), ("saved", model["output"])])
+
+
+def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
+    if as_json:
+        print_json(model)
+        return
+    lines = _identity(model)
+    if links := model.get("direct"):
+        outcome = f"{links['share']:.0%} of the score" if links["used"] else "dropped, no help"
+        lines.append(
+            (
+                "direct links",
+                f"{outcome}; {links['n_features']:,} features, {links['passes']} passes",
+            )
+        )
+    if tried := Counter(trial["method"] for trial in model.get("search", [])):
+        lines.append(("tried", ", ".join(f"{method} x {count}" for method, count in tried.items())))
+    if held := model.get("held_out"):
+        rows = f"{held['scheme']}, {_count(held['n_rows'], 'row')}"
+        lines.append(("held out", f"{held['metric']} {_number(held['score'])} ({rows})"))
+    if test := model.get("test"):
+        names = dict.fromkeys([_HEADLINES[model["task"]], *([held["metric"]] if held else [])])
+        scores = ", ".join(f"{name} {_number(test[name])}" for name in names)
+        lines.append(("test", f"{scores} ({_count(test['n_rows'], 'row')})"))
+    seconds = model["seconds"]
+    slow = [f"{name} {s:.1f}" for name, s in seconds.items() if name != "total" and s >= 0.05]
+    lines += [
+        ("precision", f"{model['precision']} ({model['gram_kernel']})"),
+        *_resources(model),
+        ("seconds", f"{seconds['total']:.1f}" + f" ({', '.join(slow)})" * bool(slow)),
+    ]
+    lines += [
+        (name, model[key])
+        for name, key in (("repeat with", "flags"), ("saved", "output"))
+        if key in model
+    ]
+    if not model["updatable"]:
+        lines.append(("sums", "none, so the model only predicts"))
+    print_table(lines)
+    if trials and model.get("search"):
+        click.echo(f"\nTrials on samples, by leave-one-out {held['metric'] if held else 'score'}:")
+        print_table(
+            (
+                f"{_number(t['score']):<7} {t['method']}",
+                f"{_settings(t)}, C {t['C']:g}; {t['n_rows']:,} rows, {t['n_hidden']:,} nodes, {t.get('precision', 'float64')}",
+            )
+            for t in model["search"]
+        )
+
+
+def show_evaluation(result: Result, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    print_table(
+        (name, _number(v))
+        for name, v in result.items()
+        if not isinstance(v, list) and name != "confusion_matrix"
+    )
+    matrix = result.get("confusion_matrix")
+    if matrix and len(matrix) <= _SHOWN_CLASSES:
+        names = [printable(name)[:12] for name in result["classes"]]
+        table = [
+            ["", *names],
+            *([name, *map(str, row)] for name, row in zip(names, matrix, strict=True)),
+        ]
+        width = max(len(cell) for row in table for cell in row)
+        click.echo("\nTrue class by row, predicted class by column:")
+        for row in table:
+            click.echo(" ".join(cell.rjust(width) for cell in row))

@@ -1,0 +1,210 @@
+"""Pass one: the bounded samples of rows. They depend on the data and the seed alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from ooc_elm.data.block import Block
+from ooc_elm.data.source import RowSource
+from ooc_elm.hidden.rows import FeatureTable
+from ooc_elm.hidden.scaling import FeatureStatistics
+from ooc_elm.passes.gram import Watch
+
+# With fewer rows one hold-out is too noisy, and leave-one-out is affordable.
+LEAVE_ONE_OUT_ROWS = 6000
+LEFT_OUT_ROWS = 3000
+HELD_SHARE = 0.15
+HELD_ROWS = 6000
+HELD_SCORES = 400_000
+SCALING_ROWS = 10_000
+SAMPLE_VALUES = 1_000_000
+CALIBRATION_ROWS = 1024
+CHUNK_VALUES = 1 << 18
+_FEW_DISTINCT_ROWS = 100
+
+
+def _mix(values: np.ndarray) -> np.ndarray:
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def shuffled(positions: np.ndarray, n_rows: int, key: np.ndarray) -> np.ndarray:
+    """The rows at some positions of a random order of all rows, which is never stored.
+
+    A Feistel network permutes the next power of four, and is repeated for values out of range.
+    """
+    half = np.uint64(max(1, ((n_rows - 1).bit_length() + 1) // 2))
+    mask = (np.uint64(1) << half) - np.uint64(1)
+    rows, pending = positions.astype(np.uint64), np.arange(len(positions))
+    while len(pending):
+        left, right = rows[pending] >> half, rows[pending] & mask
+        for round_key in key:
+            left, right = right, left ^ (_mix(right + round_key) & mask)
+        rows[pending] = (left << half) | right
+        pending = pending[rows[pending] >= n_rows]
+    return rows.astype(np.int64)
+
+
+def gather(chunks: Iterator[Block], max_rows: int, max_values: int = SAMPLE_VALUES) -> Block:
+    """The first rows of a stream, within both bounds, but at least one."""
+    parts: list[Block] = []
+    for chunk in chunks:
+        fitting = min(max_rows, int(chunk.indptr.searchsorted(max_values, "right")) - 1)
+        parts.append(chunk.slice(0, fitting if parts else max(fitting, 1)))
+        max_rows, max_values = max_rows - parts[-1].n_rows, max_values - parts[-1].nnz
+        if parts[-1].n_rows < chunk.n_rows or max_rows <= 0 or max_values <= 0:
+            break
+    return Block.concatenate(parts)
+
+
+class RowQueue:
+    """Hands out a stream of chunks in any amounts."""
+
+    def __init__(self, chunks: Iterator[Block]) -> None:
+        self._chunks, self._rest = chunks, Block.empty()
+
+    def take(self, n_rows: int) -> Block:
+        parts = []
+        while n_rows:
+            if not self._rest.n_rows:
+                self._rest = next(self._chunks)
+            parts.append(self._rest.slice(0, n_rows))
+            self._rest = self._rest.slice(n_rows, self._rest.n_rows)
+            n_rows -= parts[-1].n_rows
+        return Block.concatenate(parts)
+
+
+@dataclass(eq=False)
+class HeldOut:
+    """The rows on which choices are scored, by "hold-out", "leave-one-out" or "validation".
+
+    With `distinct`, each stands for all of its copies in the data, and they leave together.
+    """
+
+    block: Block
+    scheme: str
+    distinct: bool
+
+    @cached_property
+    def watch(self) -> Watch | None:
+        if not self.distinct:
+            return None
+        hashes = FeatureTable(self.block.row_hashes().view(np.int64))
+        return Watch(hashes, skip=self.scheme == "hold-out")
+
+
+class Draw:
+    """One seeded order of a source's rows, from which every sample is cut.
+
+    Calibration takes the start and nodes what follows, because a node responds more strongly to
+    its own rows. Rows whose content hashes below `HELD_SHARE` are kept for holding out.
+    """
+
+    def __init__(
+        self, source: RowSource, seed: int, n_outputs: int, hold_out: bool = True, stream: int = 0
+    ) -> None:
+        self.source, self.info = source, source.info
+        self._seed = [seed, stream]
+        self._max_held = max(200, HELD_SCORES // n_outputs)
+        length = max(1.0, self.info.nnz / self.info.n_rows)
+        self._chunk_rows = int(np.clip(CHUNK_VALUES / length, 1, 8192))
+        self._n_calibration = int(
+            max(1, min(CALIBRATION_ROWS, SAMPLE_VALUES / 2 / length, self.info.n_rows // 4))
+        )
+        self._held: HeldOut | None = None
+        self._holds_out = hold_out and self.info.n_rows > LEAVE_ONE_OUT_ROWS
+        if self._holds_out:
+            self._held = self._hold_out(int(min(HELD_ROWS, SAMPLE_VALUES / length) / HELD_SHARE))
+            self._holds_out = self._held is not None
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([*self._seed, *purpose])
+
+    @property
+    def held(self) -> HeldOut:
+        if self._held is None:
+            # From the end of the order, which the nodes reach last.
+            n_rows = min(LEFT_OUT_ROWS, self._max_held)
+            rows = gather(self._chunks(max(0, self.info.n_rows - n_rows)), n_rows)
+            distinct = _distinct(rows)
+            # Where a few patterns make up the data, new rows will be copies of them too.
+            repetitive = distinct.n_rows < min(_FEW_DISTINCT_ROWS, rows.n_rows / 2)
+            self._held = HeldOut(rows if repetitive else distinct, "leave-one-out", not repetitive)
+        return self._held
+
+    def as_validation(self) -> HeldOut:
+        return HeldOut(self.sample(min(2 * HELD_ROWS, self._max_held)), "validation", False)
+
+    def sample(self, max_rows: int, max_values: int = SAMPLE_VALUES) -> Block:
+        """Random rows that are not held out."""
+        return gather(self._chunks(held=False), max_rows, max_values)
+
+    @cached_property
+    def statistics(self) -> FeatureStatistics:
+        return FeatureStatistics(self.sample(SCALING_ROWS))
+
+    @cached_property
+    def calibration(self) -> Block:
+        chunks = self._chunks(0, self._n_calibration, held=False)
+        sample = gather(chunks, CALIBRATION_ROWS, SAMPLE_VALUES // 2)
+        return sample if sample.n_rows else self.sample(1)
+
+    def node_rows(self, spent: FeatureTable | None = None) -> RowQueue:
+        """Every row once, then all again in new orders.
+
+        Rows whose feature hashes are `spent` come late, if a bounded search finds others.
+        """
+
+        def chunks() -> Iterator[Block]:
+            if spent:
+                for chunk in self._chunks(0, 4 * len(spent) + 8 * SCALING_ROWS):
+                    yield _where(chunk, spent.slots(chunk.feature_hashes().view(np.int64)) < 0)
+            yield from self._chunks(self._n_calibration, held=False)
+            yield from self._chunks(0, self._n_calibration, held=False)
+            if self._holds_out:
+                yield from self._chunks(held=True)
+            for epoch in count(1):
+                yield from self._chunks(epoch=epoch)
+
+        return RowQueue(chunks())
+
+    def _chunks(
+        self, start: int = 0, stop: int | None = None, held: bool | None = None, epoch: int = 0
+    ) -> Iterator[Block]:
+        n_rows = self.info.n_rows
+        stop = n_rows if stop is None else min(stop, n_rows)
+        key = self.rng(0, epoch).integers(2**64, size=7, dtype=np.uint64)
+        for first in range(start, stop, self._chunk_rows):
+            positions = np.arange(first, min(first + self._chunk_rows, stop))
+            chunk = self.source.take(shuffled(positions, n_rows, key[1:]))
+            if held is not None and self._holds_out:
+                below = _mix(chunk.feature_hashes() ^ key[0]) < np.uint64(HELD_SHARE * 2.0**64)
+                chunk = _where(chunk, below == held)
+            if chunk.n_rows:
+                yield chunk
+
+    def _hold_out(self, n_scanned: int) -> HeldOut | None:
+        rows = gather(self._chunks(0, n_scanned, held=True), self._max_held)
+        distinct = _distinct(rows)
+        # Copies can leave one side nearly empty; leave-one-out then takes over.
+        if distinct.n_rows < _FEW_DISTINCT_ROWS or rows.n_rows > 0.6 * min(
+            n_scanned, self.info.n_rows
+        ):
+            return None
+        return HeldOut(distinct, "hold-out", True)
+
+
+def _where(block: Block, mask: np.ndarray) -> Block:
+    return block if mask.all() else block.take(np.flatnonzero(mask))
+
+
+def _distinct(block: Block) -> Block:
+    first = np.zeros(block.n_rows, bool)
+    first[np.unique(block.row_hashes(), return_index=True)[1]] = True
+    return _where(block, first)

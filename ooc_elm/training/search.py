@@ -1,0 +1,171 @@
+"""The search over scaling, method and the nodes' sharpness, one coordinate at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ooc_elm.errors import DataError
+from ooc_elm.hidden.rows import FeatureTable, Rows, count_distinct
+from ooc_elm.runtime.progress import Advance
+from ooc_elm.training.criterion import walk
+from ooc_elm.training.draws import CHUNK_VALUES, Draw, gather
+from ooc_elm.training.options import Options
+from ooc_elm.training.pilot import Pilot, PilotSize, Trial
+from ooc_elm.training.problem import applicable, response_of
+
+COARSE_PILOT = PilotSize(4000, 500)
+FINE_PILOT = PilotSize(12_000, 1500, 2_000_000)
+# A method or scaling this close to the best stays in the race.
+_CLOSE = 1.08
+_SPARSE_GAIN, _DENSE_GAIN = 0.3, 1.5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`sharpness` multiplies the guessed gain or gamma by its power of the square root of two."""
+
+    method: str
+    scale: str
+    sharpness: int = 0
+    activation: str | None = None
+    offset: float | None = None
+    degree: int | None = None
+
+
+@dataclass(eq=False)
+class Search:
+    """Fills in the options that describe the nodes. `methods` are those to choose from."""
+
+    options: Options
+    methods: list[str]
+    draw: Draw
+    _spreads: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def scales(self) -> list[str]:
+        if self.options.scale or self.options.plain:
+            return [self.options.scale or "none"]
+        return self.draw.statistics.likely_kinds()
+
+    def guess(self) -> Options:
+        """The settings that rules of thumb give, without any trial."""
+        return self._resolve(Candidate(self.methods[0], self.scales[0]))
+
+    def is_needed(self) -> bool:
+        """Whether anything is left to search. With method, nodes and C given, rules decide."""
+        options, first = self.options, Candidate(self.methods[0], self.scales[0])
+        if options.method and options.hidden and options.C:
+            return False
+        variants = [replace(first, sharpness=1), *self._variants(first)]
+        settled = all(self._resolve(other) == self._resolve(first) for other in variants)
+        return len(self.methods) * len(self.scales) > 1 or not settled
+
+    def coarse(self, pilot: Pilot, advance: Advance) -> list[tuple[Candidate, Trial]]:
+        """The best candidate of each method that is close to the best of all, best first."""
+        run = self._runner(pilot, advance)
+        scales = _ranked(run, [Candidate(self.methods[0], scale) for scale in self.scales])
+        finalists = []
+        for method in self.methods:
+            best = self._sharpen(run, replace(scales[0], method=method), 2)
+            best = _ranked(run, [best, *(replace(best, scale=c.scale) for c in scales[1:2])])[0]
+            scales.sort(key=lambda candidate: candidate.scale != best.scale)
+            varied = _ranked(run, [best, *self._variants(best)])[0]
+            finalists.append(best if varied == best else self._sharpen(run, varied, 2))
+        trials = [(c, trial) for c in _ranked(run, finalists) if (trial := run(c))]
+        if not trials:
+            raise pilot.failure or DataError("No setting could be trained on these rows.")
+        return [(c, trial) for c, trial in trials if trial.loss <= _CLOSE * trials[0][1].loss]
+
+    def fine(self, pilot: Pilot, candidates: list[Candidate], advance: Advance) -> Options:
+        """Settle the method and the sharpness, whose best value grows with rows and nodes."""
+        run = self._runner(pilot, advance)
+        return self._resolve(self._sharpen(run, _ranked(run, candidates)[0], 1))
+
+    def _runner(self, pilot: Pilot, advance: Advance) -> Callable[[Candidate], Trial | None]:
+        trials: dict[str, Trial | None] = {}
+
+        def run(candidate: Candidate) -> Trial | None:
+            options = self._resolve(candidate)
+            if options.flags() not in trials:
+                trials[options.flags()] = pilot.trial(options)
+                advance(1)
+            return trials[options.flags()]
+
+        return run
+
+    def _sharpen(
+        self, run: Callable[[Candidate], Trial | None], start: Candidate, stride: int
+    ) -> Candidate:
+        def loss_at(sharpness: int) -> float:
+            return _loss(run(replace(start, sharpness=sharpness)))
+
+        return replace(start, sharpness=walk(loss_at, start.sharpness, (stride,), 6 * stride))
+
+    def _variants(self, best: Candidate) -> list[Candidate]:
+        offset = 1 - (self._resolve(replace(best, offset=None)).offset or 0)
+        variants = [replace(best, offset=offset), replace(best, degree=2)]
+        if self.options.method is None and not self.options.plain:
+            variants += [
+                replace(best, activation="relu"),
+                replace(best, activation="sin", sharpness=-2),
+            ]
+        return variants
+
+    def _resolve(self, candidate: Candidate) -> Options:
+        options = self.options.filled(method=candidate.method, scale=candidate.scale)
+        options = options.filled(activation=candidate.activation or "sigmoid", kernel="rbf")
+        response, factor = response_of(options), 2 ** (candidate.sharpness / 2)
+        options = options.filled(offset=candidate.offset).filled(degree=candidate.degree or 3)
+        if response.is_kernel:
+            options = options.filled(offset=float(response.name == "polynomial"))
+            if response.uses_gamma and options.gamma is None:
+                variance, square = self._spread(str(options.scale))
+                unit = variance if response.uses_distance else square
+                if response.function == "formula" and "d" in response.formula.names:
+                    unit **= 0.5
+                options = options.filled(gamma=_rounded(factor / unit))
+        elif not options.plain and None in (options.gain, options.offset):
+            sparse = self.draw.statistics.is_sparse
+            gain = (_SPARSE_GAIN if sparse else _DENSE_GAIN) * factor
+            scale_free = response.name in ("relu", "hardlimit")
+            options = options.filled(
+                gain=1.0 if scale_free else _rounded(gain), offset=float(not sparse)
+            )
+        return applicable(options)
+
+    def _spread(self, scale: str) -> tuple[float, float]:
+        """The scaled rows' mean squared distance from their mean, and from 0."""
+        if scale not in self._spreads:
+            sample = gather(iter([self.draw.calibration]), 1024, CHUNK_VALUES)
+            with np.errstate(all="ignore"):
+                rows: Rows = self.draw.statistics.scaling(scale).apply(sample)
+                features, counts = count_distinct(rows.indices)
+                slots = FeatureTable(features).slots(rows.indices)
+                means = np.bincount(slots, rows.values, len(features)) / len(rows)
+                squares = ((rows.values - means[slots]) ** 2).sum() + (
+                    len(rows) - counts
+                ) @ means**2
+                spreads = squares / len(rows), rows.squared_norms().mean()
+            first, second = (float(x) if 1e-200 < x < 1e200 else 1.0 for x in spreads)
+            self._spreads[scale] = first, second
+        return self._spreads[scale]
+
+
+def _loss(trial: Trial | None) -> float:
+    return trial.loss if trial else np.inf
+
+
+def _ranked(
+    run: Callable[[Candidate], Trial | None], candidates: Iterable[Candidate]
+) -> list[Candidate]:
+    """Best first. A later candidate must win by a margin, since earlier ones are likelier."""
+    items = list(candidates)
+    return sorted(items, key=lambda c: _loss(run(c)) * (1 if c is items[0] else 1.005))
+
+
+def _rounded(value: float) -> float:
+    """Short, so that the printed flag is the very value."""
+    return float(f"{value:.3g}")

@@ -1,0 +1,177 @@
+"""Choosing C and the number of nodes from the sums of one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ooc_elm.errors import DataError
+from ooc_elm.hidden.layer import Layer
+from ooc_elm.model.scoring import code_scores
+from ooc_elm.passes.gram import Totals
+from ooc_elm.passes.targets import Targets
+from ooc_elm.ridge.solver import Coding, Factor
+from ooc_elm.runtime.progress import progress
+from ooc_elm.runtime.team import Team
+from ooc_elm.training.criterion import TIE, Criterion, Verdict, penalty_at, position_of, walk
+from ooc_elm.training.draws import HeldOut
+
+SCORED_ROWS = 512
+MAX_PREFIXES = 6
+# The relative error of an entry of a Gram matrix that was summed in float32.
+_FLOAT32_ERROR = 1e-7
+_REACH = 24
+
+
+@dataclass(eq=False)
+class Choice:
+    """`noise` is the share of the squared held-out error that rounding is estimated to cause."""
+
+    C: float
+    n_hidden: int
+    verdict: Verdict
+    scores: np.ndarray
+    noise: float = 0.0
+    curve: list[dict[str, Any]] = field(default_factory=list)
+
+
+def prefixes_of(n_hidden: int) -> list[int]:
+    return [n for k in reversed(range(MAX_PREFIXES)) if (n := n_hidden >> k) >= 10 or not k]
+
+
+@dataclass(eq=False)
+class Selection:
+    """Scores the held-out rows for any C. `code_errors` is each node's rounding, in code units."""
+
+    totals: Totals
+    layer: Layer
+    intercept: bool
+    held: HeldOut
+    targets: Targets
+    criterion: Criterion
+    team: Team
+    keep_codes: bool = True
+    code_errors: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        self._factor = Factor(self.totals.sums, Coding(*self.layer.coding, self.intercept))
+        self._codes: dict[int, np.ndarray] = {}
+        # All copies of a left-out row leave with it.
+        weights = self.targets.encode(self.held.block).weights
+        self._left_weights = weights * self.totals.copies if self.held.distinct else weights
+
+    def choose(self, C: float | None, sizes: list[int], start: float | None = None) -> Choice:
+        """The best of `sizes` nodes, with C or else with the best C on a walk from `start`."""
+        curve: list[dict[str, Any]] = []
+        noises: dict[int, float] = {}
+        kept: dict[int, Choice] = {}
+
+        def loss_at(position: int) -> float:
+            choice = self._choice(penalty_at(position), sizes, curve)
+            advance(1)
+            noises[position] = choice.noise if choice else np.inf
+            if not choice:
+                return np.inf
+            kept[position] = choice
+            least = min(other.verdict.loss for other in kept.values())
+            for stale in [p for p, other in kept.items() if other.verdict.loss > least * (1 + TIE)]:
+                del kept[stale]
+            return choice.verdict.loss
+
+        with progress("Choosing C", None, "solves") as advance:
+            if C is not None:
+                best = self._choice(C, sizes, curve) or self._nearest(C, sizes, curve)
+            else:
+                strides = (2, 1) if start is None else (1,)
+                position = walk(loss_at, position_of(start or self._first_guess()), strides, _REACH)
+                if position not in kept:
+                    raise DataError("No C gives finite scores. Scale the inputs: --scale maxabs.")
+                best = kept[position]
+                # The walk may have stopped only because rounding spoiled the next C.
+                best.noise = max(best.noise, noises.get(position + 1, 0) / 10)
+        best.curve = sorted(curve, key=lambda point: (point["n_hidden"], point["C"]))
+        return best
+
+    def _first_guess(self) -> float:
+        spread = np.mean(self.totals.sums.variances() * self.layer.coding[1] ** 2)
+        return 1e3 / spread if spread > 0 else 1.0
+
+    def _nearest(self, C: float, sizes: list[int], curve: list[dict[str, Any]]) -> Choice:
+        choice = self._choice(self._factor.factorise_near(C, self.team), sizes, curve)
+        assert choice is not None
+        choice.noise = np.inf
+        return choice
+
+    def _choice(self, C: float, sizes: list[int], curve: list[dict[str, Any]]) -> Choice | None:
+        if not self._factor.factorise(C, self.team):
+            return None
+        whitened = self._factor.whitened_targets(self.team)
+        if self.held.scheme == "leave-one-out":
+            all_scores = self._left_out_scores(whitened, sizes)
+        else:
+            all_scores = self._held_scores(whitened, sizes)
+        verdicts = [self.criterion(scores) for scores in all_scores]
+        curve += [
+            {"C": C, "n_hidden": n, "score": v.value} for n, v in zip(sizes, verdicts, strict=True)
+        ]
+        least = min(verdict.loss for verdict in verdicts)
+        best = next(i for i, verdict in enumerate(verdicts) if verdict.loss <= least * (1 + TIE))
+        choice = Choice(C, sizes[best], verdicts[best], all_scores[best])
+        if self.layer.precision != "float64":
+            error = self.criterion.squared_error(choice.scores)
+            choice.noise = self._rounding(whitened[: choice.n_hidden + 1]) / max(error, 1e-300)
+        return choice
+
+    def _tiles(self) -> Iterator[tuple[slice, np.ndarray]]:
+        block = self.held.block
+        for start in range(0, block.n_rows, SCORED_ROWS):
+            codes = self._codes.get(start)
+            if codes is None:
+                codes = self.layer.codes(block.slice(start, start + SCORED_ROWS), self.team)
+                if self.keep_codes:
+                    self._codes[start] = codes
+            yield slice(start, start + SCORED_ROWS), codes
+
+    def _held_scores(self, whitened: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
+        solutions = [self._factor.coefficients(self.team, whitened[: n + 1]) for n in sizes]
+        scores = [np.empty_like(self.criterion.truth) for _ in sizes]
+        for rows, codes in self._tiles():
+            for out, solution in zip(scores, solutions, strict=True):
+                out[rows] = code_scores(codes[:, : len(solution) - 1], solution, self.team)
+        return scores
+
+    def _left_out_scores(self, whitened: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
+        """Exact: a row with leverage h and fit f is predicted as (f - h t) / (1 - h) without it."""
+        truth = self.criterion.truth
+        scores = [np.empty_like(truth) for _ in sizes]
+        for rows, codes in self._tiles():
+            features = self._factor.whitened_rows(codes, self.team)
+            fit, length, first = np.zeros_like(truth[rows]), np.zeros(len(codes)), 0
+            for out, n_hidden in zip(scores, sizes, strict=True):
+                part = features[:, first : n_hidden + 1]
+                fit += part @ whitened[first : n_hidden + 1]
+                length += np.einsum("ij,ij->i", part, part)
+                leverage = np.minimum(length * self._left_weights[rows], 1 - 1e-10)[:, None]
+                out[rows] = (fit - leverage * truth[rows]) / (1 - leverage)
+                first = n_hidden + 1
+        return scores
+
+    def _rounding(self, whitened: np.ndarray) -> float:
+        """The squared change of a row's scores that rounding in the codes and sums would cause."""
+        solution = self._factor.coefficients(self.team, whitened)
+        size, change = len(solution), 0.0
+        if self.code_errors is not None:
+            change += float(self.code_errors[: size - 1] ** 2 @ (solution[1:] ** 2).sum(axis=1))
+        if self.layer.precision == "float32":
+            lengths = np.sqrt(np.r_[0, self.totals.sums.gram.diagonal()[1:size]])[:, None]
+            signs = np.random.default_rng(0).standard_normal((size, 4)) / 2
+            push = _FLOAT32_ERROR * np.linalg.norm(lengths * solution) * lengths * signs
+            _, codes = next(self._tiles())
+            moved = code_scores(
+                codes[:, : size - 1], self._factor.response(push, self.team), self.team
+            )
+            change += float((moved**2).sum(axis=1).mean())
+        return change
