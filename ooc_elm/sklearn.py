@@ -1,0 +1,302 @@
+"""scikit-learn estimators over `train` and `OnlineELM`. They need the extra `sklearn`."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+try:
+    from joblib import effective_n_jobs
+    from sklearn import base
+    from sklearn.utils import check_array, check_random_state
+    from sklearn.utils.class_weight import compute_class_weight
+    from sklearn.utils.multiclass import check_classification_targets, is_multilabel
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+except ImportError as error:
+    raise ImportError(
+        "ooc_elm.sklearn needs scikit-learn 1.6 or later. Install it: "
+        'pip install "ooc-elm[sklearn]"'
+    ) from error
+
+from ooc_elm.data.arrays import ArraySource
+from ooc_elm.errors import DataError, OptionError
+from ooc_elm.model.model import Model
+from ooc_elm.training.online import OnlineELM
+from ooc_elm.training.train import train
+
+__all__ = ["ELMClassifier", "ELMRegressor", "ELMTransformer"]
+
+_MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+_NODE_OPTIONS = ("method", "hidden", "scale", "activation", "kernel", "gamma", "plain")
+# Larger data are learned where they lie, since `_canonical` copies them.
+_CANONICAL_VALUES = 1_000_000
+
+
+class _ELM(base.BaseEstimator):
+    """Subclasses say how y becomes the library's labels, and add training options."""
+
+    def __init__(
+        self,
+        method: str = "rkelm",
+        hidden: int | str = 500,
+        *,
+        scale: str = "auto",
+        activation: str = "auto",
+        kernel: str = "auto",
+        gamma: float | str = "auto",
+        plain: bool = False,
+        mem: str | int | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.method, self.hidden, self.scale, self.plain = method, hidden, scale, plain
+        self.activation, self.kernel, self.gamma = activation, kernel, gamma
+        self.mem, self.n_jobs, self.random_state = mem, n_jobs, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_learner")
+
+    @property
+    def model_(self) -> Model:
+        """The library's `Model`, to save or inspect."""
+        check_is_fitted(self)
+        return self._learner.model if isinstance(self._learner, OnlineELM) else self._learner
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Learn these rows and no others. Returns the estimator."""
+        vars(self).pop("_learner", None)
+        X, y, weights = self._rows(X, y, sample_weight, first=True)
+        if not weights.any():
+            raise DataError("Every sample weight is zero. Give at least one row some weight.")
+        if X.size <= _CANONICAL_VALUES:
+            X, y, weights = _canonical(X, y, weights)
+        self._learner: Model | OnlineELM = train(X, y, weights=weights, **self._keywords())
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Learn more rows, from empty or after `fit`. Returns the estimator."""
+        return self._learn(*self._rows(X, y, sample_weight, not self.__sklearn_is_fitted__()))
+
+    def _learn(self, X: Any, y: Any, weights: np.ndarray) -> Any:
+        learner = getattr(self, "_learner", None) or OnlineELM(**self._keywords())
+        if isinstance(learner, OnlineELM):
+            self._learner = learner.partial_fit(X, y, weights=weights)
+        else:
+            learner.update(X, y, weights=weights, **self._run())
+        return self
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, first: bool) -> tuple[Any, Any, np.ndarray]:
+        raise NotImplementedError
+
+    def _options(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _keywords(self) -> dict[str, Any]:
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        nodes = {name: getattr(self, name) for name in _NODE_OPTIONS}
+        return nodes | {"seed": seed} | self._options() | self._run()
+
+    def _run(self) -> dict[str, Any]:
+        return {"mem": self.mem, "jobs": effective_n_jobs(self.n_jobs)}
+
+    def _apply(self, method: str, X: Any) -> np.ndarray:
+        function = getattr(self.model_, method)
+        return function(validate_data(self, X, reset=False, **_MATRIX), **self._run())
+
+
+class ELMRegressor(base.RegressorMixin, _ELM):
+    """Ridge regression of one target on a fixed hidden layer.
+
+    `mem` and the parameters from `method` to `plain` are those of `ooc_elm.train`. If `method`,
+    `hidden` or `C` is "auto", all that is "auto" is searched for; otherwise rules of thumb decide.
+    `n_jobs` and `random_state` are as everywhere in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        method: str = "rkelm",
+        hidden: int | str = 500,
+        *,
+        C: float | str = 100.0,
+        scale: str = "auto",
+        activation: str = "auto",
+        kernel: str = "auto",
+        gamma: float | str = "auto",
+        plain: bool = False,
+        mem: str | int | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.method, self.hidden, self.C, self.scale, self.plain = method, hidden, C, scale, plain
+        self.activation, self.kernel, self.gamma = activation, kernel, gamma
+        self.mem, self.n_jobs, self.random_state = mem, n_jobs, random_state
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The (n_rows,) values."""
+        return self._apply("predict", X)
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, first: bool) -> tuple[Any, Any, np.ndarray]:
+        X, y = validate_data(self, X, y, reset=first, y_numeric=True, **_MATRIX)
+        return X, y.astype(np.float64, copy=False), _weights(sample_weight, X)
+
+    def _options(self) -> dict[str, Any]:
+        return {"task": "regression", "C": self.C}
+
+
+class ELMClassifier(base.ClassifierMixin, _ELM):
+    """Ridge on a fixed hidden layer, for classes or for a 0/1 matrix of labels.
+
+    The parameters are `ELMRegressor`'s, and `class_weight`: "balanced", or a weight by class.
+    """
+
+    def __init__(
+        self,
+        method: str = "rkelm",
+        hidden: int | str = 500,
+        *,
+        C: float | str = 100.0,
+        scale: str = "auto",
+        activation: str = "auto",
+        kernel: str = "auto",
+        gamma: float | str = "auto",
+        plain: bool = False,
+        class_weight: str | dict[Any, float] | None = None,
+        mem: str | int | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.method, self.hidden, self.C, self.scale, self.plain = method, hidden, C, scale, plain
+        self.activation, self.kernel, self.gamma = activation, kernel, gamma
+        self.class_weight = class_weight
+        self.mem, self.n_jobs, self.random_state = mem, n_jobs, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def partial_fit(  # type: ignore[override]
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> Any:
+        """Learn more rows. If the first chunk lacks some classes, `classes` must list them all."""
+        first = not self.__sklearn_is_fitted__()
+        if not (first or classes is None or np.array_equal(np.unique(classes), self.classes_)):
+            raise DataError(f"classes is {classes!r}, but was {self.classes_!r}. Keep it the same.")
+        return self._learn(*self._rows(X, y, sample_weight, first, classes))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """One score a class; for two classes or for labels, a margin that is positive for yes."""
+        scores = self._by_class("decision_function", X)
+        if self._indicator_dtype is not None:
+            return scores - self.model_._learner.state.decision.thresholds
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The (n_rows,) classes, or the 0/1 matrix of labels."""
+        check_is_fitted(self)
+        if self._indicator_dtype is not None:
+            return (self.decision_function(X) > 0).astype(self._indicator_dtype)
+        return self.classes_[self._apply("predict", X)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The (n_rows, n_classes) probabilities, calibrated on held-out rows in training."""
+        return self._by_class("predict_proba", X)
+
+    def _by_class(self, method: str, X: Any) -> np.ndarray:
+        """With zeros for the classes that have had no rows, which is what ridge would give."""
+        learned = self._apply(method, X)
+        out = np.zeros((len(learned), len(self.classes_)))
+        out[:, self.model_.classes] = learned
+        return out
+
+    def _rows(
+        self, X: Any, y: Any, sample_weight: Any, first: bool, classes: Any = None
+    ) -> tuple[Any, Any, np.ndarray]:
+        X, y = validate_data(self, X, y, reset=first, multi_output=True, **_MATRIX)
+        weights, indicator = _weights(sample_weight, X), is_multilabel(y)
+        if not indicator:
+            y = column_or_1d(y, warn=True)
+            check_classification_targets(y)
+        if first:
+            self._indicator_dtype = y.dtype if indicator else None
+            named = y if classes is None else classes
+            self.classes_ = np.arange(y.shape[1]) if indicator else np.unique(named)
+        if y.shape[1:] != (() if self._indicator_dtype is None else self.classes_.shape):
+            raise DataError(f"y has shape {y.shape}, unlike the earlier y. Keep its columns.")
+        if indicator:
+            if self.class_weight is not None:
+                raise OptionError("class_weight is not for sets of labels. Use sample_weight.")
+            return X, y.tocsr() if issparse(y) else y, weights
+        if len(unknown := np.setdiff1d(y, self.classes_)):
+            raise DataError(f"y has new classes {unknown}. Give the first partial_fit all classes.")
+        columns = np.searchsorted(self.classes_, y)
+        if first:
+            self._class_weights = self._weigh_classes(columns, weights)
+        return X, columns, weights * self._class_weights[columns]
+
+    def _weigh_classes(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if self.class_weight != "balanced":
+            return compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        totals = np.bincount(columns, weights, len(self.classes_))
+        mean = totals.sum() / max(1, np.count_nonzero(totals))
+        return np.divide(mean, totals, out=np.ones_like(totals), where=totals > 0)
+
+    def _options(self) -> dict[str, Any]:
+        task = "classification" if self._indicator_dtype is None else "multilabel"
+        return {"task": task, "C": self.C}
+
+
+class ELMTransformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, _ELM):
+    """The hidden layer alone, as features for another estimator.
+
+    The parameters are `ELMRegressor`'s without `C`. `y` is ignored, so nothing is searched for.
+    Few rows may give fewer than `hidden` columns.
+    """
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The (n_rows, n_hidden) outputs of the nodes."""
+        return self._apply("transform", X)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.model_.n_hidden
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, first: bool) -> tuple[Any, Any, np.ndarray]:
+        X = validate_data(self, X, reset=first, **_MATRIX)
+        return X, np.zeros(X.shape[0]), _weights(sample_weight, X)
+
+    def _options(self) -> dict[str, Any]:
+        if {self.method, self.hidden} & {"auto", None}:
+            raise OptionError("ELMTransformer has no score to search by. Give method and hidden.")
+        return {"task": "regression", "C": 1.0, "precision": "float64"}
+
+
+def _weights(sample_weight: Any, X: Any) -> np.ndarray:
+    if sample_weight is None or np.isscalar(sample_weight):
+        sample_weight = np.full(X.shape[0], 1.0 if sample_weight is None else sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != X.shape[:1] or (weights < 0).any():
+        raise DataError(f"sample_weight must be {X.shape[0]} numbers, none of them negative.")
+    return weights
+
+
+def _canonical(X: Any, y: Any, weights: np.ndarray) -> tuple[Any, Any, np.ndarray]:
+    """Each distinct row once, with its total weight, in the order of the rows' hashes.
+
+    Nodes are drawn by position, so only this makes a weight of 2 the same as a repeated row.
+    """
+    hashes = np.concatenate([block.row_hashes() for block in ArraySource(X, y).blocks()])
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    totals = np.bincount(groups, weights)
+    kept = firsts[totals > 0]
+    return X[kept], y[kept], totals[totals > 0]

@@ -1,0 +1,99 @@
+"""The estimators pass scikit-learn's checks, and agree with the library."""
+
+import pickle
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+from sklearn.base import clone
+from sklearn.datasets import load_iris, make_friedman1, make_multilabel_classification
+from sklearn.linear_model import Ridge
+from sklearn.metrics import f1_score
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from ooc_elm.sklearn import ELMClassifier, ELMRegressor, ELMTransformer
+
+
+@pytest.fixture(scope="module")
+def iris():
+    data, order = load_iris(), np.random.default_rng(0).permutation(150)
+    return data.data[order], data.target_names[data.target][order]
+
+
+@parametrize_with_checks([ELMClassifier(), ELMRegressor(), ELMTransformer()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_regressor_is_ridge_on_the_hidden_layer():
+    X, y = make_friedman1(300, random_state=0)
+    weights = np.random.default_rng(0).uniform(0, 2, len(y))
+    regressor = ELMRegressor("fsvd", 40, C=10).fit(X, y, weights)
+    hidden = regressor.model_.transform(X)
+    expected = Ridge(alpha=0.1).fit(hidden, y, weights).predict(hidden)
+    np.testing.assert_allclose(regressor.predict(csr_array(X)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("start", ["fit", "partial_fit"])
+def test_partial_fit_does_not_depend_on_the_chunks(iris, start):
+    X, y = iris
+    whole = getattr(ELMClassifier(hidden=20), start)(X[:30], y[:30])
+    chunked = pickle.loads(pickle.dumps(whole))
+    whole.partial_fit(X[30:], y[30:])
+    for first in range(30, 150, 40):
+        chunked.partial_fit(X[first : first + 40], y[first : first + 40])
+    np.testing.assert_allclose(chunked.predict_proba(X), whole.predict_proba(X), atol=1e-6)
+    assert whole.score(X, y) > 0.9
+
+
+def test_classes_without_rows_keep_their_columns(iris):
+    X, y = iris
+    early = y != "setosa"
+    classifier = ELMClassifier(hidden=20).partial_fit(X[early], y[early], classes=np.unique(y))
+    assert not classifier.predict_proba(X)[:, 0].any()
+    assert classifier.partial_fit(X[~early], y[~early]).score(X, y) > 0.9
+    with pytest.raises(ValueError, match="new classes"):
+        classifier.partial_fit(X[:1], ["rose"])
+
+
+@pytest.mark.parametrize("layout", [np.asarray, csr_array])
+def test_label_indicators(layout):
+    X, y = make_multilabel_classification(300, random_state=0)
+    y[:, 2] = 0
+    classifier = ELMClassifier(hidden=100).fit(X[:200], layout(y[:200]))
+    classifier.partial_fit(X[200:], layout(y[200:]))
+    assert classifier.predict_proba(X).shape == y.shape
+    assert f1_score(y, classifier.predict(X), average="micro") > 0.75
+
+
+def test_a_searched_pipeline_survives_joblib(iris, tmp_path):
+    X, y = iris
+    pipeline = make_pipeline(ELMTransformer("fsvd", 20), ELMClassifier(hidden=30))
+    search = GridSearchCV(pipeline, {"elmclassifier__C": [1e-6, 100]}, cv=2).fit(X, y)
+    assert search.best_params_ == {"elmclassifier__C": 100}
+    joblib.dump(search, tmp_path / "search.joblib")
+    loaded = joblib.load(tmp_path / "search.joblib", mmap_mode="r")
+    np.testing.assert_allclose(loaded.predict_proba(X), search.predict_proba(X))
+
+
+def test_random_state_decides_the_nodes(iris):
+    first = ELMTransformer(hidden=10, random_state=np.random.RandomState(1))
+    same, other = clone(first), clone(first).set_params(random_state=2)
+    hidden = first.fit_transform(iris[0])
+    np.testing.assert_array_equal(hidden, same.fit_transform(iris[0]))
+    assert not np.allclose(hidden, other.fit_transform(iris[0]))
+
+
+def test_only_the_estimators_need_scikit_learn():
+    script = (
+        "import sys; sys.modules['sklearn'] = None\n"
+        "from ooc_elm import *; print('core'); import ooc_elm.sklearn"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "core\n"
+    assert "ImportError: ooc_elm.sklearn needs scikit-learn" in done.stderr
