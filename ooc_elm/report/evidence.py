@@ -1,0 +1,74 @@
+"""What a report says about predictions: metrics of all rows, and a bounded sample to plot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ooc_elm.data.source import BlockSource, RowSource
+from ooc_elm.model import scoring
+from ooc_elm.model.metrics import CALIBRATION_BINS
+from ooc_elm.model.state import State
+from ooc_elm.passes.job import Job
+from ooc_elm.training.draws import Draw
+
+SAMPLE_ROWS = 2000
+_SAMPLE_SCORES = 400_000
+
+
+@dataclass(eq=False)
+class Evidence:
+    """`metrics` are as `evaluate` gives them; `actual` and `predicted` sample a regression."""
+
+    name: str
+    metrics: dict[str, Any]
+    actual: np.ndarray | None = None
+    predicted: np.ndarray | None = None
+
+
+def from_training(info: dict[str, Any]) -> list[Evidence]:
+    """The scores that training recorded, the most telling last."""
+    found = []
+    if held := info.get("held_out"):
+        name = f"Held out in training ({held['scheme']})"
+        found.append(Evidence(name, {"classes": info["classes"]} | held))
+    if info.get("test"):
+        found.append(Evidence("Test rows in training", info["test"]))
+    return found
+
+
+def from_rows(state: State, source: RowSource, job: Job) -> Evidence:
+    evidence = Evidence(source.info.name, scoring.evaluate_rows(state, source, job))
+    if state.targets.task == "regression":
+        actual, predicted = _sample(state, source, job)
+        evidence.actual, evidence.predicted = actual[:, 0], predicted[:, 0]
+    elif state.targets.task == "multilabel":
+        truth, scores = _sample(state, source, job)
+        evidence.metrics["calibration"] = _calibration(state.decision.probabilities(scores), truth)
+    return evidence
+
+
+def _sample(state: State, source: RowSource, job: Job) -> tuple[np.ndarray, np.ndarray]:
+    """The targets and the scores of random rows, in the model's columns."""
+    targets = state.targets.including(source.info)
+    n_rows = max(1, min(SAMPLE_ROWS, _SAMPLE_SCORES // targets.n_outputs))
+    block = Draw(source, 0, targets.n_outputs, hold_out=False).sample(n_rows)
+    parts: list[np.ndarray] = []
+    rows = BlockSource(block, "The plotted sample", source.info.labels)
+    scoring.stream_rows(state, rows, job.holding(block.nbytes), parts.append)
+    truth = targets.encode(block).dense()
+    if targets.task == "multilabel":
+        truth = truth[:, targets.columns(state.targets.keys)]
+    return truth, np.concatenate(parts)
+
+
+def _calibration(probabilities: np.ndarray, truth: np.ndarray) -> list[dict[str, float]]:
+    bins = (probabilities.ravel() * CALIBRATION_BINS).astype(np.int64).clip(0, CALIBRATION_BINS - 1)
+    sums = (np.bincount(bins, weights) for weights in (None, probabilities.ravel(), truth.ravel()))
+    return [
+        {"rows": size, "confidence": sure / size, "accuracy": present / size}
+        for size, sure, present in zip(*sums, strict=True)
+        if size
+    ]

@@ -1,0 +1,148 @@
+"""The report's figures. They are drawn without pyplot, so no global state changes."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+MAX_CLASSES_SHOWN = 26
+_LABEL_LENGTH = 18
+_BLUE, _ORANGE, _GREY = "#2563a8", "#d9730d", "#8a94a0"
+_STYLE = {
+    # Labels are the user's: a dollar sign is not mathematics, and the browser has more fonts.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ooc-elm",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": _GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8ebef",
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Draw and render inside this."""
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
+        yield
+
+
+def as_svg(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return buffer.getvalue()
+
+
+def score_against_penalty(curve: list[dict[str, Any]], metric: str, C: float) -> Figure:
+    figure, axes = _figure("C", metric)
+    sizes = sorted({point["n_hidden"] for point in curve})
+    shades = colormaps["viridis"](np.linspace(0.25, 0.9, len(sizes)))
+    for size, shade in zip(reversed(sizes), shades, strict=True):
+        points = sorted((p["C"], p["score"]) for p in curve if p["n_hidden"] == size)
+        axes.plot(*zip(*points, strict=True), "o-", color=shade, markersize=3, label=f"{size:,}")
+    _mark_log_axis(axes, C)
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x:.3g}".replace("e+0", "e").replace("e+", "e"))
+    figure.legend(title="nodes", loc="outside right upper")
+    return figure
+
+
+def score_against_nodes(curve: list[dict[str, Any]], metric: str, C: float, chosen: int) -> Figure:
+    """At the C that was tried and is nearest to the model's."""
+    nearest = min({point["C"] for point in curve}, key=lambda tried: abs(np.log(tried / C)))
+    points = sorted((p["n_hidden"], p["score"]) for p in curve if p["C"] == nearest)
+    sizes, scores = zip(*points, strict=True)
+    figure, axes = _figure(f"hidden nodes, at C = {nearest:g}", metric)
+    axes.plot(sizes, scores, "o-", color=_BLUE, markersize=4)
+    _mark_log_axis(axes, chosen)
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    return figure
+
+
+def confusion(matrix: list[list[int]], classes: Sequence[str]) -> Figure:
+    """Shaded by each class's share. Of many classes, those in the most errors are shown."""
+    counts = np.array(matrix)
+    errors = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
+    shown = np.sort(np.argsort(-errors, kind="stable")[:MAX_CLASSES_SHOWN])
+    shares = (counts / np.maximum(1, counts.sum(axis=1, keepdims=True)))[np.ix_(shown, shown)]
+    counts, names = counts[np.ix_(shown, shown)], [_label(classes[i]) for i in shown]
+    figure, axes = _figure("predicted", "actual", height=4.6)
+    axes.pcolormesh(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)
+    axes.invert_yaxis()
+    axes.grid(False)
+    ticks, size = np.arange(len(shown)) + 0.5, min(9, 200 / len(shown))
+    axes.set_xticks(ticks, names, size=size, rotation=90 * (max(map(len, names)) > 2))
+    axes.set_yticks(ticks, names, size=size)
+    size = min(9, 400 / len(shown) / len(str(counts.max())))
+    for row, column in np.argwhere(counts):
+        ink = "white" if shares[row, column] > 0.4 else "black"
+        place, text = (ticks[column], ticks[row]), str(counts[row, column])
+        axes.text(*place, text, ha="center", va="center", size=size, color=ink, in_layout=False)
+    return figure
+
+
+def calibration(bins: list[dict[str, float]]) -> Figure:
+    figure, axes = _figure("predicted probability", "share that was right", height=4.6)
+    rows, sure, right = (np.array([b[k] for b in bins]) for k in ("rows", "confidence", "accuracy"))
+    axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
+    axes.plot(sure, right, color=_BLUE, linewidth=1)
+    axes.scatter(sure, right, 8 + 160 * np.sqrt(rows / rows.max()), color=_BLUE)
+    return figure
+
+
+def residuals(actual: np.ndarray, predicted: np.ndarray) -> Figure:
+    figure, axes = _figure("predicted", "actual - predicted")
+    axes.scatter(predicted, actual - predicted, 7, color=_BLUE, alpha=0.4, linewidths=0)
+    axes.axhline(0, color=_ORANGE, linestyle="--", linewidth=1)
+    return figure
+
+
+def mean_by_prediction(actual: np.ndarray, predicted: np.ndarray) -> Figure:
+    figure, axes = _figure("mean prediction", "mean actual value")
+    groups = np.array_split(np.argsort(predicted), min(10, len(actual)))
+    means = [[values[group].mean() for group in groups] for values in (predicted, actual)]
+    ends = [np.min(means), np.max(means)]
+    axes.plot(ends, ends, "--", color=_GREY, linewidth=1)
+    axes.plot(means[0], means[1], "o-", color=_BLUE, markersize=4)
+    return figure
+
+
+def bars(amounts: dict[str, float], unit: str, number_format: str) -> Figure:
+    figure, axes = _figure(unit, "", height=2.8)
+    drawn = axes.barh(list(amounts), list(amounts.values()), color=_BLUE, height=0.65)
+    axes.bar_label(drawn, fmt=number_format, padding=3)
+    axes.invert_yaxis()
+    axes.margins(x=0.15)
+    axes.grid(False, axis="y")
+    return figure
+
+
+def _figure(x_label: str, y_label: str, height: float = 3.5) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(5.4, height))
+    return figure, figure.add_subplot(xlabel=x_label, ylabel=y_label)
+
+
+def _mark_log_axis(axes: Axes, chosen: float) -> None:
+    axes.set_xscale("log")
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.axvline(chosen, color=_ORANGE, linestyle="--", linewidth=1)
+
+
+def _label(name: str) -> str:
+    """Short, and without the control characters that SVG cannot hold."""
+    name = "".join(character if character.isprintable() else "?" for character in name)
+    return name if len(name) <= _LABEL_LENGTH else name[: _LABEL_LENGTH - 1] + "…"

@@ -1,0 +1,81 @@
+"""The report has the right figures for each kind of model, and shows users' text as text."""
+
+import re
+import sys
+from base64 import b64decode
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import ooc_elm
+from ooc_elm.report import evidence, plots
+from ooc_elm.report.writing import write_report
+
+QUICK = {"method": "rkelm", "hidden": 20, "C": 100, "jobs": 1}
+X = np.random.default_rng(0).uniform(-1, 1, (300, 3))
+
+
+def figures(path):
+    """The text in each figure, by its caption's first words."""
+    found = re.findall(r'<img alt="([^".:,]*)[^"]*" src="[^,]*,([^"]*)"', path.read_text("utf-8"))
+    return {name: list(ElementTree.fromstring(b64decode(svg)).itertext()) for name, svg in found}
+
+
+def test_the_command_shows_odd_labels_and_paths_as_they_are(cli, tmp_path):
+    names = np.array([r"$\oops{$", "<script>", "猫\x01"])
+    y = names[X.argmax(axis=1)]
+    ooc_elm.write_dataset([(X, y)], tmp_path / "a&b.h5").close()
+    ooc_elm.train(
+        *(X, y),
+        **{"method": "rkelm", "max_hidden": 40, "scale": "none", "gamma": 1, "jobs": 1},
+        kernel="where(d2<9,exp(-gamma*d2),0)",
+        output=tmp_path / "m&m.h5",
+    )
+    cli("report", "m&m.h5", "a&b.h5", "--mem", "300M")
+    page, drawn = (tmp_path / "report.html").read_text("utf-8"), figures(tmp_path / "report.html")
+    assert {r"$\oops{$", "<script>", "猫?"} <= set(drawn["Confusion matrix"])
+    assert {"Score against C", "Score against nodes", "Time", "Peak memory as planned"} <= {*drawn}
+    assert all(text in page for text in ("m&amp;m.h5", "a&amp;b.h5", "d2&lt;9"))
+    assert not re.search("<script|http|m&m|a&b|d2<9", re.sub('base64,[^"]*', "", page))
+
+
+def test_residuals_come_from_a_bounded_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(evidence, "SAMPLE_ROWS", 50)
+    drawn, residuals = [], plots.residuals
+    monkeypatch.setattr(plots, "residuals", lambda *pair: drawn.append(pair) or residuals(*pair))
+    y = X.sum(axis=1)
+    write_report(ooc_elm.train(X, y, **QUICK), tmp_path / "r.html", X, y)
+    assert "Residuals of 50 random rows" in figures(tmp_path / "r.html")
+    assert np.corrcoef(*drawn[0])[0, 1] > 0.9
+
+
+def test_label_sets_with_a_label_that_the_model_lacks(tmp_path):
+    write_report(ooc_elm.train(X, X[:, :2] > 0, **QUICK), tmp_path / "r.html", X, X > 0)
+    assert "Calibration of each label" in figures(tmp_path / "r.html")
+    assert "micro_f1" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_merged_model_needs_no_curve(tmp_path):
+    y = X.argmax(axis=1)
+    first = ooc_elm.train(X[:100], y[:100], **QUICK)
+    parts = [ooc_elm.train(X[i : i + 100], y[i : i + 100], like=first) for i in (100, 200)]
+    write_report(ooc_elm.merge(parts), tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "no curve" in page and "Give DATA" in page
+
+
+def test_refusals_leave_the_files_alone(tmp_path, monkeypatch):
+    model, page = tmp_path / "model.h5", tmp_path / "r.html"
+    ooc_elm.train(X, X[:, 0], output=model, **QUICK)
+    page.write_text("old")
+    with pytest.raises(ooc_elm.OocElmError, match="also an input"):
+        write_report(model, model)
+    with pytest.raises(ooc_elm.DataError, match="no labels"):
+        write_report(model, page, X)
+    with pytest.raises(ooc_elm.BudgetError):
+        write_report(model, page, mem="30M")
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ooc_elm.OocElmError, match=r"ooc-elm\[plot\]"):
+        write_report(model, page)
+    assert page.read_text() == "old"
