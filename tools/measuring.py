@@ -20,7 +20,8 @@ from scipy.linalg.blas import sgemm, ssyrk
 from threadpoolctl import threadpool_limits
 
 _TILE_HEIGHTS = (512, 1024, 2048)
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.02
+_TREE_SECONDS = 0.1
 _PSS_CPU_SHARE = 0.02
 _NOTABLE_FLAGS = ("avx2", "avx512f", "avx_vnni", "avx512_vnni")
 
@@ -53,9 +54,11 @@ class _Watcher(threading.Thread):
         self._root = psutil.Process(pid)
         self._memory, self._stop_when = memory, stop_when
         self._shared_bytes, self._next_reading = 0, 0.0
+        self._known_tree: list[psutil.Process] = []
+        self._next_listing = 0.0
 
     def run(self) -> None:
-        while not self.finished.wait(_POLL_SECONDS if self._memory else 5 * _POLL_SECONDS):
+        while not self.finished.wait(_POLL_SECONDS if self._memory else _TREE_SECONDS):
             if self._stop_when():
                 self.stopped = True
                 self.kill()
@@ -75,7 +78,9 @@ class _Watcher(threading.Thread):
             return []
 
     def _sample(self) -> None:
-        tree = self._tree()
+        if time.monotonic() >= self._next_listing:
+            self._known_tree, self._next_listing = self._tree(), time.monotonic() + _TREE_SECONDS
+        tree = self._known_tree
         self.processes = max(self.processes, len(tree))
         rss = _total(tree, lambda process: process.memory_info().rss)
         may_be_peak = rss - self._shared_bytes > 1.01 * self.peak_bytes
