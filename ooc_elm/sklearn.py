@@ -72,7 +72,7 @@ class _ELM(base.BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Learn these rows and no others. Returns the estimator."""
-        vars(self).pop("_learner", None)
+        self.__dict__.pop("_learner", None)
         X, y, weights = self._rows(X, y, sample_weight, first=True)
         if not weights.any():
             raise DataError("Every sample weight is zero. Give at least one row some weight.")

@@ -27,8 +27,13 @@ def test_the_command_shows_odd_labels_and_paths_as_they_are(cli, tmp_path):
     y = names[X.argmax(axis=1)]
     ooc_elm.write_dataset([(X, y)], tmp_path / "a&b.h5").close()
     ooc_elm.train(
-        *(X, y),
-        **{"method": "rkelm", "max_hidden": 40, "scale": "none", "gamma": 1, "jobs": 1},
+        X,
+        y,
+        method="rkelm",
+        max_hidden=40,
+        scale="none",
+        gamma=1,
+        jobs=1,
         kernel="where(d2<9,exp(-gamma*d2),0)",
         output=tmp_path / "m&m.h5",
     )
