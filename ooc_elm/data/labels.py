@@ -109,6 +109,19 @@ class LabelSummary:
             return {}
         return dict(zip(self.keys.tolist(), self.names, strict=True))
 
+    def can_decode(self, keys: np.ndarray) -> bool:
+        """Tell whether these keys, read from a file, are all finite numbers or listed labels."""
+        odd = keys[~np.isfinite(keys.view(np.float64))]
+        return not len(odd) or (self.keys is not None and bool(np.isin(odd, self.keys).all()))
+
+    def is_consistent(self) -> bool:
+        """Tell whether every listed label that is not a plain number has a name of its kind."""
+        if self.keys is None or self.names is None:
+            return True
+        names = (self.names[i] for i in np.flatnonzero(is_hashed(self.keys)))
+        named = self.kind == "text" or all(map(_INTEGER.fullmatch, names))
+        return named and not np.isinf(self.keys.view(np.float64)).any()
+
     def decode(self, keys: np.ndarray) -> np.ndarray:
         """Turn keys back into integers, reals or strings."""
         numbers, hashed = keys.view(np.float64), is_hashed(keys)

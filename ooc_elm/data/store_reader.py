@@ -182,6 +182,8 @@ class StoreReader:
         valid = block.is_well_formed(info.index_base, info.index_base + info.n_features - 1)
         if not valid or block.longest_row > info.longest_row:
             raise _damaged(self.file.name, f"{place} is malformed")
+        if not info.labels.can_decode(block.label_keys):
+            raise _damaged(self.file.name, f"{place} has a label that is not in its list")
         return block
 
     def _read_catalogue(self, header: StoreHeader) -> dict[str, np.ndarray]:
@@ -235,7 +237,10 @@ class StoreReader:
             return LabelSummary(kind, multilabel, None, None, None)
         spans = pairwise(pointers.tolist())
         names = tuple(text[start:stop].decode(errors="surrogateescape") for start, stop in spans)
-        return LabelSummary(kind, multilabel, keys, counts, names)
+        labels = LabelSummary(kind, multilabel, keys, counts, names)
+        if not labels.is_consistent():
+            raise _damaged(self.file.name, "its labels are not of the type that it states")
+        return labels
 
     def _describe(self, labels: LabelSummary) -> SourceInfo:
         attributes = self._attributes
