@@ -1,0 +1,83 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from support import assert_close
+
+from ooc_elm.ridge import cholesky
+from ooc_elm.ridge.conjugate import conjugate_gradients
+from ooc_elm.runtime._blas import gemm, syrk
+from ooc_elm.runtime.team import Team
+
+LAYOUTS = ("C", "F", "C view", "F view")
+
+
+def laid_out(values, layout):
+    margin = 3 * ("view" in layout)
+    whole = np.full(np.add(values.shape, margin), np.nan, values.dtype, order=layout[0])
+    whole[margin:, margin:] = values
+    return whole[margin:, margin:]
+
+
+def random(*shape, dtype=np.float64):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def definite(size):
+    rows = random(size + 5, size)
+    return rows.T @ rows + np.eye(size)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gemm_works_in_place_on_every_layout(dtype):
+    for m, k, n in product([0, 1, 5], [0, 1, 4], [1, 3]):
+        a, b, c = (random(*shape, dtype=dtype) for shape in [(m, k), (k, n), (m, n)])
+        for *layouts, keep in product(LAYOUTS, LAYOUTS, LAYOUTS, [0, 1]):
+            left, right, out = map(laid_out, (a, b, c), layouts)
+            gemm(left, right, out, -2, keep)
+            assert np.allclose(out, -2 * a @ b + keep * c, atol=1e-5), (m, k, n, layouts)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_syrk_touches_only_the_upper_triangle(dtype):
+    for k, n, *layouts in product([0, 1, 7], [1, 4], LAYOUTS, LAYOUTS):
+        a, c = random(k, n, dtype=dtype), random(n, n, dtype=dtype)
+        rows, out = map(laid_out, (a, c), layouts)
+        syrk(rows, out, 0.5)
+        assert_close(out, c + np.triu(0.5 * a.T @ a), 1e-5)
+
+
+def test_what_blas_cannot_take_is_refused():
+    with pytest.raises(ValueError, match="contiguous"):
+        gemm(random(4, 4)[::2, ::2], random(2, 2), random(2, 2))
+    with pytest.raises(ValueError, match="shapes"):
+        gemm(random(2, 3), random(2, 2), random(2, 2))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("size", "threads"), [(1, 1), (7, 1), (257, 2), (530, 3)])
+def test_cholesky_and_its_solves(size, threads, layout):
+    matrix = definite(size)
+    lower = laid_out(matrix, layout)
+    with Team(threads) as team:
+        assert cholesky.factorise(lower, team)
+        assert_close(lower, np.linalg.cholesky(matrix) + np.triu(matrix, 1), 1e-9)
+        for width, other in product([1, 70], LAYOUTS):
+            solved = laid_out(random(size, width), other)
+            cholesky.solve(lower, solved, team)
+            cholesky.solve(lower, solved, team, transposed=True)
+            assert_close(matrix @ solved, random(size, width), 1e-9)
+
+
+@pytest.mark.parametrize("last", [-1, np.nan, np.inf])
+def test_cholesky_reports_a_matrix_that_is_not_definite(last):
+    matrix = definite(300)
+    matrix[-1, -1] = last
+    with Team() as team:
+        assert not cholesky.factorise(matrix, team)
+
+
+def test_conjugate_gradients_solve_a_column_of_zeros_too():
+    matrix, right, solution = definite(20), random(20, 3) * [1, 0, 1], np.zeros((20, 3))
+    assert conjugate_gradients(matrix.__matmul__, solution, right.copy(), 1e-9, 100) < 100
+    assert_close(matrix @ solution, right)
