@@ -129,7 +129,7 @@ def svm_baseline(
     if library == "LIBSVM":
         order = order[:max_rows]
         svm = SVR() if regression else SVC()
-        grid: Record = {"svm__C": [1, 10, 100]}
+        grid: Record = {"svm__C": [1, 10] if regression else [1, 10, 100]}
     else:
         svm = LinearSVR(random_state=0) if regression else LinearSVC(random_state=0)
         grid = {"svm__C": [0.1, 1, 10]}
