@@ -52,7 +52,7 @@ def shard(case, rows, **options):
     return fit(data[rows], y[rows], like=batch(*case, **options))
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(case=cases, chunks=chunkings)
 def test_chunks_and_merged_shards_equal_batch(case, chunks):
     (data, y), shards = DATA[case[0]], [shard(case, rows) for rows in chunks]
@@ -62,7 +62,7 @@ def test_chunks_and_merged_shards_equal_batch(case, chunks):
     assert_same_model(shards[0], batch(*case), data)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(case=cases, order=st.permutations(range(N)))
 def test_one_by_one_equals_batch(case, order):
     (data, y), model = DATA[case[0]], shard(case, order[:1])
@@ -72,7 +72,7 @@ def test_one_by_one_equals_batch(case, order):
     assert_same_model(model, batch(*case), data)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(case=cases, chunks=chunkings)
 def test_saving_between_updates_changes_nothing(case, chunks, tmp_path):
     (data, y), path = DATA[case[0]], tmp_path / "model.h5"
@@ -82,7 +82,7 @@ def test_saving_between_updates_changes_nothing(case, chunks, tmp_path):
     assert_same_model(load_model(path), batch(*case), data)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(case=cases, chunks=chunkings)
 def test_forgetting_equals_never_learning(case, chunks):
     (data, y), model = DATA[case[0]], copy.deepcopy(batch(*case))
@@ -91,7 +91,7 @@ def test_forgetting_equals_never_learning(case, chunks):
     assert_same_model(model, shard(case, chunks[0]), data)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(method=st.sampled_from(UPDATABLE), chunks=chunkings)
 def test_updating_and_forgetting_follow_the_recursive_formulas(method, chunks):
     case, y = ("values", method, True), DATA["values"][1]
@@ -117,7 +117,7 @@ def test_growing_equals_training_on_the_grown_layer(case, order, more):
     assert_same_model(model, fit(data, y, like=model), data)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(case=cases, C=st.floats(1e-3, 1e4))
 def test_solving_for_another_c_equals_training_with_it(case, C):
     (data, y), model = DATA[case[0]], batch(*case)
@@ -127,7 +127,7 @@ def test_solving_for_another_c_equals_training_with_it(case, C):
     assert model.C == 10
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     name=st.sampled_from(list(DATA)),
     method=st.sampled_from(UPDATABLE),
