@@ -12,6 +12,8 @@ from ooc_elm.errors import (
     OocElmError,
     OocElmWarning,
     OptionError,
+    OutputError,
+    WorkerError,
 )
 
 if TYPE_CHECKING:
@@ -35,6 +37,8 @@ __all__ = [
     "OocElmError",
     "OocElmWarning",
     "OptionError",
+    "OutputError",
+    "WorkerError",
     "convert",
     "export",
     "grow",

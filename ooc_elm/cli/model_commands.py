@@ -71,7 +71,7 @@ model_argument = click.argument("model", type=FILE)
 data_argument = click.argument("data", type=FILE, nargs=-1, required=True)
 
 
-def _beside(output: str | Path | None, run: dict[str, Any]) -> dict[str, Any]:
+def beside_output(output: str | Path | None, run: dict[str, Any]) -> dict[str, Any]:
     """Convert text beside the output, since the system's temporary folder may be RAM."""
     from ooc_elm.runtime.atomic import is_stream
 
@@ -144,7 +144,7 @@ def train(
     for name in ("test", "validation"):
         if keywords[name] and test_labels:
             keywords[name] = (keywords[name], test_labels)
-    result = ooc_elm.train(list(data), output=output, **_beside(output, keywords))
+    result = ooc_elm.train(list(data), output=output, **beside_output(output, keywords))
     if keywords["dry_run"]:
         summaries.show_plan(result, as_json)
     else:
@@ -179,7 +179,7 @@ def predict(
         check_output(output, [model])
     what = "scores" if scores else "proba" if proba else "labels"
     loaded = ooc_elm.load_model(model, mem=run["mem"])
-    loaded.write_predictions(list(data), output, what=what, **_beside(output, run))
+    loaded.write_predictions(list(data), output, what=what, **beside_output(output, run))
 
 
 @click.command()
@@ -203,7 +203,7 @@ def update(
 ) -> None:
     """Learn the rows of DATA too; `-` is standard input."""
     loaded = _load_for_change(model, data, output, run)
-    _publish(loaded.update(list(data), **_beside(output, run)), output, slim, as_json)
+    _publish(loaded.update(list(data), **beside_output(output, run)), output, slim, as_json)
 
 
 @click.command()
@@ -216,7 +216,7 @@ def forget(
 ) -> None:
     """Unlearn the rows of DATA."""
     loaded = _load_for_change(model, data, output, run)
-    _publish(loaded.forget(list(data), **_beside(output, run)), output, slim, as_json)
+    _publish(loaded.forget(list(data), **beside_output(output, run)), output, slim, as_json)
 
 
 @click.command()
@@ -230,7 +230,7 @@ def grow(
 ) -> None:
     """Add hidden nodes. DATA must be exactly the rows that MODEL has learned."""
     loaded = _load_for_change(model, data, output, run)
-    _publish(ooc_elm.grow(loaded, list(data), **_beside(output, run)), output, slim, as_json)
+    _publish(ooc_elm.grow(loaded, list(data), **beside_output(output, run)), output, slim, as_json)
 
 
 @click.command()

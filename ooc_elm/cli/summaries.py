@@ -35,16 +35,12 @@ def _settings(settings: Result) -> str:
 
 
 def _resources(result: Result) -> list[tuple[str, str]]:
-    memory = result["memory"]
-    workers = (
-        f"{_count(result['processes'], 'process', 'es')} x {_count(result['threads'], 'thread')}"
-    )
+    planned, budget = (format_size(result["memory"][k]) for k in ("planned_bytes", "budget_bytes"))
+    processes = _count(result["processes"], "process", "es")
+    threads = _count(result["threads"], "thread")
     return [
-        ("workers", f"{workers}, tiles of {result['tile_rows']:,} rows"),
-        (
-            "memory",
-            f"{format_size(memory['planned_bytes'])} planned, of {format_size(memory['budget_bytes'])}",
-        ),
+        ("workers", f"{processes} x {threads}, tiles of {result['tile_rows']:,} rows"),
+        ("memory", f"{planned} planned, of {budget}"),
     ]
 
 
@@ -82,7 +78,8 @@ def show_plan(plan: Result, as_json: bool) -> None:
         print_json(plan)
         return
     phases = ", ".join(f"{name} {format_size(n)}" for name, n in plan["memory"]["phases"].items())
-    job = f"{plan['task']}, {plan['n_rows']:,} rows, method {plan['method']}, precision {plan['precision']}"
+    job = f"{plan['task']}, {plan['n_rows']:,} rows, method {plan['method']}"
+    job += f", precision {plan['precision']}"
     print_table(
         [("job", job), ("nodes", f"{plan['n_hidden']:,}"), *_resources(plan), ("by phase", phases)]
     )
@@ -147,13 +144,13 @@ def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
     print_table(lines)
     if trials and model.get("search"):
         click.echo(f"\nTrials on samples, by leave-one-out {held['metric'] if held else 'score'}:")
-        print_table(
-            (
-                f"{_number(t['score']):<7} {t['method']}",
-                f"{_settings(t)}, C {t['C']:g}; {t['n_rows']:,} rows, {t['n_hidden']:,} nodes, {t.get('precision', 'float64')}",
-            )
-            for t in model["search"]
-        )
+        print_table(map(_trial_line, model["search"]))
+
+
+def _trial_line(trial: Result) -> tuple[str, str]:
+    size = f"{trial['n_rows']:,} rows, {trial['n_hidden']:,} nodes"
+    details = f"{_settings(trial)}, C {trial['C']:g}; {size}, {trial.get('precision', 'float64')}"
+    return f"{_number(trial['score']):<7} {trial['method']}", details
 
 
 def show_evaluation(result: Result, as_json: bool) -> None:

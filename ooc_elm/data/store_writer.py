@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
@@ -23,7 +24,7 @@ from ooc_elm.runtime.hdf5 import DATA_FORMAT, write_hdf5
 
 # HDF5's own header fits before this offset, where it is made to place the blocks.
 _BLOCKS_OFFSET = layout.PAGE_BYTES
-_FLUSH_BYTES = 32 * 1024**2
+_FLUSH_BYTES = 16 * 1024**2
 _MAX_PENDING_PIECES = 64
 # Left out of a block in which every row has the default.
 _OPTIONAL_SECTIONS = (("weights", 1, layout.HAS_WEIGHTS), ("qid", NO_QID, layout.HAS_QID))
@@ -76,6 +77,7 @@ class StoreWriter:
         self._pending: list[Block] = []
         self._pending_rows = self._pending_bytes = 0
         self._written_bytes = self._flushed_bytes = 0
+        self._sync: Future[None] | None = None
         self._longest_row = 0
         self._highest_index = -1
         self._saw_index_zero = False
@@ -85,6 +87,7 @@ class StoreWriter:
             temporary = stack.enter_context(atomic_output(self.path, seekable=True))
             self._file = stack.enter_context(open(temporary, "w+b", buffering=0))
             self._file.seek(_BLOCKS_OFFSET)
+            self._syncer = stack.enter_context(ThreadPoolExecutor(1))
             stack.push(self._finish)
             self._cleanup = stack.pop_all()
         return self
@@ -197,12 +200,18 @@ class StoreWriter:
     def _start_flush(self) -> None:
         """Stop before the disk is quite full, and keep it busy so that the last sync is short."""
         require_space(self.path, 2 * BLOCK_BYTES + len(self._table))
-        if hasattr(os, "posix_fadvise"):
-            # On Linux this starts writing dirty pages, and leaves them cached.
-            with suppress(OSError):
-                start = _BLOCKS_OFFSET + self._flushed_bytes
-                os.posix_fadvise(self._file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
         self._flushed_bytes = self._written_bytes
+        if self._sync is None or self._sync.done():
+            self._await_sync()
+            self._sync = self._syncer.submit(os.fsync, self._file.fileno())
+
+    def _await_sync(self) -> None:
+        """The system reports a failed write to one sync only, so each one's result counts."""
+        try:
+            if self._sync:
+                self._sync.result()
+        except OSError as error:
+            raise output_error(self.path, error) from error
 
     def _finish(
         self, failure: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
@@ -214,6 +223,7 @@ class StoreWriter:
         if self._pending:
             self._write_block(self._pending)
         self._write(bytes(-self._written_bytes % layout.PAGE_BYTES))
+        self._await_sync()
         attributes, catalogue = self._metadata()
         aligned = {"alignment_threshold": self._written_bytes, "alignment_interval": _BLOCKS_OFFSET}
         with write_hdf5(self._file, self.path, DATA_FORMAT, layout.VERSION, **aligned) as file:

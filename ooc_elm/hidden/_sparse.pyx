@@ -71,6 +71,16 @@ def look_up(const int64_t[::1] keys, const int32_t[::1] cells, const int64_t[::1
                 slots[k] = slot
 
 
+def look_up_directly(const int32_t[::1] cells, const int64_t[::1] wanted, int32_t[::1] slots):
+    """For a table with a cell for every key, and a last one for all others."""
+    cdef Py_ssize_t k
+    cdef uint64_t last = cells.shape[0] - 1
+    require(slots.shape[0] == wanted.shape[0] and cells.shape[0] > 0)
+    with nogil:
+        for k in range(wanted.shape[0]):
+            slots[k] = cells[min(<uint64_t>wanted[k], last)]
+
+
 def mark(uint8_t[::1] bits, const index_t[::1] indices):
     """Set each index's bit, modulo the number of bits, which is a power of two."""
     cdef Py_ssize_t k

@@ -72,7 +72,9 @@ class _Encoder:
         dtype = np.float64 if precision == "float64" else np.float32
         shift, step = nodes.coding(precision)
         self.projector = projector.astype(dtype)
-        self.affine = [a.astype(dtype) for a in (nodes.scale, nodes.offset, nodes.row_scale)]
+        self.affine: list[np.ndarray] = [
+            a.astype(dtype) for a in (nodes.scale, nodes.offset, nodes.row_scale)
+        ]
         self.shift = shift.astype(dtype)
         self.inverse_step = (1 / step).astype(dtype) if precision == "int8" else None
 
@@ -87,8 +89,10 @@ class _Encoder:
                 np.subtract(u, self.shift, out=out)
                 return
             function, scale, offset = "identity", np.ones_like(scale), np.zeros_like(offset)
-        by_row = (norms, row_scale) if function == "decay" else (None, None)
-        _activate.activate(function, u, scale, offset, *by_row, self.shift, self.inverse_step, out)
+        terms, factors = (norms, row_scale) if function == "decay" else (None, None)
+        _activate.activate(
+            function, u, scale, offset, terms, factors, self.shift, self.inverse_step, out
+        )
 
 
 @dataclass(eq=False)

@@ -68,7 +68,7 @@ class _Postings:
     node_starts: np.ndarray | None
 
     def astype(self, dtype: type) -> _Postings:
-        mixing = None if self.mixing is None else self.mixing.astype(dtype)
+        mixing: np.ndarray | None = None if self.mixing is None else self.mixing.astype(dtype)
         return replace(self, entries=self.entries.astype(dtype), mixing=mixing)
 
     def write(self, rows: Rows, slots: np.ndarray, n_dense: int, out: np.ndarray) -> None:

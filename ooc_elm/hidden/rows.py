@@ -13,6 +13,7 @@ from ooc_elm.hidden import _sparse
 
 SLICE_ROWS = 256
 SLICE_VALUES = 1 << 17
+_SMALL_TABLE = 1 << 18
 
 
 class Csr(Protocol):
@@ -95,13 +96,19 @@ def count_distinct(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class FeatureTable:
-    """Maps int64 keys to their positions, in memory that follows their number and not their size."""
+    """Maps int64 keys to their positions, in memory that follows their number, not their size."""
 
     def __init__(self, keys: np.ndarray) -> None:
         self.keys = np.ascontiguousarray(keys, np.int64)
-        # Small tables can afford to be nearly free of collisions.
-        self._cells = np.full(max(2 * len(keys), min(8 * len(keys), 1 << 18)) + 1, -1, np.int32)
-        _sparse.fill_table(self.keys, self._cells)
+        # Small tables can afford to be nearly free of collisions, or to do without hashing.
+        n_cells = max(2 * len(keys), min(8 * len(keys), _SMALL_TABLE)) + 1
+        largest = int(self.keys.view(np.uint64).max(initial=0))
+        self._is_direct = largest < max(n_cells, _SMALL_TABLE)
+        self._cells = np.full(largest + 2 if self._is_direct else n_cells, -1, np.int32)
+        if self._is_direct:
+            self._cells[self.keys] = np.arange(len(keys), dtype=np.int32)
+        else:
+            _sparse.fill_table(self.keys, self._cells)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -109,5 +116,8 @@ class FeatureTable:
     def slots(self, wanted: np.ndarray) -> np.ndarray:
         """Each key's position as int32, or -1."""
         slots = np.empty(len(wanted), np.int32)
-        _sparse.look_up(self.keys, self._cells, wanted, slots)
+        if self._is_direct:
+            _sparse.look_up_directly(self._cells, wanted, slots)
+        else:
+            _sparse.look_up(self.keys, self._cells, wanted, slots)
         return slots

@@ -127,12 +127,10 @@ class FeatureStatistics:
         """The scalings worth trying on such rows, the best guess first."""
         if not len(self.features):
             return ["none"]
+        if self.is_sparse:
+            return self._kinds_for_sparse_rows()
         low, high, mean, deviation = self._moments
         tame = 1e-6 < np.maximum(-low, high).max() < 1e6
-        if self.is_sparse:
-            counted = low.min() >= 0 and high.max() > 1 and not (high % 1).any()
-            kinds = ["tfidf", "unit"] if counted else ["unit", "tfidf"]
-            return [*kinds, "none", "maxabs"] if tame else [*kinds, "maxabs"]
         varying = deviation > 0
         spans = (high - low)[varying]
         if not (tame and len(spans) and (np.abs(mean) < 100 * deviation)[varying].all()):
@@ -140,3 +138,14 @@ class FeatureStatistics:
         if spans.max() <= 2 * np.median(spans):
             return ["none", "standard", "minmax", "unit"]
         return ["standard", "minmax", "maxabs", "none"]
+
+    def _kinds_for_sparse_rows(self) -> list[str]:
+        first = Scaling().apply(Rows.of(self._sample, *next(slices(self._sample))))
+        with np.errstate(all="ignore"):
+            norms = first.squared_norms()
+        norms = norms[norms > 0]
+        if len(norms) and (np.abs(norms - 1) < 0.02).all():
+            return ["none", "tfidf"]
+        counted = (first.values > 1).any() and not (first.values % 1).any()
+        kinds = ["tfidf", "unit"] if counted else ["unit", "tfidf"]
+        return [*kinds, "none", "maxabs"] if norms.max(initial=0) < 1e12 else [*kinds, "maxabs"]

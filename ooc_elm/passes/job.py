@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ooc_elm.data.locations import paths_in
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.source import RowSource
 from ooc_elm.errors import DataError
@@ -44,7 +45,8 @@ class Job:
         with open_rows(data, y, budget=self.budget, tmp_dir=self.tmp_dir, **reading) as source:
             if not source.info.n_rows:
                 raise DataError(f"{source.info.name} has no rows. Give at least one.")
-            release_memory()
+            if paths_in(data):  # converting text leaves freed pages behind
+                release_memory()
             yield source
 
 

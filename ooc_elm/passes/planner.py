@@ -24,7 +24,7 @@ SLACK_BYTES = 14 * MIB  # what the allocator keeps, and modules imported late
 # Work is counted in float32 operations, of which a core does about 1e11 a second.
 WORKER_FLOPS = 1.5e12  # below this, starting workers costs more than it gains
 TASK_FLOPS = 3e11
-# Merging a byte of a result costs the parent about 150 operations; keep that to a tenth of its time.
+# Merging a byte of a result costs the parent about 150 operations; allow a tenth of its time.
 _FLOPS_PER_RESULT_BYTE = 1500
 _TASK_RESULT_BYTES = 4 * MIB
 

@@ -14,6 +14,8 @@ from ooc_elm.errors import DataError
 from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.ridge.sums import SparseTargets
 
+_LARGEST_TARGET = 1e100
+
 
 @dataclass(eq=False)
 class Targets:
@@ -99,6 +101,11 @@ class Targets:
             )
         weights = np.ones(block.n_rows) if block.weights is None else block.weights
         if self.task == "regression":
+            if np.abs(keys.view(np.float64)).max(initial=0) > _LARGEST_TARGET:
+                raise DataError(
+                    f"Some targets are beyond {_LARGEST_TARGET:g}, which is too large to square. "
+                    "Divide them by a constant."
+                )
             columns = np.zeros(len(keys), np.int64)
             return SparseTargets(pointers, columns, keys.view(np.float64), weights, 1)
         columns = self.columns(keys)

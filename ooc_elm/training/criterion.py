@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ooc_elm.data.block import Block
 from ooc_elm.model import metrics
 from ooc_elm.model.decision import Decision, fit_decision, fit_thresholds
 from ooc_elm.passes.targets import Targets
+from ooc_elm.training.draws import HeldOut
 
 # Losses within this share of the best are ties, which go to the simpler model.
 TIE = 0.002
@@ -30,12 +30,12 @@ class Verdict:
 
 
 class Criterion:
-    def __init__(self, metric: str, targets: Targets, block: Block) -> None:
+    def __init__(self, metric: str, targets: Targets, held: HeldOut) -> None:
         self.metric, self.task = metric, targets.task
-        encoded = targets.encode(block)
-        self.truth, self.weights = encoded.dense(), encoded.weights
+        encoded = targets.encode(held.block)
+        self.truth, self.weights = encoded.dense(), encoded.weights * held.counts
         if not self.weights.any():
-            self.weights = np.ones(block.n_rows)
+            self.weights = np.ones(held.block.n_rows)
 
     def squared_error(self, scores: np.ndarray) -> float:
         """The weighted mean over rows, summed over outputs."""
@@ -90,7 +90,13 @@ class Criterion:
         return float(weights @ (margins > 0) / total), float(weights @ wrong / total)
 
 
-def walk(loss_at: Callable[[int], float], start: int, strides: tuple[int, ...], reach: int) -> int:
+def walk(
+    loss_at: Callable[[int], float],
+    start: int,
+    strides: tuple[int, ...],
+    reach: int,
+    tie: float = TIE,
+) -> int:
     """Walk downhill over whole numbers within `reach` of `start`, in each stride in turn.
 
     Near-ties go to the smaller number. `loss_at` is called once for each number tried.
@@ -108,12 +114,12 @@ def walk(loss_at: Callable[[int], float], start: int, strides: tuple[int, ...], 
     for stride in strides:
         for step in (stride, -stride):
             moved = False
-            while loss(best + step) < loss(best) * (1 - TIE):
+            while loss(best + step) < loss(best) * (1 - tie):
                 best, moved = best + step, True
             if moved:
                 break
     least = min(losses.values())
-    return min(position for position, value in losses.items() if value <= least * (1 + TIE))
+    return min(position for position, value in losses.items() if value <= least * (1 + tie))
 
 
 def penalty_at(position: int) -> float:

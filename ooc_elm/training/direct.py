@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +29,11 @@ from ooc_elm.training.selection import Choice
 FOLDS = 8
 # The solution, residual and direction, besides the two matrices of a pass.
 _SOLVER_MATRICES = 3
-_TRIAL_ROWS = 2500
+_SPARSE_TRIAL_ROWS, _DENSE_TRIAL_ROWS = 2000, 1000
 _FOLD_TOLERANCE, _FINAL_TOLERANCE = 3e-3, 1e-4
 # A blend must lower the squared error by this share to be worth its passes and its limits.
 PILOT_GAIN, FINAL_GAIN = 0.02, 0.005
+LEAST_SHARE = 0.1
 
 
 @dataclass(eq=False)
@@ -43,11 +45,15 @@ class DirectFit:
     passes: int
 
 
-def try_linear(pilot: Pilot, options: Options, scales: list[str]) -> tuple[Options, Choice]:
-    """Choose the linear model's scaling and C by exact leave-one-out on the first held-out rows."""
+def try_linear(
+    pilot: Pilot, options: Options, scales: list[str], sparse: bool
+) -> tuple[dict[str, Any], Choice]:
+    """Choose the linear model's scaling and C by exact leave-one-out on some rows."""
     trial = replace(options, method="rkelm", kernel="linear", precision="float64", gain=None)
     budget, held = pilot.job.budget, pilot.draw.held.block
-    trial = replace(trial, hidden=min(held.n_rows, _TRIAL_ROWS))
+    trial = replace(
+        trial, hidden=min(held.n_rows, _SPARSE_TRIAL_ROWS if sparse else _DENSE_TRIAL_ROWS)
+    )
     n_rows = max(1, pilot.sizing.largest_hidden(trial, int(trial.hidden or 1)))
     block, plan = held.slice(0, n_rows), pilot.sizing.plan(replace(trial, hidden=n_rows))
     pilot.job.ledger.append(min(budget.total_bytes, plan.planned_bytes))
@@ -62,7 +68,7 @@ def try_linear(pilot: Pilot, options: Options, scales: list[str]) -> tuple[Optio
             choice, _ = fit.choose(options.direct_c)
         del fit, layer
         pilot.record({"method": "linear", "scale": scale}, choice)
-        results.append((replace(options, direct_scale=scale, direct_c=choice.C), choice))
+        results.append(({"direct": True, "direct_scale": scale, "direct_c": choice.C}, choice))
     return min(results, key=lambda result: result[1].verdict.loss)
 
 
@@ -117,7 +123,7 @@ class LinearSolver:
     def _solve(
         self, weights: np.ndarray, without: Block | None, tolerance: float, size: float = 0
     ) -> float:
-        """Improve `weights` in place. `size` is the residual's length at zero, which is returned."""
+        """Improve `weights` in place, and return `size`, the residual's length at zero."""
         skipped = FeatureTable(without.row_hashes().view(np.int64)) if without else None
         penalty = 1 / float(self._options.direct_c or 1)
 

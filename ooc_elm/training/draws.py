@@ -26,6 +26,7 @@ SAMPLE_VALUES = 1_000_000
 CALIBRATION_ROWS = 1024
 CHUNK_VALUES = 1 << 18
 _FEW_DISTINCT_ROWS = 100
+_MIXED_SHARE = 0.05
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
@@ -85,11 +86,21 @@ class HeldOut:
     """The rows on which choices are scored, by "hold-out", "leave-one-out" or "validation".
 
     With `distinct`, each stands for all of its copies in the data, and they leave together.
+    `counts` then says how many rows of the sample it stands for.
     """
 
     block: Block
     scheme: str
     distinct: bool
+    counts: np.ndarray | float = 1.0
+
+    @classmethod
+    def without_copies(cls, rows: Block, scheme: str) -> HeldOut:
+        _, first, counts = np.unique(rows.row_hashes(), return_index=True, return_counts=True)
+        order = np.argsort(first)
+        # One very common row must not decide everything.
+        counts = np.minimum(counts[order], max(1, rows.n_rows // 50))
+        return cls(rows.take(first[order]), scheme, True, counts)
 
     @cached_property
     def watch(self) -> Watch | None:
@@ -118,7 +129,10 @@ class Draw:
             max(1, min(CALIBRATION_ROWS, SAMPLE_VALUES / 2 / length, self.info.n_rows // 4))
         )
         self._held: HeldOut | None = None
-        self._holds_out = hold_out and self.info.n_rows > LEAVE_ONE_OUT_ROWS
+        self._holds_out = self._repetitive = False
+        if hold_out and self.info.n_rows > LEAVE_ONE_OUT_ROWS:
+            self._repetitive = _is_repetitive(next(self._chunks()))
+            self._holds_out = not self._repetitive
         if self._holds_out:
             self._held = self._hold_out(int(min(HELD_ROWS, SAMPLE_VALUES / length) / HELD_SHARE))
             self._holds_out = self._held is not None
@@ -132,10 +146,10 @@ class Draw:
             # From the end of the order, which the nodes reach last.
             n_rows = min(LEFT_OUT_ROWS, self._max_held)
             rows = gather(self._chunks(max(0, self.info.n_rows - n_rows)), n_rows)
-            distinct = _distinct(rows)
-            # Where a few patterns make up the data, new rows will be copies of them too.
-            repetitive = distinct.n_rows < min(_FEW_DISTINCT_ROWS, rows.n_rows / 2)
-            self._held = HeldOut(rows if repetitive else distinct, "leave-one-out", not repetitive)
+            if self._repetitive or _is_repetitive(rows):
+                self._held = HeldOut(rows, "leave-one-out", False)
+            else:
+                self._held = HeldOut.without_copies(rows, "leave-one-out")
         return self._held
 
     def as_validation(self) -> HeldOut:
@@ -184,27 +198,32 @@ class Draw:
             positions = np.arange(first, min(first + self._chunk_rows, stop))
             chunk = self.source.take(shuffled(positions, n_rows, key[1:]))
             if held is not None and self._holds_out:
-                below = _mix(chunk.feature_hashes() ^ key[0]) < np.uint64(HELD_SHARE * 2.0**64)
+                below = _mix(chunk.row_hashes() ^ key[0]) < np.uint64(HELD_SHARE * 2.0**64)
                 chunk = _where(chunk, below == held)
             if chunk.n_rows:
                 yield chunk
 
     def _hold_out(self, n_scanned: int) -> HeldOut | None:
         rows = gather(self._chunks(0, n_scanned, held=True), self._max_held)
-        distinct = _distinct(rows)
+        held = HeldOut.without_copies(rows, "hold-out")
         # Copies can leave one side nearly empty; leave-one-out then takes over.
-        if distinct.n_rows < _FEW_DISTINCT_ROWS or rows.n_rows > 0.6 * min(
-            n_scanned, self.info.n_rows
-        ):
-            return None
-        return HeldOut(distinct, "hold-out", True)
+        lopsided = rows.n_rows > 0.6 * min(n_scanned, self.info.n_rows)
+        return None if lopsided or held.block.n_rows < _FEW_DISTINCT_ROWS else held
 
 
 def _where(block: Block, mask: np.ndarray) -> Block:
     return block if mask.all() else block.take(np.flatnonzero(mask))
 
 
-def _distinct(block: Block) -> Block:
-    first = np.zeros(block.n_rows, bool)
-    first[np.unique(block.row_hashes(), return_index=True)[1]] = True
-    return _where(block, first)
+def _is_repetitive(rows: Block) -> bool:
+    """Whether a few patterns, or patterns with mixed labels, make up the rows.
+
+    New rows will then be copies too, so rows are left out one at a time. Leaving out all copies
+    of one label would leave the other labels of that pattern to mislead the model.
+    """
+    n_distinct, n_patterns = (
+        len(np.unique(rows.row_hashes())),
+        len(np.unique(rows.feature_hashes())),
+    )
+    few = n_distinct < min(_FEW_DISTINCT_ROWS, rows.n_rows / 2)
+    return few or n_distinct - n_patterns > _MIXED_SHARE * n_distinct

@@ -14,6 +14,7 @@ from ooc_elm.passes.targets import Targets
 from ooc_elm.ridge.dual import DualRidge
 from ooc_elm.runtime.team import Team
 from ooc_elm.training.criterion import Criterion, penalty_at, position_of, walk
+from ooc_elm.training.draws import HeldOut
 from ooc_elm.training.selection import Choice
 
 _KERNEL_ROWS = 256
@@ -25,7 +26,8 @@ class DualFit:
     def __init__(
         self, layer: Layer, block: Block, targets: Targets, metric: str, intercept: bool, team: Team
     ) -> None:
-        self.criterion, self._team, self._layer = Criterion(metric, targets, block), team, layer
+        self._team, self._layer = team, layer
+        self.criterion = Criterion(metric, targets, HeldOut(block, "leave-one-out", False))
         self._ridge = DualRidge(self.criterion.truth, self.criterion.weights, intercept)
         for start in range(0, block.n_rows, _KERNEL_ROWS):
             kernel = layer.outputs(layer.codes(block.slice(start, start + _KERNEL_ROWS), team))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import BlockSource, SourceInfo
 from ooc_elm.errors import DataError
@@ -19,10 +21,12 @@ from ooc_elm.training.criterion import Criterion
 from ooc_elm.training.draws import SAMPLE_VALUES, Draw
 from ooc_elm.training.nodes import NodeMaker
 from ooc_elm.training.options import KERNEL_METHODS, Options
-from ooc_elm.training.rounding import in_precision
+from ooc_elm.training.rounding import TOLERATED_FLOAT32_ERROR, TOLERATED_NOISE, in_precision
 from ooc_elm.training.selection import Choice, Selection
 
 _SMALLEST_HIDDEN = 16
+# The real run has more rows and nodes than a pilot, so rounding troubles it more.
+CAUTION = 4
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,9 @@ class PilotSize:
 
     def within(self, whole: Sizing, options: Options) -> PilotSize | None:
         """This size, halved until it fits the budget."""
-        size = replace(self, n_hidden=min(self.n_hidden, options.hidden or self.n_hidden))
+        # Long rows make a small sample, and nodes that are slow to make.
+        affordable = max(64, int(self.n_values / 4 / max(1, whole.info.nnz / whole.info.n_rows)))
+        size = replace(self, n_hidden=min(self.n_hidden, options.hidden or affordable, affordable))
         while size.planned_bytes(whole, options) > whole.budget.total_bytes:
             if size.n_rows < 8 * _SMALLEST_HIDDEN:
                 return None
@@ -57,12 +63,20 @@ class PilotSize:
 
 @dataclass(eq=False)
 class Trial:
+    """`needs_float64` says that float32 would not do for these settings on the real run."""
+
     options: Options
     choice: Choice
+    needs_float64: bool
 
     @property
     def loss(self) -> float:
         return self.choice.verdict.loss
+
+
+def family_of(options: Options) -> tuple[object, ...]:
+    """Settings of one family have a similar best C."""
+    return options.method in KERNEL_METHODS, options.activation
 
 
 class Pilot:
@@ -86,29 +100,35 @@ class Pilot:
         sample = draw.sample(size.n_rows, size.n_values)
         source = BlockSource(sample, draw.info.name, draw.info.labels)
         self.draw = Draw(source, options.seed, targets.n_outputs, hold_out=False, stream=1)
-        self.criterion = Criterion(str(options.metric), targets, self.draw.held.block)
-        self._last_C: dict[object, float] = {}
+        self.criterion = Criterion(str(options.metric), targets, self.draw.held)
+        self.best_C: dict[object, float] = {}
+        self._precision = "float32"
         self.failure: DataError | None = None
 
-    def trial(self, options: Options, precision: str = "float64") -> Trial | None:
-        """The outcome with the best C; None if these settings cannot handle the rows."""
+    def trial(self, options: Options, precision: str | None = None) -> Trial | None:
+        """The outcome with the best C; None if these settings cannot handle the rows.
+
+        Without `precision` it is float32 until that proves too coarse, and then float64.
+        """
         n_hidden, method = self._n_hidden, options.method
         if method in KERNEL_METHODS:
             n_hidden, method = min(n_hidden, self.draw.info.n_rows), "rkelm"
-        small = replace(options, method=method, hidden=n_hidden, precision=precision)
+        used = precision or self._precision
         try:
             with showing_progress(None):
-                choice = self._fit(small)
+                choice = self._fit(replace(options, method=method, hidden=n_hidden, precision=used))
         except DataError as error:
-            self.failure = error
+            self.failure, choice = error, None
+        release_memory()
+        if not precision and used == "float32":
+            if not choice or choice.noise > TOLERATED_NOISE["float32"]:
+                self._precision = "float64"
+                return self.trial(options)
+        if not choice:
             return None
-        finally:
-            release_memory()
         shown = ("method", "scale", "activation", "gain", "offset", "kernel", "gamma", "degree")
-        self.record(
-            {name: getattr(options, name) for name in shown} | {"precision": precision}, choice
-        )
-        return Trial(options, choice)
+        self.record({name: getattr(options, name) for name in shown} | {"precision": used}, choice)
+        return Trial(options, choice, choice.noise * CAUTION > TOLERATED_NOISE["float32"])
 
     def record(self, settings: dict[str, Any], choice: Choice) -> None:
         sizes = {"n_rows": self.draw.info.n_rows, "n_hidden": choice.n_hidden}
@@ -120,7 +140,7 @@ class Pilot:
         layer = NodeMaker(
             options, draw, self.job, plan.local.threads, centres=self._centres
         ).build()
-        layer, errors, _ = in_precision(layer, str(options.precision), draw.calibration)
+        layer, errors, share = in_precision(layer, str(options.precision), draw.calibration)
         task = GramTask(layer, self.targets, draw.held.watch)
         totals = accumulate(draw.source, task, plan.gram, self.job)
         with Team(plan.local.threads) as team:
@@ -128,7 +148,9 @@ class Pilot:
                 *(totals, layer, not options.plain, draw.held, self.targets, self.criterion),
                 *(team, plan.keep_codes, errors),
             )
-            family = (options.method, options.activation)
-            choice = selection.choose(None, [layer.n_hidden], self._last_C.get(family))
-        self._last_C[family] = choice.C
+            family = family_of(options)
+            choice = selection.choose(None, [layer.n_hidden], self.best_C.get(family))
+        if layer.precision == "float32" and share > TOLERATED_FLOAT32_ERROR:
+            choice.noise = np.inf
+        self.best_C[family] = choice.C
         return choice

@@ -10,7 +10,7 @@ import logging
 from collections.abc import Callable
 
 from ooc_elm.training.options import Options
-from ooc_elm.training.pilot import Pilot, PilotSize
+from ooc_elm.training.pilot import CAUTION, Pilot, PilotSize, Trial
 from ooc_elm.training.problem import response_of
 from ooc_elm.training.rounding import TOLERATED_NOISE
 
@@ -21,8 +21,6 @@ FLOAT32_WORK = 4e10
 PILOT_WORK = 1.5e12
 INT8_HIDDEN = 1000
 PRECISION_PILOT = PilotSize(4000, 800)
-# The real run has more rows and nodes than the pilot, so it is more sensitive.
-_PILOT_CAUTION = 4
 _TOLERATED_LOSS = 0.004
 
 
@@ -32,8 +30,13 @@ def needs_pilot(options: Options, n_rows: int) -> bool:
 
 
 def choose_precision(
-    options: Options, n_rows: int, weighted: bool, start_pilot: Callable[[PilotSize], Pilot | None]
+    options: Options,
+    n_rows: int,
+    weighted: bool,
+    winner: Trial | None,
+    start_pilot: Callable[[PilotSize], Pilot | None],
 ) -> str:
+    """`winner` is the search's best trial, if there was a search."""
     n_hidden = int(options.hidden or 0)
     roundable = response_of(options).bounds is not None and not weighted
     if options.method == "kelm":
@@ -46,19 +49,19 @@ def choose_precision(
         return "float32"
     if options.precision:
         return options.precision
-    if n_rows * n_hidden**2 < FLOAT32_WORK:
+    if n_rows * n_hidden**2 < FLOAT32_WORK or (winner and winner.needs_float64):
         return "float64"
     pilot = start_pilot(PRECISION_PILOT) if needs_pilot(options, n_rows) else None
     if not pilot:
         return "float32"
     floats = pilot.trial(options, "float32")
-    if not floats or floats.choice.noise * _PILOT_CAUTION > TOLERATED_NOISE["float32"]:
+    if not floats or floats.needs_float64:
         return "float64"
     # --plain is the published formula, which has no rounding to 255 levels.
     if not roundable or options.plain or n_hidden < INT8_HIDDEN:
         return "float32"
     integers = pilot.trial(options, "int8")
-    if not integers or integers.choice.noise * _PILOT_CAUTION > TOLERATED_NOISE["int8"]:
+    if not integers or integers.choice.noise * CAUTION > TOLERATED_NOISE["int8"]:
         return "float32"
     errors = [pilot.criterion.squared_error(trial.choice.scores) for trial in (integers, floats)]
     return "int8" if errors[0] <= errors[1] * (1 + _TOLERATED_LOSS) else "float32"

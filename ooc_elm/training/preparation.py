@@ -22,7 +22,7 @@ from ooc_elm.training.budgeting import Sizing
 from ooc_elm.training.draws import Draw, HeldOut
 from ooc_elm.training.nodes import NodeMaker
 from ooc_elm.training.options import KERNEL_METHODS, Options
-from ooc_elm.training.pilot import Pilot, PilotSize, Trial
+from ooc_elm.training.pilot import Pilot, PilotSize, Trial, family_of
 from ooc_elm.training.precision import choose_precision
 from ooc_elm.training.rounding import TOLERATED_FLOAT32_ERROR, in_precision
 from ooc_elm.training.search import COARSE_PILOT, FINE_PILOT, Search
@@ -30,6 +30,9 @@ from ooc_elm.training.search import COARSE_PILOT, FINE_PILOT, Search
 logger = logging.getLogger("ooc_elm")
 
 _SVD_HIDDEN = 1000
+# Where the linear model takes this share of the pilot's blend, more nodes and trials gain nothing.
+_LINEAR_LEADS = 0.5
+_HIDDEN_BESIDE_LINEAR = 2000
 
 
 @dataclass(eq=False)
@@ -41,6 +44,7 @@ class Prepared:
     code_errors: np.ndarray | None = None
     direct: direct.DirectFit | None = None
     trials: list[dict[str, Any]] = field(default_factory=list)
+    likely_C: float | None = None
 
 
 def sized(options: Options, sizing: Sizing) -> Options:
@@ -50,7 +54,7 @@ def sized(options: Options, sizing: Sizing) -> Options:
         return replace(options, hidden=n_rows, precision=options.precision or "float64")
     if options.hidden:
         return options
-    most = n_rows if options.method == "rkelm" else 2 * n_rows + 50
+    most = n_rows if options.method == "rkelm" else max(n_rows, min(2 * n_rows + 50, 1000))
     most = min(most, options.max_hidden, _SVD_HIDDEN if options.method == "svd" else most)
     largest = sizing.largest_hidden(options, most)
     # Round, so that the choice does not follow small changes in the interpreter's size.
@@ -71,6 +75,7 @@ class Preparation:
     watch: Stopwatch
     centres: Block | None = None
     trials: list[dict[str, Any]] = field(default_factory=list)
+    _winner: Trial | None = None
 
     def run(self) -> Prepared:
         with self.watch("search"):
@@ -85,68 +90,76 @@ class Preparation:
             info = self.draw.info
             weighted = info.weighted or len(self.targets.class_weights) > 0
             precision = choose_precision(
-                options, info.n_rows, weighted, lambda size: self._pilot(size, options)
+                options,
+                info.n_rows,
+                weighted,
+                self._winner,
+                lambda size: self._pilot(size, options),
             )
         with self.watch("layer"):
             options = replace(options, precision=precision)
             layer, errors = self._layer(options)
         options = replace(options, hidden=layer.n_hidden, precision=layer.precision)
         release_memory()
-        return Prepared(options, layer, errors, links, self.trials)
+        likely_C = self._winner.choice.C if self._winner else None
+        return Prepared(options, layer, errors, links, self.trials, likely_C)
 
     def _pilot(self, size: PilotSize, options: Options) -> Pilot | None:
         options = replace(options, method=None) if len(self.methods) > 1 else options
         fitting = size.within(self.sizing, options)
-        if fitting != replace(size, n_hidden=min(size.n_hidden, options.hidden or size.n_hidden)):
+        if fitting is None or fitting.n_rows < min(size.n_rows, self.draw.info.n_rows):
             logger.info("The budget cuts the search short; a larger --mem may find a better model.")
+        if fitting is None:
+            return None
         arguments = (self.sizing, self.job, self.trials, self.centres)
-        return fitting and Pilot(self.draw, self.targets, options, fitting, *arguments)
+        pilot = Pilot(self.draw, self.targets, options, fitting, *arguments)
+        if self._winner:
+            pilot.best_C[family_of(self._winner.options)] = self._winner.choice.C
+        return pilot
 
     def _search(self) -> Options:
-        given = self.given
-        search = Search(given, self.methods, self.draw)
+        given, search = self.given, Search(self.given, self.methods, self.draw)
         wants_links = given.direct or (given.direct is None and not (given.method or given.plain))
         tunes_links = wants_links and not (given.direct and given.direct_scale and given.direct_c)
-        options, searches = search.guess(), search.is_needed()
-        outline = sized(replace(options, hidden=given.hidden), self.sizing)
+        guess, searches = search.guess(), search.is_needed()
+        outline = sized(guess, self.sizing)
         pilot = self._pilot(COARSE_PILOT, outline) if searches or tunes_links else None
         if pilot is None:
-            links = {"direct_scale": options.scale, "direct_c": 1.0} if given.direct else {}
-            return options.filled(direct=False, **links)
+            return guess.filled(direct_scale=guess.scale, direct_c=1.0)
         with progress("Searching", None, "trials") as advance:
             finalists = search.coarse(pilot, advance) if searches else []
-            best = finalists[0][1] if finalists else None
-            chosen = self._tune_links(pilot, search, best) if tunes_links else given
-            options = best.options if best else options
-            is_small = pilot.draw.info.n_rows <= COARSE_PILOT.n_hidden
+            self._winner = finalists[0][1] if finalists else None
+            links, share = self._tune_links(pilot, search) if tunes_links else ({}, 0.0)
             del pilot
-            larger = finalists and not is_small and int(outline.hidden or 0) > COARSE_PILOT.n_hidden
-            if larger and (pilot := self._pilot(FINE_PILOT, outline)):
-                options = search.fine(pilot, [candidate for candidate, _ in finalists], advance)
-        return replace(
-            options,
-            direct=bool(chosen.direct),
-            direct_scale=chosen.direct_scale,
-            direct_c=chosen.direct_c,
-        )
+            if share > _LINEAR_LEADS:
+                links["max_hidden"] = min(given.max_hidden, _HIDDEN_BESIDE_LINEAR)
+            elif (
+                finalists
+                and min(outline.hidden or 0, self.draw.info.n_rows) > COARSE_PILOT.n_hidden
+            ):
+                if pilot := self._pilot(FINE_PILOT, outline):
+                    candidates = [candidate for candidate, _ in finalists]
+                    self._winner = search.fine(pilot, candidates, advance) or self._winner
+        return replace(self._winner.options if self._winner else guess, **links)
 
-    def _tune_links(self, pilot: Pilot, search: Search, nodes: Trial | None) -> Options:
-        """The options with the linear model's settings, and `direct` if it is worth solving."""
-        scales = search.scales if self.draw.statistics.is_sparse else self._dense_scales(search)
+    def _tune_links(self, pilot: Pilot, search: Search) -> tuple[dict[str, Any], float]:
+        """The linear model's options, if it is worth solving, and its share in a blend."""
+        # On dense rows, conjugate gradients need features of one size above all.
+        sparse = self.draw.statistics.is_sparse
+        scales = search.scales[:3] if sparse or self.given.scale else ["standard"]
         try:
-            options, choice = direct.try_linear(pilot, self.given, scales[:3])
+            links, choice = direct.try_linear(pilot, self.given, scales, sparse)
         except DataError:
             if self.given.direct:
                 raise
-            return self.given
-        if self.given.direct is None and (nodes := nodes or pilot.trial(search.guess())):
-            _, gain = direct.blend(pilot.criterion, nodes.choice.scores, choice.scores)
-            return replace(options, direct=gain > direct.PILOT_GAIN)
-        return options
-
-    def _dense_scales(self, search: Search) -> list[str]:
-        """Conjugate gradients need features of one size, which matters more than the score."""
-        return search.scales if self.given.scale else ["standard"]
+            return {}, 0.0
+        nodes = self._winner or pilot.trial(search.guess())
+        if nodes is None:
+            return links, 0.0
+        share, gain = direct.blend(pilot.criterion, nodes.choice.scores, choice.scores)
+        # More nodes close the gap on dense rows, but never span a large vocabulary.
+        helps = gain > direct.PILOT_GAIN and share > (direct.LEAST_SHARE if sparse else 0.5)
+        return (links, share) if self.given.direct or helps else ({}, 0.0)
 
     def _direct_links(self, options: Options) -> direct.DirectFit | None:
         job = self.job.holding(self.sizing.sample_bytes())

@@ -96,7 +96,7 @@ class Run:
         del draw, resumed
         if methods == ["kelm"]:
             return self._dual(prepared, held)
-        criterion = Criterion(str(given.metric), self.targets, held.block)
+        criterion = Criterion(str(given.metric), self.targets, held)
         while (outcome := self._attempt(prepared, held, criterion, progress)) is None:
             precision = WIDER[prepared.layer.precision]
             logger.info(
@@ -144,17 +144,18 @@ class Run:
             if can_widen:
                 return None
             raise
-        if not (totals.sums.weight > 0 or self.targets.encode(held.block).weights.any()):
-            raise DataError(
-                f"Every row of {self.source.info.name} has zero weight. Give some weight."
-            )
+        self._require_weight(held, totals.sums.weight)
         is_fixed = given.hidden or prepared.options.method == "svd"
         with self.watch("solve"), Team(plan.local.threads) as team:
             keep_codes = plan.keep_codes and given.C is None
             choice = Selection(
                 *(totals, layer, not given.plain, held, self.targets, criterion),
                 *(team, keep_codes, prepared.code_errors),
-            ).choose(given.C, [layer.n_hidden] if is_fixed else prefixes_of(layer.n_hidden))
+            ).choose(
+                given.C,
+                [layer.n_hidden] if is_fixed else prefixes_of(layer.n_hidden),
+                prepared.likely_C,
+            )
         if choice.noise > TOLERATED_NOISE[layer.precision]:
             if can_widen:
                 return None
@@ -163,6 +164,11 @@ class Run:
                 *(layer.precision, WIDER[layer.precision]),
             )
         return totals, plan, choice
+
+    def _require_weight(self, held: HeldOut, other_weight: float = 0) -> None:
+        if not (other_weight > 0 or self.targets.encode(held.block).weights.any()):
+            name = self.source.info.name
+            raise DataError(f"Every row of {name} has zero weight. Give some rows a weight.")
 
     def _add_back(
         self, prepared: Prepared, state: State, held: HeldOut, totals: Totals, plan: TrainingPlan
@@ -183,6 +189,7 @@ class Run:
 
     def _dual(self, prepared: Prepared, held: HeldOut) -> Model:
         plan, block = self.sizing.checked_plan(prepared.options), held.block
+        self._require_weight(held)
         with self.watch("solve"), Team(plan.local.threads) as team:
             fit = DualFit(
                 prepared.layer,
@@ -243,7 +250,7 @@ class Run:
     ) -> tuple[Linear | None, np.ndarray]:
         if links:
             share, gain = direct.blend(criterion, scores, links.scores)
-            if self.given.direct or gain > direct.FINAL_GAIN:
+            if self.given.direct or (gain > direct.FINAL_GAIN and share > direct.LEAST_SHARE):
                 return replace(links.linear, share=share), scores + share * (links.scores - scores)
         return None, scores
 

@@ -17,9 +17,10 @@ from ooc_elm.training.pilot import Pilot, PilotSize, Trial
 from ooc_elm.training.problem import applicable, response_of
 
 COARSE_PILOT = PilotSize(4000, 500)
-FINE_PILOT = PilotSize(12_000, 1500, 2_000_000)
+FINE_PILOT = PilotSize(10_000, 1300, 2_000_000)
 # A method or scaling this close to the best stays in the race.
-_CLOSE = 1.08
+_CLOSE = 1.06
+_TIE = 0.005
 _SPARSE_GAIN, _DENSE_GAIN = 0.3, 1.5
 
 
@@ -70,8 +71,9 @@ class Search:
         finalists = []
         for method in self.methods:
             best = self._sharpen(run, replace(scales[0], method=method), 2)
-            best = _ranked(run, [best, *(replace(best, scale=c.scale) for c in scales[1:2])])[0]
-            scales.sort(key=lambda candidate: candidate.scale != best.scale)
+            if method == self.methods[0] and best.sharpness:
+                best = _ranked(run, [best, *(replace(best, scale=c.scale) for c in scales[1:2])])[0]
+                scales[0] = replace(best, sharpness=0)
             varied = _ranked(run, [best, *self._variants(best)])[0]
             finalists.append(best if varied == best else self._sharpen(run, varied, 2))
         trials = [(c, trial) for c in _ranked(run, finalists) if (trial := run(c))]
@@ -79,10 +81,10 @@ class Search:
             raise pilot.failure or DataError("No setting could be trained on these rows.")
         return [(c, trial) for c, trial in trials if trial.loss <= _CLOSE * trials[0][1].loss]
 
-    def fine(self, pilot: Pilot, candidates: list[Candidate], advance: Advance) -> Options:
+    def fine(self, pilot: Pilot, candidates: list[Candidate], advance: Advance) -> Trial | None:
         """Settle the method and the sharpness, whose best value grows with rows and nodes."""
         run = self._runner(pilot, advance)
-        return self._resolve(self._sharpen(run, _ranked(run, candidates)[0], 1))
+        return run(self._sharpen(run, _ranked(run, candidates)[0], 1))
 
     def _runner(self, pilot: Pilot, advance: Advance) -> Callable[[Candidate], Trial | None]:
         trials: dict[str, Trial | None] = {}
@@ -99,10 +101,12 @@ class Search:
     def _sharpen(
         self, run: Callable[[Candidate], Trial | None], start: Candidate, stride: int
     ) -> Candidate:
-        def loss_at(sharpness: int) -> float:
-            return _loss(run(replace(start, sharpness=sharpness)))
+        # Near-ties go to the sharper nodes, which more rows favour and which need less precision.
+        def loss_at(softness: int) -> float:
+            return _loss(run(replace(start, sharpness=-softness)))
 
-        return replace(start, sharpness=walk(loss_at, start.sharpness, (stride,), 6 * stride))
+        softness = walk(loss_at, -start.sharpness, (stride,), 6 * stride, _TIE)
+        return replace(start, sharpness=-softness)
 
     def _variants(self, best: Candidate) -> list[Candidate]:
         offset = 1 - (self._resolve(replace(best, offset=None)).offset or 0)
@@ -163,7 +167,7 @@ def _ranked(
 ) -> list[Candidate]:
     """Best first. A later candidate must win by a margin, since earlier ones are likelier."""
     items = list(candidates)
-    return sorted(items, key=lambda c: _loss(run(c)) * (1 if c is items[0] else 1.005))
+    return sorted(items, key=lambda c: _loss(run(c)) * (1 if c is items[0] else 1 + _TIE))
 
 
 def _rounded(value: float) -> float:

@@ -24,11 +24,16 @@ MAX_PREFIXES = 6
 # The relative error of an entry of a Gram matrix that was summed in float32.
 _FLOAT32_ERROR = 1e-7
 _REACH = 24
+# Against a perfect fit any rounding looks large; it is judged against this share of the variance.
+_LEAST_ERROR = 1e-8
 
 
 @dataclass(eq=False)
 class Choice:
-    """`noise` is the share of the squared held-out error that rounding is estimated to cause."""
+    """`noise` estimates the share of the squared held-out error that rounding causes.
+
+    For float64 sums, it is the share that float32 would cause.
+    """
 
     C: float
     n_hidden: int
@@ -59,6 +64,7 @@ class Selection:
     def __post_init__(self) -> None:
         self._factor = Factor(self.totals.sums, Coding(*self.layer.coding, self.intercept))
         self._codes: dict[int, np.ndarray] = {}
+        self._target_spread = float(self.criterion.truth.var(axis=0).sum())
         # All copies of a left-out row leave with it.
         weights = self.targets.encode(self.held.block).weights
         self._left_weights = weights * self.totals.copies if self.held.distinct else weights
@@ -120,9 +126,8 @@ class Selection:
         least = min(verdict.loss for verdict in verdicts)
         best = next(i for i, verdict in enumerate(verdicts) if verdict.loss <= least * (1 + TIE))
         choice = Choice(C, sizes[best], verdicts[best], all_scores[best])
-        if self.layer.precision != "float64":
-            error = self.criterion.squared_error(choice.scores)
-            choice.noise = self._rounding(whitened[: choice.n_hidden + 1]) / max(error, 1e-300)
+        error = max(self.criterion.squared_error(choice.scores), _LEAST_ERROR * self._target_spread)
+        choice.noise = self._rounding(whitened[: choice.n_hidden + 1]) / (error or 1)
         return choice
 
     def _tiles(self) -> Iterator[tuple[slice, np.ndarray]]:
@@ -165,7 +170,7 @@ class Selection:
         size, change = len(solution), 0.0
         if self.code_errors is not None:
             change += float(self.code_errors[: size - 1] ** 2 @ (solution[1:] ** 2).sum(axis=1))
-        if self.layer.precision == "float32":
+        if self.layer.precision != "int8":
             lengths = np.sqrt(np.r_[0, self.totals.sums.gram.diagonal()[1:size]])[:, None]
             signs = np.random.default_rng(0).standard_normal((size, 4)) / 2
             push = _FLOAT32_ERROR * np.linalg.norm(lengths * solution) * lengths * signs

@@ -138,17 +138,18 @@ def train(
         checkpoints = Checkpoints(saved_at, source, request, checkpoint_every)
         run = Run(source, options, targets, indexing, sizing, job, watch, checkpoints, resume)
         model = run.like(template) if template else run.fresh(methods, validating, given_centres)
-        state = model._learner.state
-        state.report["seconds"] = watch.seconds()
-        if output is not None:
-            with watch("save"):
-                model.save(output, slim=slim)
-                checkpoints.remove()
-        if testing:
-            with watch("test"):
-                state.report["test"] = _test(state, testing, job)
-        state.report["seconds"] = watch.seconds()
-        state.report["memory"]["planned_bytes"] = max(job.ledger)
+        report = model._learner.state.report
+        try:
+            if testing:
+                with watch("test"):
+                    report["test"] = _test(model._learner.state, testing, job)
+        finally:  # a fault in the test rows must not cost the model
+            report["seconds"], report["memory"]["planned_bytes"] = watch.seconds(), max(job.ledger)
+            if output is not None:
+                with watch("save"):
+                    model.save(output, slim=slim)
+                    checkpoints.remove()
+        report["seconds"] = watch.seconds()
     return model
 
 
@@ -199,7 +200,8 @@ def _template(model: Model, options: Options) -> State:
     for name, value in options.given().items():
         if name != "C" and value != settings[name] and (name, value) != ("direct", False):
             raise OptionError(
-                f"{flag_of(name)} {value} contradicts --like, whose model has {settings[name]}. Leave it out."
+                f"{flag_of(name)} {value} contradicts --like, whose model has {settings[name]}. "
+                "Leave it out."
             )
     return state
 
