@@ -97,7 +97,9 @@ def _local_workers(count: int) -> Iterator[Executor]:
         pool.shutdown(kill_workers=True)
 
 
-def _in_order(executor: Executor, calls: Sequence[Callable[[], R]], window: int) -> Iterator[R]:
+def _in_order(
+    executor: Executor, calls: Sequence[Callable[[], R]], window: int, cancel: bool = True
+) -> Iterator[R]:
     pending: deque[Future[R]] = deque()
     try:
         for call in calls:
@@ -107,7 +109,7 @@ def _in_order(executor: Executor, calls: Sequence[Callable[[], R]], window: int)
         while pending:
             yield pending.popleft().result()
     finally:
-        for future in pending:
+        for future in pending if cancel else ():
             future.cancel()
 
 
@@ -127,7 +129,8 @@ def run_remotely(
     while done < len(calls):
         try:
             with _local_workers(n_workers) as pool:
-                for result in _in_order(pool, calls[done:], 2 * n_workers):
+                # loky's shutdown fails every pending future, and crashes on a cancelled one.
+                for result in _in_order(pool, calls[done:], 2 * n_workers, cancel=False):
                     done += 1
                     yield result
         except BrokenExecutor as error:
