@@ -198,7 +198,7 @@ class ELMClassifier(base.ClassifierMixin, _ELM):
         """One score a class; for two classes or for labels, a margin that is positive for yes."""
         scores = self._by_class("decision_function", X)
         if self._indicator_dtype is not None:
-            return scores - self.model_._learner.state.decision.thresholds
+            return scores - self.model_.thresholds
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:

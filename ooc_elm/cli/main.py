@@ -59,6 +59,8 @@ def cli() -> None:
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command and exit with its status."""
+    # Our own threads do the parallel work, so OpenBLAS's would only cost start-up time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.exit(_run(args))
 
 

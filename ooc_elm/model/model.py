@@ -80,7 +80,7 @@ class Model:
 
     @property
     def beta(self) -> np.ndarray:
-        """The (n_hidden, n_outputs) weights: without direct links, scores = H @ beta + intercept."""
+        """(n_hidden, n_outputs); without direct links, scores = H @ beta + intercept."""
         state = self._learner.state
         return state.coefficients[1:] / state.frozen.coding.step[:, None]
 
@@ -90,6 +90,11 @@ class Model:
         state = self._learner.state
         coding, constant = state.frozen.coding, state.coefficients[0]
         return constant - coding.shift @ self.beta if coding.intercept else np.zeros_like(constant)
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        """For label sets, the score above which each label is predicted; otherwise empty."""
+        return self._learner.unsolved.decision.thresholds.copy()
 
     def info(self) -> dict[str, Any]:
         """What `ooc-elm info --json` prints: the model now, and the report of its training."""

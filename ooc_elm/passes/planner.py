@@ -136,6 +136,9 @@ def _shapes(
         most = min(cores, max(2, int(flops / max(merging, 1))))
         counts = [n for n in range(most, 1, -1) if n * min(cores // n, MAX_THREADS) >= 0.9 * cores]
         yield from ((n, cores // n, full_tile(cores // n), True) for n in counts)
+        if cores > MAX_THREADS:  # one process would leave cores idle, so smaller tiles are better
+            for thread_rows in (128, 64, 32):
+                yield from ((n, cores // n, thread_rows * (cores // n), True) for n in counts)
     processes = cluster.n_workers if cluster and remote else 1
     threads = min(cores, MAX_THREADS)
     while threads:

@@ -150,7 +150,8 @@ class Sizing:
             96 * self._values(subset, math.inf) + 48 * subset**2 + 32 * DIRECT_VALUES * bool(subset)
         )
         thread += thread_bytes(n_hidden) + 2048 * n_hidden
-        drawing = 4 * self.rows_bytes(8192, draws.CHUNK_VALUES) + info.read_bytes + samples // 2
+        drawing = 4 * self.rows_bytes(8192, draws.CHUNK_VALUES) + info.read_bytes
+        drawing += self.rows_bytes(draws.SCALING_ROWS, draws.SAMPLE_VALUES)
         before = budget.baseline_bytes + SLACK_BYTES + samples + drawing + layer
         phases = {
             "layer": before + local.threads * thread,

@@ -27,6 +27,8 @@ CALIBRATION_ROWS = 1024
 CHUNK_VALUES = 1 << 18
 _FEW_DISTINCT_ROWS = 100
 _MIXED_SHARE = 0.05
+# Neighbouring rows that are read together. The hash keeps two or three of a held run.
+_HELD_RUN, _SCALING_RUN = 16, 4
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
@@ -131,7 +133,7 @@ class Draw:
         self._held: HeldOut | None = None
         self._holds_out = self._repetitive = False
         if hold_out and self.info.n_rows > LEAVE_ONE_OUT_ROWS:
-            self._repetitive = _is_repetitive(next(self._chunks()))
+            self._repetitive = _is_repetitive(next(self._chunks(run=_SCALING_RUN)))
             self._holds_out = not self._repetitive
         if self._holds_out:
             self._held = self._hold_out(int(min(HELD_ROWS, SAMPLE_VALUES / length) / HELD_SHARE))
@@ -161,7 +163,7 @@ class Draw:
 
     @cached_property
     def statistics(self) -> FeatureStatistics:
-        return FeatureStatistics(self.sample(SCALING_ROWS))
+        return FeatureStatistics(gather(self._chunks(held=False, run=_SCALING_RUN), SCALING_ROWS))
 
     @cached_property
     def calibration(self) -> Block:
@@ -189,14 +191,22 @@ class Draw:
         return RowQueue(chunks())
 
     def _chunks(
-        self, start: int = 0, stop: int | None = None, held: bool | None = None, epoch: int = 0
+        self,
+        start: int = 0,
+        stop: int | None = None,
+        held: bool | None = None,
+        epoch: int = 0,
+        run: int = 1,
     ) -> Iterator[Block]:
+        """Positions of a random order of the rows, or of runs of neighbours, which read faster."""
         n_rows = self.info.n_rows
-        stop = n_rows if stop is None else min(stop, n_rows)
+        n_runs, step = -(-n_rows // run), max(1, self._chunk_rows // run)
+        stop = n_runs if stop is None else min(-(-stop // run), n_runs)
         key = self.rng(0, epoch).integers(2**64, size=7, dtype=np.uint64)
-        for first in range(start, stop, self._chunk_rows):
-            positions = np.arange(first, min(first + self._chunk_rows, stop))
-            chunk = self.source.take(shuffled(positions, n_rows, key[1:]))
+        for first in range(start // run, stop, step):
+            runs = shuffled(np.arange(first, min(first + step, stop)), n_runs, key[1:])
+            numbers = (runs[:, None] * run + np.arange(run)).ravel()
+            chunk = self.source.take(numbers[numbers < n_rows])
             if held is not None and self._holds_out:
                 below = _mix(chunk.row_hashes() ^ key[0]) < np.uint64(HELD_SHARE * 2.0**64)
                 chunk = _where(chunk, below == held)
@@ -204,7 +214,7 @@ class Draw:
                 yield chunk
 
     def _hold_out(self, n_scanned: int) -> HeldOut | None:
-        rows = gather(self._chunks(0, n_scanned, held=True), self._max_held)
+        rows = gather(self._chunks(0, n_scanned, held=True, run=_HELD_RUN), self._max_held)
         held = HeldOut.without_copies(rows, "hold-out")
         # Copies can leave one side nearly empty; leave-one-out then takes over.
         lopsided = rows.n_rows > 0.6 * min(n_scanned, self.info.n_rows)

@@ -131,14 +131,14 @@ class OnlineELM:
 
     def _fit(self, held: Block) -> Model:
         assert self._indexing is not None
-        keywords = self._keywords | self._run
+        keywords: dict[str, Any] = self._keywords | self._run
         if self._centres is None:
             keywords["hidden"] = math.ceil(
                 int(self._options.hidden or 1) * held.n_rows / self._rows_to_hold
             )
         source = _Tail(BlockSource(held, "The first chunk"), 0, self._indexing)
         base = self._indexing.base if self._indexing.known else None
-        return train(source, centres=self._centres, index_base=base, **keywords)
+        return train(source, centres=self._centres, index_base=base, dry_run=False, **keywords)
 
 
 class _Tail:

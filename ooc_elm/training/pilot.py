@@ -120,10 +120,10 @@ class Pilot:
         except DataError as error:
             self.failure, choice = error, None
         release_memory()
-        if not precision and used == "float32":
-            if not choice or choice.noise > TOLERATED_NOISE["float32"]:
-                self._precision = "float64"
-                return self.trial(options)
+        too_coarse = not choice or choice.noise > TOLERATED_NOISE["float32"]
+        if too_coarse and not precision and used == "float32":
+            self._precision = "float64"
+            return self.trial(options)
         if not choice:
             return None
         shown = ("method", "scale", "activation", "gain", "offset", "kernel", "gamma", "degree")

@@ -19,6 +19,7 @@ logger = logging.getLogger("ooc_elm")
 
 _ALWAYS_CLASSES = 20
 _MANY_CLASSES = 100
+_SURELY_A_QUANTITY = 1000
 
 
 def infer_task(labels: LabelSummary, n_rows: int) -> tuple[str, bool]:
@@ -35,7 +36,7 @@ def infer_task(labels: LabelSummary, n_rows: int) -> tuple[str, bool]:
     distinct = len(numbers)
     scattered = distinct > _MANY_CLASSES and np.ptp(numbers) > 2 * distinct
     if distinct > _ALWAYS_CLASSES and (scattered or 2 * distinct > n_rows):
-        return "regression", True
+        return "regression", distinct <= _SURELY_A_QUANTITY
     # Counts and ages thin out to values that hardly occur; classes seldom do.
     thin_tails = labels.counts.min() < min(20, 0.05 * labels.counts.max())
     return "classification", bool(distinct > 5 and thin_tails)
