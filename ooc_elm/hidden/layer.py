@@ -75,7 +75,7 @@ class _Encoder:
         self.affine: list[np.ndarray] = [
             a.astype(dtype) for a in (nodes.scale, nodes.offset, nodes.row_scale)
         ]
-        self.shift = shift.astype(dtype)
+        self.shift: np.ndarray = shift.astype(dtype)
         self.inverse_step = (1 / step).astype(dtype) if precision == "int8" else None
 
     def encode(self, rows: Rows, response: Response, out: np.ndarray) -> None:
@@ -171,5 +171,5 @@ class Layer:
 
 def slice_rows(n_rows: int, n_hidden: int, n_threads: int) -> int:
     """Rows that a thread encodes at once: more when there are few nodes, to hide the overhead."""
-    most = SLICE_ROWS * max(1, min(8, 1024 // n_hidden))
+    most = SLICE_ROWS * max(1, min(4, 512 // n_hidden))
     return max(16, min(most, -(-n_rows // n_threads)))

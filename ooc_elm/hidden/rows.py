@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from ooc_elm.hidden import _sparse
 
-SLICE_ROWS = 256
+SLICE_ROWS = 512
 SLICE_VALUES = 1 << 17
 _SMALL_TABLE = 1 << 18
 

@@ -14,7 +14,6 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource, ShiftedSource, SourceInfo
 from ooc_elm.errors import DataError, OocElmWarning
-from ooc_elm.hidden.rows import SLICE_ROWS
 from ooc_elm.model import metrics
 from ooc_elm.model.state import Indexing, State
 from ooc_elm.passes.gram import encoding_footprint
@@ -27,6 +26,9 @@ from ooc_elm.runtime.records import array_bytes
 from ooc_elm.runtime.team import Team
 
 logger = logging.getLogger("ooc_elm")
+
+# Rows whose codes a thread widens to float64 at once.
+_SCORED_ROWS = 128
 
 
 @contextmanager
@@ -56,7 +58,7 @@ def code_scores(codes: np.ndarray, coefficients: np.ndarray, team: Team) -> np.n
         lambda rows: gemm(
             codes[rows].astype(np.float64, copy=False), coefficients[1:], out[rows], keep=1
         ),
-        [slice(start, start + SLICE_ROWS // 2) for start in range(0, len(codes), SLICE_ROWS // 2)],
+        [slice(start, start + _SCORED_ROWS) for start in range(0, len(codes), _SCORED_ROWS)],
     )
     return out
 

@@ -109,7 +109,7 @@ def accumulate(
     with np.errstate(all="ignore"):
         run_pass(
             source,
-            task if plan.remote else replace(task, into=whole),
+            replace(task, into=whole) if plan.one_task_at_a_time else task,
             absorb,
             plan,
             job,

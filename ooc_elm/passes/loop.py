@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import Plan
 from ooc_elm.runtime.atomic import is_writable, scratch_folder
-from ooc_elm.runtime.executors import run_remotely
+from ooc_elm.runtime.executors import in_order, run_remotely
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.parcels import Parcel
 from ooc_elm.runtime.progress import Advance, progress
@@ -41,20 +45,53 @@ def run_pass(
     n_rows = source.info.n_rows
     ranges = [(a, min(a + plan.task_rows, n_rows)) for a in range(start, n_rows, plan.task_rows)]
     with progress(label, n_rows - start) as advance:
-        if not plan.remote:
+        if plan.one_task_at_a_time:
             with Team(plan.threads) as team:
                 for first, last in ranges:
                     absorb(task(tiles(source, first, last, plan, advance), team), last)
             return
-        release_memory()
-        with scratch_folder(job.tmp_dir or _default_folder(source)) as folder:
-            work = Parcel.pack((source, task), folder.absolute())
-            calls = [partial(_run_parcel, work, first, last, plan) for first, last in ranges]
-            with closing(run_remotely(calls, plan.processes, job.cluster)) as parcels:
-                for parcel, (first, last) in zip(parcels, ranges, strict=True):
-                    absorb(parcel.open(), last)
-                    parcel.discard()
-                    advance(last - first)
+        run = _on_threads if plan.apart else partial(_on_workers, job)
+        with closing(run(source, task, ranges, plan, advance)) as results:
+            for _, last in ranges:
+                absorb(next(results), last)
+
+
+def _on_threads(
+    source: RowSource, task: Task[R], ranges: list[tuple[int, int]], plan: Plan, advance: Advance
+) -> Generator[R, None, None]:
+    abandoned = threading.Event()
+
+    def run(first: int, last: int) -> R:
+        wanted = takewhile(
+            lambda _: not abandoned.is_set(), tiles(source, first, last, plan, advance)
+        )
+        with Team() as team, np.errstate(all="ignore"):
+            return task(wanted, team)
+
+    with Team(), ThreadPoolExecutor(plan.threads) as pool:
+        try:
+            yield from in_order(pool, [partial(run, *rows) for rows in ranges], plan.threads)
+        finally:
+            abandoned.set()
+
+
+def _on_workers(
+    job: Job,
+    source: RowSource,
+    task: Task[R],
+    ranges: list[tuple[int, int]],
+    plan: Plan,
+    advance: Advance,
+) -> Generator[R, None, None]:
+    release_memory()
+    with scratch_folder(job.tmp_dir or _default_folder(source)) as folder:
+        work = Parcel.pack((source, task), folder.absolute())
+        calls = [partial(_run_parcel, work, first, last, plan) for first, last in ranges]
+        with closing(run_remotely(calls, plan.processes, job.cluster)) as parcels:
+            for parcel, (first, last) in zip(parcels, ranges, strict=True):
+                advance(last - first)
+                yield parcel.open()
+                parcel.discard()
 
 
 def tiles(

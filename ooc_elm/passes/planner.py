@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.errors import BudgetError
@@ -22,8 +22,10 @@ POOL_BYTES = 48 * MIB  # loky's two resource trackers
 SLACK_BYTES = 14 * MIB  # what the allocator keeps, and modules imported late
 
 # Work is counted in float32 operations, of which a core does about 1e11 a second.
-WORKER_FLOPS = 1.5e12  # below this, starting workers costs more than it gains
+WORKER_FLOPS = 2e12  # below this, starting workers costs more than it gains
 TASK_FLOPS = 3e11
+_APART_FLOPS = 1e10
+_MOST_APART = 8  # more threads than this would queue for the interpreter
 # Merging a byte of a result costs the parent about 150 operations; allow a tenth of its time.
 _FLOPS_PER_RESULT_BYTE = 1500
 _TASK_RESULT_BYTES = 4 * MIB
@@ -65,15 +67,24 @@ class Footprint:
 
 @dataclass(frozen=True)
 class Plan:
-    """`processes` share the rows in tasks; without `remote`, the caller's process is the one."""
+    """`processes` share the rows in tasks; without `remote`, the caller's process is the one.
+
+    Its `threads` work on one task together, or with `apart` each on a task of its own, which
+    takes more memory and no waiting.
+    """
 
     processes: int
     threads: int
     tile_rows: int
-    tile_values: int
-    task_rows: int
-    planned_bytes: int
     remote: bool = False
+    apart: bool = False
+    tile_values: int = 0
+    task_rows: int = 0
+    planned_bytes: int = 0
+
+    @property
+    def one_task_at_a_time(self) -> bool:
+        return not (self.remote or self.apart)
 
 
 def thread_bytes(n_hidden: int) -> int:
@@ -89,24 +100,26 @@ def plan_pass(
     cluster: Cluster | None = None,
 ) -> Plan:
     """The fastest plan that fits the budget, or else the smallest; see `require`."""
-    for processes, threads, tile_rows, remote in _shapes(
-        info, footprint, budget, shareable, cluster
-    ):
+    for shape in _shapes(info, footprint, budget, shareable, cluster):
+        n_tasks, threads = (shape.threads, 1) if shape.apart else (shape.processes, shape.threads)
+        tile_rows = shape.tile_rows
         tile_values = min(tile_rows * max(256, int(1.1 * info.nnz / info.n_rows)), tile_rows << 11)
-        task_rows = _task_rows(info, footprint, processes, threads, tile_rows)
+        task_rows = _task_rows(info, footprint, n_tasks, threads, tile_rows)
         results = footprint.result_row * task_rows
         working = _working_bytes(info, footprint, threads, tile_rows, tile_values) + 2 * results
         planned = budget.baseline_bytes + SLACK_BYTES + footprint.held
-        if remote:
+        if shape.one_task_at_a_time:
+            planned += footprint.in_process + working
+        elif shape.apart:
+            planned += n_tasks * (footprint.in_worker + working)
+        else:
             planned += footprint.result + 2 * results
             worker = WORKER_BYTES + footprint.in_worker + working
             if cluster:
                 planned = max(planned, footprint.shared + worker)
             else:
-                planned += POOL_BYTES + footprint.shared + processes * worker
-        else:
-            planned += footprint.in_process + working
-        plan = Plan(processes, threads, tile_rows, tile_values, task_rows, planned, remote)
+                planned += POOL_BYTES + footprint.shared + n_tasks * worker
+        plan = replace(shape, tile_values=tile_values, task_rows=task_rows, planned_bytes=planned)
         if planned <= budget.total_bytes:
             break
     return plan
@@ -122,28 +135,32 @@ def require(needed_bytes: int, budget: Budget, what: str, remedy: str = "") -> N
 
 def _shapes(
     info: SourceInfo, footprint: Footprint, budget: Budget, shareable: bool, cluster: Cluster | None
-) -> Iterator[tuple[int, int, int, bool]]:
-    """Processes, threads, tile rows and remoteness, from the fastest to the smallest."""
+) -> Iterator[Plan]:
+    """Ways to arrange the cores, from the fastest to the smallest."""
     remote = bool(cluster and shareable)
     cores = cluster.threads if cluster and remote else budget.cores
     flops = info.n_rows * footprint.flops
+    # How many results could be merged before that becomes a burden.
+    n_results = flops / max(1, cores * footprint.result * _FLOPS_PER_RESULT_BYTE)
 
     def full_tile(threads: int) -> int:
-        return max(4, threads) * slice_rows(info.n_rows, footprint.n_hidden, 1)
+        return max(2, threads) * slice_rows(info.n_rows, footprint.n_hidden, 1)
 
     if shareable and not remote and flops >= WORKER_FLOPS:
-        merging = cores * footprint.result * _FLOPS_PER_RESULT_BYTE
-        most = min(cores, max(2, int(flops / max(merging, 1))))
+        most = min(cores, max(2, int(n_results)))
         counts = [n for n in range(most, 1, -1) if n * min(cores // n, MAX_THREADS) >= 0.9 * cores]
-        yield from ((n, cores // n, full_tile(cores // n), True) for n in counts)
+        yield from (Plan(n, cores // n, full_tile(cores // n), remote=True) for n in counts)
         if cores > MAX_THREADS:  # one process would leave cores idle, so smaller tiles are better
             for thread_rows in (128, 64, 32):
-                yield from ((n, cores // n, thread_rows * (cores // n), True) for n in counts)
+                for n in counts:
+                    yield Plan(n, cores // n, thread_rows * (cores // n), remote=True)
+    if not remote and 1 < cores <= _MOST_APART and flops >= _APART_FLOPS and n_results >= 2 * cores:
+        yield Plan(1, cores, full_tile(1), apart=True)
     processes = cluster.n_workers if cluster and remote else 1
     threads = min(cores, MAX_THREADS)
     while threads:
         for tile_rows in (full_tile(threads), 256 * threads, 128 * threads):
-            yield processes, threads, tile_rows, remote
+            yield Plan(processes, threads, tile_rows, remote)
         threads //= 2
 
 

@@ -97,7 +97,7 @@ def _local_workers(count: int) -> Iterator[Executor]:
         pool.shutdown(kill_workers=True)
 
 
-def _in_order(
+def in_order(
     executor: Executor, calls: Sequence[Callable[[], R]], window: int, cancel: bool = True
 ) -> Iterator[R]:
     pending: deque[Future[R]] = deque()
@@ -119,7 +119,7 @@ def run_remotely(
     """Yield the calls' results in order, repeating the calls that a dead worker took with it."""
     if cluster:
         try:
-            yield from _in_order(cluster.executor, calls, 2 * n_workers)
+            yield from in_order(cluster.executor, calls, 2 * n_workers)
         except Exception as error:
             if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":
                 raise WorkerError(f"The cluster's workers died. {_LIKELY_CAUSE}") from error
@@ -130,7 +130,7 @@ def run_remotely(
         try:
             with _local_workers(n_workers) as pool:
                 # loky's shutdown fails every pending future, and crashes on a cancelled one.
-                for result in _in_order(pool, calls[done:], 2 * n_workers, cancel=False):
+                for result in in_order(pool, calls[done:], 2 * n_workers, cancel=False):
                     done += 1
                     yield result
         except BrokenExecutor as error:

@@ -139,7 +139,10 @@ class Sizing:
         solving = solving_bytes(n_hidden, n_outputs, 0) - sums_bytes(n_hidden, n_outputs)
         # Scoring the held-out rows and adding them back do not overlap.
         after = replace(
-            footprint, held=footprint.held + solving, in_process=max(footprint.in_process, scoring)
+            footprint,
+            held=footprint.held + solving,
+            in_process=max(footprint.in_process, scoring),
+            flops=1,  # so few rows stay with one team
         )
         local = plan_pass(info, after, budget)
         codes = n_held * n_hidden * (8 if precision == "float64" else 4)
