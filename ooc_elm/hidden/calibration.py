@@ -93,8 +93,14 @@ class Calibration:
             zeros = np.zeros(len(directions.biases))
             scale, offset, row_scale = (term + zeros for term in affine)
             nodes = Nodes(
-                *(directions.projection, scale, offset, row_scale),
-                *(zeros, zeros, zeros, directions.row_hashes),
+                directions.projection,
+                scale,
+                offset,
+                row_scale,
+                zeros,
+                zeros,
+                zeros,
+                directions.row_hashes,
             )
             raw = Layer(self.scaling, self.response, [nodes]).prepared([directions.projector])
             outputs = _measure(self.sample, lambda rows: raw.codes(rows, Team()), team)

@@ -151,8 +151,12 @@ class DrawnRows:
         table, n_dense, starts = self._list_features(scaling)
         size = int(starts[-1])
         postings = _Postings(
-            *(starts, np.empty(size, np.int32), np.empty(size), len(self.rows)),
-            *(self.mixing, self.node_starts),
+            starts,
+            np.empty(size, np.int32),
+            np.empty(size),
+            len(self.rows),
+            self.mixing,
+            self.node_starts,
         )
         cursors = starts[:-1].copy()
         n_nodes = len(self.rows) if self.mixing is None else len(self.mixing)
@@ -161,8 +165,14 @@ class DrawnRows:
             rows = scaling.apply(Rows.of(self.rows, first_row, last_row))
             slots = table.slots(rows.indices)
             _sparse.fill_postings(
-                *(rows.indptr, slots, rows.values, first_row, n_dense),
-                *(cursors, postings.rows, postings.entries),
+                rows.indptr,
+                slots,
+                rows.values,
+                first_row,
+                n_dense,
+                cursors,
+                postings.rows,
+                postings.entries,
             )
             dense = rows.densified(slots, n_dense, np.float64)
             if self.mixing is None:

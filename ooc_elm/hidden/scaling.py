@@ -59,8 +59,14 @@ class Scaling:
             np.empty(room),
         )
         _sparse.subtract_row(
-            *(rows.indptr, rows.indices, rows.values, self.centred, self.centres),
-            *(indptr, indices, values),
+            rows.indptr,
+            rows.indices,
+            rows.values,
+            self.centred,
+            self.centres,
+            indptr,
+            indices,
+            values,
         )
         return Rows(indptr, indices[: indptr[-1]], values[: indptr[-1]])
 

@@ -88,7 +88,8 @@ class Learner:
             logger.warning(
                 "C = %g is beyond the precision of the sums, so C = %g is used. "
                 "Scale the inputs (--scale), or train with --precision float64.",
-                *(asked, state.C),
+                asked,
+                state.C,
             )
         self._state, self.sums, self._factor, self._stale = state, sums, factor, False
 

@@ -24,8 +24,7 @@ def _values(state: State, what: str, scores: np.ndarray) -> np.ndarray:
     return state.decision.probabilities(scores) if what == "proba" else scores
 
 
-def _lines(state: State, values: np.ndarray) -> list[str]:
-    names = state.targets.names
+def _lines(names: list[str], values: np.ndarray) -> list[str]:
     if values.dtype == bool:
         return [",".join(names[i] for i in np.flatnonzero(row)) for row in values]
     if values.dtype.kind == "i":
@@ -37,6 +36,8 @@ def _lines(state: State, values: np.ndarray) -> list[str]:
 
 @contextmanager
 def _text_writer(state: State, what: str, output: str | Path | None) -> Iterator[Writer]:
+    # A label that came from an array may hold line ends, and a row must stay one line.
+    names = [name.replace("\n", "\\n").replace("\r", "\\r") for name in state.targets.names]
     with ExitStack() as stack:
         stream = sys.stdout.buffer
         if output is not None:
@@ -45,7 +46,7 @@ def _text_writer(state: State, what: str, output: str | Path | None) -> Iterator
         def write(scores: np.ndarray) -> None:
             step = max(1, _LINES_AT_ONCE_VALUES // scores.shape[1])
             for start in range(0, len(scores), step):
-                lines = _lines(state, _values(state, what, scores[start : start + step]))
+                lines = _lines(names, _values(state, what, scores[start : start + step]))
                 stream.write(("\n".join(lines) + "\n").encode(errors="surrogateescape"))
 
         yield write

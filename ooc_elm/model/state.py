@@ -110,6 +110,19 @@ def select_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 RECORDS = (
-    *(State, Frozen, Indexing, Linear, Decision, Tally, Targets),
-    *(Layer, Nodes, Response, Scaling, Rows, DrawnRows, RandomWeights, Weights),
+    State,
+    Frozen,
+    Indexing,
+    Linear,
+    Decision,
+    Tally,
+    Targets,
+    Layer,
+    Nodes,
+    Response,
+    Scaling,
+    Rows,
+    DrawnRows,
+    RandomWeights,
+    Weights,
 )

@@ -55,7 +55,7 @@ class Sizing:
 
     def plan(self, options: Options) -> TrainingPlan:
         """The plan for `options.hidden` nodes. An auto option is planned at its largest."""
-        precisions = [options.precision] if options.precision else ["float32", "float64"]
+        precisions = [options.precision] if options.precision else ["float32", "float64", "int8"]
         plans = [self._plan(options, precision) for precision in precisions]
         phases = {name: max(plan.phases[name] for plan in plans) for name in plans[0].phases}
         return replace(plans[0], phases=phases)

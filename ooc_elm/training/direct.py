@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +27,8 @@ from ooc_elm.training.options import Options
 from ooc_elm.training.pilot import Pilot
 from ooc_elm.training.selection import Choice
 
-FOLDS = 8
+# The most rows that a fold leaves out, as a share of all.
+_FOLD_SHARE = 0.125
 # The solution, residual and direction, besides the two matrices of a pass.
 _SOLVER_MATRICES = 3
 _SPARSE_TRIAL_ROWS, _DENSE_TRIAL_ROWS = 2000, 1000
@@ -101,27 +103,39 @@ class LinearSolver:
         footprint = normal_footprint(draw.info, *self._shape, _SOLVER_MATRICES * self.matrix_bytes)
         self._plan = job.plan(draw.source, footprint, f"With {len(self.features):,} features it")
         self._table = FeatureTable(self.features)
-        self._passes = 1
+        self._passes = 0
 
     def fit(self, held: HeldOut) -> DirectFit:
         weights, scores = np.zeros(self._shape), np.zeros((held.block.n_rows, self._shape[1]))
         linear = Linear(self._scaling, self.features, weights)
-        n_folds = {"hold-out": 1, "leave-one-out": min(FOLDS, held.block.n_rows)}.get(
-            held.scheme, 0
-        )
+        n_folds, cap = self._count_folds(held), self._options.direct_passes
+        # The fit to all rows starts from the last fold's, so it needs fewer passes.
+        fold_cap = max(2, 2 * cap // 3) if n_folds else 0
         with progress("Direct links", None, "passes") as self._advance, showing_progress(None):
             size = 0.0
             for fold in range(n_folds):
                 # From zero each time: a start that has seen the fold's rows would leak them.
                 weights.fill(0)
                 rows = held.block.take(np.arange(fold, held.block.n_rows, n_folds))
-                size = self._solve(weights, rows if held.distinct else None, _FOLD_TOLERANCE)
+                size = self._solve(weights, rows, _FOLD_TOLERANCE, fold_cap)
                 scores[fold::n_folds] = linear.scores(rows)
-            self._solve(weights, None, _FINAL_TOLERANCE, size)
+            final_cap = cap if n_folds > 1 else cap - fold_cap
+            self._solve(weights, None, _FINAL_TOLERANCE, final_cap, size)
         return DirectFit(linear, scores if n_folds else linear.scores(held.block), self._passes)
 
+    def _count_folds(self, held: HeldOut) -> int:
+        if held.scheme != "leave-one-out":
+            return int(held.scheme == "hold-out")
+        n_held = held.block.n_rows
+        return min(n_held, math.ceil(n_held / (_FOLD_SHARE * self._source.info.n_rows)))
+
     def _solve(
-        self, weights: np.ndarray, without: Block | None, tolerance: float, size: float = 0
+        self,
+        weights: np.ndarray,
+        without: Block | None,
+        tolerance: float,
+        passes: int,
+        size: float = 0,
     ) -> float:
         """Improve `weights` in place, and return `size`, the residual's length at zero."""
         skipped = FeatureTable(without.row_hashes().view(np.int64)) if without else None
@@ -142,7 +156,5 @@ class LinearSolver:
             residual *= -1
             # The intercept's part is large and goes at once, so it would loosen the goal.
             size = size or float(np.linalg.norm(residual[:-1])) or 1.0
-            conjugate_gradients(
-                apply, weights, residual, tolerance * size, self._options.direct_passes - 1
-            )
+            conjugate_gradients(apply, weights, residual, tolerance * size, passes - 1)
         return size

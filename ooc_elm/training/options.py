@@ -82,7 +82,9 @@ class Options:
     )
     direct_scale: str | None = _option("The linear model's input scaling.", SCALINGS)
     direct_c: float | None = _option("The linear model's C.", float)
-    direct_passes: int = _option("The most passes in each solve of the linear model.", int, 30, 1)
+    direct_passes: int = _option(
+        "The most passes for the linear model; on small data, for each fold.", int, 30, 2
+    )
     seed: int = _option("Seeds every draw.", int, 0, low=-1, high=2**63 - 1)
 
     @classmethod

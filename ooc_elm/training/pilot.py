@@ -145,8 +145,15 @@ class Pilot:
         totals = accumulate(draw.source, task, plan.gram, self.job)
         with Team(plan.local.threads) as team:
             selection = Selection(
-                *(totals, layer, not options.plain, draw.held, self.targets, self.criterion),
-                *(team, plan.keep_codes, errors),
+                totals,
+                layer,
+                not options.plain,
+                draw.held,
+                self.targets,
+                self.criterion,
+                team,
+                plan.keep_codes,
+                errors,
             )
             family = family_of(options)
             choice = selection.choose(None, [layer.n_hidden], self.best_C.get(family))

@@ -52,7 +52,10 @@ def pose(options: Options, info: SourceInfo) -> tuple[Options, Targets]:
             logger.warning(
                 "%s has %d distinct whole-number labels, so the task is taken to be %s. "
                 "If that is wrong, give --task %s.",
-                *(info.name, len(info.labels.keys), task, other),
+                info.name,
+                len(info.labels.keys),
+                task,
+                other,
             )
     options = options.filled(task=task, metric=METRICS[task][0])
     if options.metric not in METRICS[task]:

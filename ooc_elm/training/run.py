@@ -72,14 +72,13 @@ class Run:
         given, n_outputs = self.given, self.targets.n_outputs
         with self.watch("draw"):
             draw = Draw(self.source, given.seed, n_outputs)
-            held = (
-                Draw(validation, given.seed, n_outputs, False).as_validation()
-                if validation
-                else draw.held
-            )
             if methods == ["kelm"]:
                 centres = Block.concatenate(self.source.blocks(owned=True))
                 held = HeldOut(centres, "leave-one-out", distinct=True)
+            elif validation:
+                held = Draw(validation, given.seed, n_outputs, hold_out=False).as_validation()
+            else:
+                held = draw.held
         resumed = self._resumed(0)
         if resumed:
             prepared, *progress = resumed
@@ -124,10 +123,8 @@ class Run:
         release_memory()
         plan = self.sizing.checked_plan(prepared.options)
         with self.watch("gram"):
-            task, save = (
-                GramTask(prepared.layer, self.targets, watch),
-                partial(self.checkpoints.offer, prepared),
-            )
+            task = GramTask(prepared.layer, self.targets, watch)
+            save = partial(self.checkpoints.offer, prepared)
             totals = accumulate(self.source, task, plan.gram, self.job, totals, start, save)
         release_memory()
         return totals, plan
@@ -146,22 +143,26 @@ class Run:
             raise
         self._require_weight(held, totals.sums.weight)
         is_fixed = given.hidden or prepared.options.method == "svd"
+        sizes = [layer.n_hidden] if is_fixed else prefixes_of(layer.n_hidden)
         with self.watch("solve"), Team(plan.local.threads) as team:
-            keep_codes = plan.keep_codes and given.C is None
             choice = Selection(
-                *(totals, layer, not given.plain, held, self.targets, criterion),
-                *(team, keep_codes, prepared.code_errors),
-            ).choose(
-                given.C,
-                [layer.n_hidden] if is_fixed else prefixes_of(layer.n_hidden),
-                prepared.likely_C,
-            )
+                totals,
+                layer,
+                not given.plain,
+                held,
+                self.targets,
+                criterion,
+                team,
+                keep_codes=plan.keep_codes and given.C is None,
+                code_errors=prepared.code_errors,
+            ).choose(given.C, sizes, prepared.likely_C)
         if choice.noise > TOLERATED_NOISE[layer.precision]:
             if can_widen:
                 return None
             logger.warning(
                 "Rounding in %s limits this model's accuracy. --precision %s would be better.",
-                *(layer.precision, WIDER[layer.precision]),
+                layer.precision,
+                WIDER[layer.precision],
             )
         return totals, plan, choice
 
