@@ -27,8 +27,8 @@ def test_they_are_left_out_where_they_do_not_help_or_are_not_asked_for():
 
 def test_passes_are_capped_and_reported():
     capped, free = (fit(X, Y, **LINKS, direct_passes=n).info()["direct"]["passes"] for n in (3, 30))
-    # One pass lists the features; then come eight folds and the fit on all rows.
-    assert capped == 1 + 9 * 3 < free
+    # Eight folds get two thirds of the cap each, and the fit on all rows gets it whole.
+    assert capped == 8 * 2 + 3 < free
 
 
 def test_they_are_skipped_when_they_cannot_fit(caplog):

@@ -131,12 +131,13 @@ class Preparation:
             self._winner = finalists[0][1] if finalists else None
             links, share = self._tune_links(pilot, search) if tunes_links else ({}, 0.0)
             del pilot
-            is_larger = min(outline.hidden or 0, self.draw.info.n_rows) > COARSE_PILOT.n_hidden
+            n_hidden = min(outline.hidden or 0, self.draw.info.n_rows)
+            is_larger = n_hidden > COARSE_PILOT.n_hidden
             if share > _LINEAR_LEADS:
                 links["max_hidden"] = min(given.max_hidden, _HIDDEN_BESIDE_LINEAR)
             elif finalists and is_larger and (pilot := self._pilot(FINE_PILOT, outline)):
                 candidates = [candidate for candidate, _ in finalists]
-                self._winner = search.fine(pilot, candidates, advance) or self._winner
+                self._winner = search.fine(pilot, candidates, n_hidden, advance) or self._winner
         return replace(self._winner.options if self._winner else guess, **links)
 
     def _tune_links(self, pilot: Pilot, search: Search) -> tuple[dict[str, Any], float]:

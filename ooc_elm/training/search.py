@@ -21,6 +21,7 @@ FINE_PILOT = PilotSize(10_000, 1300, 2_000_000)
 # A method or scaling this close to the best stays in the race.
 _CLOSE = 1.06
 _TIE = 0.005
+_PLATEAU = 1.015
 _SPARSE_GAIN, _DENSE_GAIN = 0.3, 1.5
 
 
@@ -81,10 +82,21 @@ class Search:
             raise pilot.failure or DataError("No setting could be trained on these rows.")
         return [(c, trial) for c, trial in trials if trial.loss <= _CLOSE * trials[0][1].loss]
 
-    def fine(self, pilot: Pilot, candidates: list[Candidate], advance: Advance) -> Trial | None:
-        """Settle the method and the sharpness, whose best value grows with rows and nodes."""
+    def fine(
+        self, pilot: Pilot, candidates: list[Candidate], n_hidden: int, advance: Advance
+    ) -> Trial | None:
+        """Settle the method and the sharpness for a real run of `n_hidden` nodes."""
         run = self._runner(pilot, advance)
-        return run(self._sharpen(run, _ranked(run, candidates)[0], 1))
+        best = self._sharpen(run, _ranked(run, candidates)[0], 1)
+        # More nodes favour sharper ones, so a larger run takes the sharp end of a plateau.
+        limit = _loss(run(best)) * _PLATEAU
+        for _ in range(3 if n_hidden > 1.5 * FINE_PILOT.n_hidden else 0):
+            sharper = replace(best, sharpness=best.sharpness + 1)
+            if not _loss(run(sharper)) <= limit:
+                break
+            best = sharper
+        # A scaling that won with few nodes must beat the likeliest one again.
+        return run(_ranked(run, [replace(best, scale=self.scales[0]), best])[0])
 
     def _runner(self, pilot: Pilot, advance: Advance) -> Callable[[Candidate], Trial | None]:
         trials: dict[str, Trial | None] = {}
@@ -167,7 +179,7 @@ def _ranked(
 ) -> list[Candidate]:
     """Best first. A later candidate must win by a margin, since earlier ones are likelier."""
     items = list(candidates)
-    return sorted(items, key=lambda c: _loss(run(c)) * (1 if c is items[0] else 1 + _TIE))
+    return sorted(items, key=lambda c: _loss(run(c)) * (1 if c is items[0] else _PLATEAU))
 
 
 def _rounded(value: float) -> float:
