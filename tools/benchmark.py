@@ -43,9 +43,9 @@ _SEARCH_HIDDEN = 2000
 _REPEAT_SECONDS = 5.0
 # The opener, its quickest setting, and copies of news20 that take seconds to decompress.
 _CODECS: dict[str, tuple[Callable[..., Any], Record, int]] = {
-    "gz": (gzip.open, {"compresslevel": 1}, 20),
-    "bz2": (bz2.open, {"compresslevel": 1}, 4),
-    "xz": (lzma.open, {"preset": 0}, 8),
+    "gz": (gzip.open, {"compresslevel": 1}, 40),
+    "bz2": (bz2.open, {"compresslevel": 1}, 8),
+    "xz": (lzma.open, {"preset": 0}, 16),
 }
 
 

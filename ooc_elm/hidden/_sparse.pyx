@@ -152,15 +152,16 @@ def densify(const int64_t[::1] indptr, const int32_t[::1] slots, const double[::
 
 
 def add_weight_rows(const int64_t[::1] indptr, const int32_t[::1] slots, const double[::1] values,
-                    const floating[:, ::1] weights, floating[:, ::1] out):
-    """out += X @ weights, over the slots that are rows of `weights`."""
+                    const floating[:, ::1] weights, floating[:, ::1] out, int32_t first=0):
+    """out += X @ weights, over the slots from `first` on that are rows of `weights`."""
     cdef Py_ssize_t r, k
-    cdef uint32_t height = weights.shape[0]
+    cdef int32_t height = weights.shape[0]
+    require(first >= 0)
     require(indptr.shape[0] == out.shape[0] + 1 and weights.shape[1] == out.shape[1])
     with nogil:
         for r in range(out.shape[0]):
             for k in range(indptr[r], indptr[r + 1]):
-                if <uint32_t>slots[k] < height:
+                if first <= slots[k] < height:
                     axpy(&out[r, 0], &weights[slots[k], 0], values[k], out.shape[1])
 
 

@@ -112,7 +112,9 @@ class Calibration:
         margin = _RANGE_MARGIN * (outputs.high - outputs.low)
         bounds = self.response.bounds or (-np.inf, np.inf)
         nodes.mean = outputs.mean
-        nodes.low, nodes.high = np.clip([outputs.low - margin, outputs.high + margin], *bounds)
+        # A kernel peaks at its centre, which few rows of a sample come near.
+        high = outputs.high + margin * (10 if self.response.is_kernel else 1)
+        nodes.low, nodes.high = np.clip([outputs.low - margin, high], *bounds)
         return Layer(self.scaling, self.response, [nodes]).prepared([directions.projector])
 
     def _kernel_terms(self, lengths: np.ndarray) -> tuple[np.ndarray | float, ...]:

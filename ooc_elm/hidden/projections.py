@@ -45,15 +45,17 @@ def postings_bytes(nnz: int, n_features: int) -> int:
     return 16 * nnz + 30 * distinct_bound(nnz, n_features)
 
 
-def frequent_features(counts: np.ndarray, n_rows: int) -> np.ndarray:
-    """A mask of the features that get real weight rows: all of them, if there are few."""
+def rank_features(counts: np.ndarray, n_rows: int) -> tuple[np.ndarray, int]:
+    """Which features get real weight rows, frequent ones first, and how many are frequent.
+
+    If there are few features, all get them.
+    """
     limit = dense_limit(counts.sum() / n_rows)
-    if len(counts) <= limit:
-        return np.ones(len(counts), bool)
     frequent = counts >= max(2, DENSE_SHARE * n_rows)
     if frequent.sum() > limit:
         frequent &= counts > np.sort(counts[frequent])[-limit - 1]
-    return frequent
+    first = np.flatnonzero(frequent)
+    return np.r_[first, np.flatnonzero(~frequent)] if len(counts) <= limit else first, len(first)
 
 
 @dataclass(eq=False)
@@ -86,32 +88,33 @@ class _Postings:
 
 @dataclass(eq=False)
 class Projector:
-    """Computes X @ W. The table's first slots are the rows of `weights`."""
+    """Computes X @ W. The table's first slots are the rows of `weights`.
+
+    The first `n_frequent` of those go through the GEMM, and the others are added one by one.
+    """
 
     table: FeatureTable
     weights: np.ndarray
+    n_frequent: int
     rest: _Postings | RandomWeights | None = None
 
     def astype(self, dtype: type) -> Projector:
         if self.weights.dtype == dtype:
             return self
         rest = self.rest.astype(dtype) if isinstance(self.rest, _Postings) else self.rest
-        return Projector(self.table, self.weights.astype(dtype), rest)
+        return replace(self, weights=self.weights.astype(dtype), rest=rest)
 
     def __call__(self, rows: Rows) -> np.ndarray:
         n_dense, n_nodes = self.weights.shape
+        n_frequent = self.n_frequent if len(rows) > _FEW_ROWS else 0
         slots = self.table.slots(rows.indices)
         out = np.empty((len(rows), n_nodes), self.weights.dtype)
-        by_gemm = len(rows) > _FEW_ROWS and 0 < n_dense <= 2 * dense_limit(len(slots) / len(rows))
         if self.rest:
             self.rest.write(rows, slots, n_dense, out)
-        elif not by_gemm:
-            out.fill(0)
-        if by_gemm:
-            dense = rows.densified(slots, n_dense, out.dtype)
-            gemm(dense, self.weights, out, keep=self.rest is not None)
-        else:
-            _sparse.add_weight_rows(rows.indptr, slots, rows.values, self.weights, out)
+        dense = rows.densified(slots, n_frequent, out.dtype)
+        gemm(dense, self.weights[:n_frequent], out, keep=self.rest is not None)
+        if n_frequent < n_dense:
+            _sparse.add_weight_rows(rows.indptr, slots, rows.values, self.weights, out, n_frequent)
         return out
 
 
@@ -148,8 +151,8 @@ class DrawnRows:
         return postings_bytes(nnz, width) + dense_bytes(nnz / n_rows, width, n_nodes) + mixing_bytes
 
     def compile(self, scaling: Scaling) -> Projector:
-        table, n_dense, starts = self._list_features(scaling)
-        size = int(starts[-1])
+        table, n_frequent, starts = self._list_features(scaling)
+        size, n_dense = int(starts[-1]), len(table) - (len(starts) - 1)
         postings = _Postings(
             starts,
             np.empty(size, np.int32),
@@ -179,7 +182,7 @@ class DrawnRows:
                 weights[:, nodes] = dense.T
             else:
                 gemm(dense.T, self.mixing[nodes].T, weights[:, nodes])
-        return Projector(table, weights, postings if size else None)
+        return Projector(table, weights, n_frequent, postings if size else None)
 
     def _groups(self) -> list[tuple[int, int, slice]]:
         """Ranges of rows, with the nodes made from them."""
@@ -195,27 +198,28 @@ class DrawnRows:
             other = ~np.isin(features, scaling.centred)
             features = np.r_[scaling.centred, features[other]]
             counts = np.r_[np.full(len(scaling.centred), len(self.rows)), counts[other]]
-        dense = frequent_features(counts, len(self.rows))
-        starts = np.r_[0, np.cumsum(counts[~dense])]
+        dense, n_frequent = rank_features(counts, len(self.rows))
+        starts = np.r_[0, np.cumsum(np.delete(counts, dense))]
         del counts
-        return FeatureTable(np.r_[features[dense], features[~dense]]), int(dense.sum()), starts
+        return FeatureTable(np.r_[features[dense], np.delete(features, dense)]), n_frequent, starts
 
 
 @dataclass(eq=False)
 class Weights:
-    """A (features, nodes) matrix over the features that occur."""
+    """A (features, nodes) matrix over the features that occur, the frequent ones first."""
 
     features: np.ndarray
     matrix: np.ndarray
+    n_frequent: int
 
     def prefix(self, n_nodes: int) -> Weights:
-        return Weights(self.features, self.matrix[:, :n_nodes].copy())
+        return replace(self, matrix=self.matrix[:, :n_nodes].copy())
 
     def compiled_bytes(self) -> int:
         return self.matrix.nbytes // 2 + 32 * len(self.features)
 
     def compile(self, scaling: Scaling) -> Projector:
-        return Projector(FeatureTable(self.features), self.matrix)
+        return Projector(FeatureTable(self.features), self.matrix, self.n_frequent)
 
 
 @dataclass(eq=False)
@@ -237,7 +241,8 @@ class RandomWeights:
         return 12 * len(self.frequent) * self.n_nodes
 
     def compile(self, scaling: Scaling) -> Projector:
-        return Projector(FeatureTable(self.frequent), self.of_features(self.frequent), self)
+        weights = self.of_features(self.frequent)
+        return Projector(FeatureTable(self.frequent), weights, len(weights), self)
 
     def of_features(self, features: np.ndarray) -> np.ndarray:
         count = len(features)

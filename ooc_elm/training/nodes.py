@@ -17,7 +17,8 @@ from ooc_elm.hidden.projections import (
     Projector,
     RandomWeights,
     Weights,
-    frequent_features,
+    dense_limit,
+    rank_features,
 )
 from ooc_elm.hidden.rows import FeatureTable, Rows, count_distinct
 from ooc_elm.hidden.scaling import Scaling
@@ -80,7 +81,7 @@ class NodeMaker:
         projector = projection.compile(scaling)
         if isinstance(projection, DrawnRows) and projector.rest is None:
             # Every feature has real weights, so the rows themselves are not needed again.
-            return Weights(projector.table.keys, projector.weights), projector
+            return Weights(projector.table.keys, projector.weights, projector.n_frequent), projector
         return projection, projector
 
     def _keep(self, blocks: list[Block], more: list[Block]) -> None:
@@ -122,7 +123,7 @@ class NodeMaker:
     def _random(self, scaling: Scaling, first: int, count: int, team: Team) -> Directions:
         sample = self.draw.calibration
         features, counts = count_distinct(sample.indices)
-        frequent = np.union1d(features[frequent_features(counts, sample.n_rows)], scaling.centred)
+        frequent = np.union1d(features[rank_features(counts, sample.n_rows)[0]], scaling.centred)
         weights = RandomWeights(self.options.seed, first, count, frequent)
         projection, projector = self._compile(weights, scaling)
         # A uniform weight's mean square is a third.
@@ -134,7 +135,9 @@ class NodeMaker:
     def _whole_svd(self, scaling: Scaling, first: int, count: int, team: Team) -> Directions:
         features, vectors = singular_vectors(self.draw, scaling, first, first + count, self.job)
         biases = vectors[-1].copy()
-        projection, projector = self._compile(Weights(features, vectors[:-1]), scaling)
+        is_narrow = len(features) <= dense_limit(self.draw.info.nnz / self.draw.info.n_rows)
+        weights = Weights(features, vectors[:-1], len(features) if is_narrow else 0)
+        projection, projector = self._compile(weights, scaling)
         return Directions(projection, projector, biases, 1 - biases**2, _NO_HASHES)
 
 

@@ -18,9 +18,9 @@ logger = logging.getLogger("ooc_elm")
 
 # In rows x nodes**2, of which float32 does about 1e11 a second on a core.
 FLOAT32_WORK = 4e10
-PILOT_WORK = 1.5e12
+PILOT_WORK = 8e11
 INT8_HIDDEN = 1000
-PRECISION_PILOT = PilotSize(4000, 800)
+PRECISION_PILOT = PilotSize(3000, 640)
 _TOLERATED_LOSS = 0.004
 
 

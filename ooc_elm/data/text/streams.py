@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import bz2
 import lzma
-import zlib
 from collections.abc import Callable, Iterator
 from io import BufferedIOBase, RawIOBase
+
+from zlib_ng import zlib_ng
 
 from ooc_elm.errors import BudgetError, DataError
 from ooc_elm.runtime.sizes import format_size
@@ -132,12 +133,12 @@ def decompress(stream: Stream, kind: str, name: str, window_bytes: int) -> Itera
 
 
 def _gzip_member(stream: Stream, name: str) -> Iterator[bytes]:
-    member = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+    member = zlib_ng.decompressobj(wbits=16 + zlib_ng.MAX_WBITS)
     while not member.eof:
         packed = member.unconsumed_tail or stream.read(_PACKED_BYTES)
         try:
             piece = member.decompress(packed, 2 * PIECE_BYTES)
-        except zlib.error as error:
+        except zlib_ng.error as error:
             raise damaged(name, "gzip", error) from None
         if not (packed or piece or member.eof):
             raise cut_short(name, "gzip")
