@@ -6,8 +6,8 @@ through a sparse kernel, so no features x nodes matrix is made for wide data.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -30,19 +30,9 @@ def dense_limit(mean_length: float) -> int:
     return int(max(min(1024, 8 * mean_length + 64), 2 * mean_length))
 
 
-def dense_bytes(mean_length: float, n_features: int, n_nodes: int) -> int:
-    """The real weight rows, in float64 and float32 at once."""
-    return 12 * min(n_features, dense_limit(mean_length)) * n_nodes
-
-
-def distinct_bound(nnz: float, n_features: int) -> int:
-    """The features that `nnz` values touch when all are equally likely, which is the worst case."""
-    return int(-n_features * math.expm1(-nnz / max(n_features, 1))) + 1
-
-
-def postings_bytes(nnz: int, n_features: int) -> int:
-    """The peak of listing drawn rows by feature."""
-    return 16 * nnz + 30 * distinct_bound(nnz, n_features)
+def projector_bytes(nnz: int, n_features: int, n_dense: int, n_nodes: int) -> int:
+    """The peak of compiling drawn rows, with their float64 and float32 forms at once."""
+    return 16 * nnz + 30 * n_features + 12 * n_dense * n_nodes
 
 
 def rank_features(counts: np.ndarray, n_rows: int) -> tuple[np.ndarray, int]:
@@ -144,11 +134,15 @@ class DrawnRows:
         return DrawnRows(rows, self.mixing[:n_nodes], starts)
 
     def compiled_bytes(self) -> int:
-        nnz, n_rows = len(self.rows.values), len(self.rows)
-        n_nodes = n_rows if self.mixing is None else len(self.mixing)
-        width = int(self.rows.indices.max(initial=0)) + 1
+        n_nodes = len(self.rows) if self.mixing is None else len(self.mixing)
         mixing_bytes = 0 if self.mixing is None else self.mixing.nbytes // 2
-        return postings_bytes(nnz, width) + dense_bytes(nnz / n_rows, width, n_nodes) + mixing_bytes
+        return projector_bytes(len(self.rows.values), *self._widths, n_nodes) + mixing_bytes
+
+    @cached_property
+    def _widths(self) -> tuple[int, int]:
+        """The features that occur, and those that get real weight rows."""
+        _, counts = count_distinct(self.rows.indices)
+        return len(counts), len(rank_features(counts, len(self.rows))[0])
 
     def compile(self, scaling: Scaling) -> Projector:
         table, n_frequent, starts = self._list_features(scaling)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import bisect
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from ooc_elm.data.source import SourceInfo
-from ooc_elm.hidden.projections import dense_bytes, distinct_bound, postings_bytes
+from ooc_elm.data.source import RowSource, SourceInfo
+from ooc_elm.hidden.projections import projector_bytes
 from ooc_elm.hidden.subsets import DIRECT_VALUES
 from ooc_elm.model.metrics import counts_bytes
 from ooc_elm.passes.gram import gram_footprint, solving_bytes, sums_bytes
+from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import MIB, SLACK_BYTES, Plan, plan_pass, require, thread_bytes
 from ooc_elm.runtime.executors import Cluster
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.training import draws
+from ooc_elm.training.census import Census
 from ooc_elm.training.nodes import subset_shape
 from ooc_elm.training.options import Options
 from ooc_elm.training.selection import MAX_PREFIXES, SCORED_ROWS
@@ -46,7 +48,16 @@ class Sizing:
     budget: Budget
     shareable: bool = False
     cluster: Cluster | None = None
+    census: Census = field(default_factory=Census)
     layer_bytes: int = 0
+
+    @classmethod
+    def of(cls, source: RowSource, n_outputs: int, job: Job) -> Sizing:
+        # Reading the census's sample must itself fit.
+        reading = source.info.read_bytes + 32 * (draws.CHUNK_VALUES + source.info.longest_row)
+        fits = SLACK_BYTES + reading <= job.budget.free_bytes
+        census = Census.of(source) if fits else Census()
+        return cls(source.info, n_outputs, job.budget, source.shareable, job.cluster, census)
 
     def holding(self, n_bytes: int) -> Sizing:
         """For steps that run while `n_bytes` more stay in memory."""
@@ -91,7 +102,7 @@ class Sizing:
     def sample_bytes(self) -> int:
         """The samples that stay in memory: held-out, scaling and calibration rows."""
         sizes = (draws.HELD_ROWS, draws.SCALING_ROWS, draws.CALIBRATION_ROWS)
-        scaling_features = distinct_bound(self._values(draws.SCALING_ROWS), self.info.n_features)
+        scaling_features = self.census.distinct(self.info, self._values(draws.SCALING_ROWS))
         rows = sum(self.rows_bytes(min(n, self.info.n_rows), draws.SAMPLE_VALUES) for n in sizes)
         return rows + 88 * scaling_features
 
@@ -116,13 +127,9 @@ class Sizing:
         elif options.method in ("elm", "svd"):
             n_rows = 0
         nnz = self._values(n_rows, math.inf) if n_rows else 0
-        lists = (
-            postings_bytes(nnz, min(info.n_features, 2 * info.nnz + 1))
-            if info.n_features > 64
-            else 8 * nnz
-        )
-        dense = dense_bytes(1.1 * info.nnz / info.n_rows, info.n_features, n_hidden)
-        return self.rows_bytes(n_rows) + lists + dense + mixing + 128 * n_hidden
+        n_features, n_dense = self.census.distinct(info, nnz), self.census.dense(info)
+        projector = projector_bytes(nnz, n_features, n_dense, n_hidden)
+        return self.rows_bytes(n_rows) + projector + mixing + 128 * n_hidden
 
     def _plan(self, options: Options, precision: str) -> TrainingPlan:
         info, budget, n_outputs = self.info, self.budget, self.n_outputs

@@ -50,7 +50,7 @@ def grow(
                 info.name, f"it has {info.n_rows:,} rows, and the model {old.tally.n_rows:,}"
             )
         old.targets.including(info)
-        sizing = Sizing(info, n_outputs, job.budget, source.shareable, job.cluster)
+        sizing = Sizing.of(source, n_outputs, job)
         plan = sizing.checked_plan(options)
 
         def reserve(new_bytes: int) -> None:

@@ -42,7 +42,7 @@ class PilotSize:
         n_rows = int(max(1, min(self.n_rows, info.n_rows, self.n_values / length)))
         held_bytes = whole.sample_bytes() + whole.rows_bytes(n_rows, self.n_values)
         info = replace(info, n_rows=n_rows, nnz=int(n_rows * length), read_bytes=0)
-        return Sizing(info, whole.n_outputs, whole.holding(held_bytes).budget)
+        return Sizing(info, whole.n_outputs, whole.holding(held_bytes).budget, census=whole.census)
 
     def within(self, whole: Sizing, options: Options) -> PilotSize | None:
         """This size, halved until it fits the budget."""

@@ -98,7 +98,16 @@ class Preparation:
             )
         with self.watch("layer"):
             options = replace(options, precision=precision)
-            layer, errors = self._layer(options)
+            try:
+                layer, errors = self._layer(options)
+            except BudgetError:
+                if self.given.hidden or not self.sizing.layer_bytes:
+                    raise
+                layer = None
+            if layer is None:  # the drawn rows were larger than planned, so auto takes fewer
+                fewer = max(1, int(0.9 * self.sizing.largest_hidden(options, options.hidden or 1)))
+                self.sizing = replace(self.sizing, layer_bytes=0)
+                layer, errors = self._layer(replace(options, hidden=fewer))
         options = replace(options, hidden=layer.n_hidden, precision=layer.precision)
         release_memory()
         likely_C = self._winner.choice.C if self._winner else None

@@ -12,7 +12,6 @@ from ooc_elm.data.arrays import ArraySource
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource
 from ooc_elm.errors import ModelError, OptionError
-from ooc_elm.hidden.projections import distinct_bound
 from ooc_elm.model.model import Model, as_model, input_paths
 from ooc_elm.model.scoring import evaluate_rows, rows_for
 from ooc_elm.model.state import Indexing, State
@@ -123,7 +122,7 @@ def train(
         )
         if job.cluster and not source.shareable:
             logger.warning("Arrays stay in this process. Write them to a file to use the cluster.")
-        sizing = Sizing(source.info, targets.n_outputs, job.budget, source.shareable, job.cluster)
+        sizing = Sizing.of(source, targets.n_outputs, job)
         outline = _outline(options, methods, template, sizing, job)
         if dry_run:
             return outline
@@ -178,7 +177,7 @@ def _outline(
     if not template and ((direct and not options.plain) or options.method == "svd"):
         # How many features occur is not known yet; these steps check, and stay within the budget.
         width = 2 * int(largest.hidden or 0) if options.method == "svd" else sizing.n_outputs
-        likely = 48 * width * distinct_bound(info.nnz, info.n_features) + 96 * MIB
+        likely = 48 * width * sizing.census.distinct(info, info.nnz) + 96 * MIB
         memory = outline["memory"]
         memory["planned_bytes"] = min(memory["budget_bytes"], memory["planned_bytes"] + likely)
     return {

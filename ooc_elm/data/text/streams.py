@@ -138,7 +138,7 @@ def _gzip_member(stream: Stream, name: str) -> Iterator[bytes]:
         packed = member.unconsumed_tail or stream.read(_PACKED_BYTES)
         try:
             piece = member.decompress(packed, 2 * PIECE_BYTES)
-        except zlib_ng.error as error:
+        except zlib_ng.error as error:  # type: ignore[misc, unused-ignore]
             raise damaged(name, "gzip", error) from None
         if not (packed or piece or member.eof):
             raise cut_short(name, "gzip")
