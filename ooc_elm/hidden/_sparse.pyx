@@ -1,6 +1,7 @@
 """Loops over sparse rows. Row pointers are checked by `Rows`; slots are checked here."""
 
 from cython cimport floating
+from libc.math cimport copysign, fabs, log1p, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dgemm, sgemm
@@ -8,10 +9,15 @@ from scipy.linalg.cython_blas cimport dgemm, sgemm
 
 cdef extern from "_vectors.h" nogil:
     uint64_t mix64(uint64_t)
+    void prefetch_row(const void*, size_t)
     void axpy_float(float*, const float*, float, Py_ssize_t)
     void axpy_double(double*, const double*, double, Py_ssize_t)
     void random_axpy_float(float*, uint64_t, uint32_t, float, uint32_t)
     void random_axpy_double(double*, uint64_t, uint32_t, double, uint32_t)
+
+
+cdef enum:
+    AHEAD = 12  # values between a prefetch and its use
 
 
 ctypedef fused index_t:
@@ -113,6 +119,41 @@ def squared_norms(const int64_t[::1] indptr, const double[::1] values, double[::
             out[r] = total
 
 
+def dampen(double[::1] values):
+    """sign(x) * log(1 + |x|) in place. In text, a value is often that of its neighbour."""
+    cdef Py_ssize_t k
+    cdef double last = 0, result = 0
+    with nogil:
+        for k in range(values.shape[0]):
+            if values[k] != last:
+                last = values[k]
+                result = copysign(log1p(fabs(last)), last)
+            values[k] = result
+
+
+def normalise(const int64_t[::1] indptr, double[::1] values):
+    """Scale each row in place to length 1, without overflow in its squares."""
+    cdef Py_ssize_t r, k
+    cdef double total, largest
+    with nogil:
+        for r in range(indptr.shape[0] - 1):
+            total = 0
+            for k in range(indptr[r], indptr[r + 1]):
+                total += values[k] * values[k]
+            if not 1e-290 < total < 1e290:
+                largest = total = 0
+                for k in range(indptr[r], indptr[r + 1]):
+                    largest = max(largest, fabs(values[k]))
+                if largest == 0:
+                    continue
+                for k in range(indptr[r], indptr[r + 1]):
+                    values[k] /= largest
+                    total += values[k] * values[k]
+            total = 1 / sqrt(total)
+            for k in range(indptr[r], indptr[r + 1]):
+                values[k] *= total
+
+
 def subtract_row(const int64_t[::1] indptr, const int64_t[::1] indices, const double[::1] values,
                  const int64_t[::1] features, const double[::1] centres,
                  int64_t[::1] new_indptr, int64_t[::1] new_indices, double[::1] new_values):
@@ -161,6 +202,8 @@ def add_weight_rows(const int64_t[::1] indptr, const int32_t[::1] slots, const d
     with nogil:
         for r in range(out.shape[0]):
             for k in range(indptr[r], indptr[r + 1]):
+                if k + AHEAD < slots.shape[0] and first <= slots[k + AHEAD] < height:
+                    prefetch_row(&weights[slots[k + AHEAD], 0], out.shape[1] * sizeof(floating))
                 if first <= slots[k] < height:
                     axpy(&out[r, 0], &weights[slots[k], 0], values[k], out.shape[1])
 
@@ -175,8 +218,11 @@ def add_transposed(const int64_t[::1] indptr, const int32_t[::1] slots, const do
     with nogil:
         for r in range(factors.shape[0]):
             for k in range(indptr[r], indptr[r + 1]):
+                slot = slots[min(k + AHEAD, slots.shape[0] - 1)]
+                if n_shares == 1 and slot < height:
+                    prefetch_row(&out[slot, 0], out.shape[1] * sizeof(double))
                 slot = slots[k]
-                if slot < height and (slot >> 3) % n_shares == share:
+                if slot < height and (n_shares == 1 or (slot >> 3) % n_shares == share):
                     axpy(&out[slot, 0], &factors[r, 0], values[k], out.shape[1])
 
 

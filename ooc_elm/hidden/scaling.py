@@ -41,14 +41,13 @@ class Scaling:
         indices = raw.indices.astype(np.int64, copy=False)
         rows = Rows(raw.indptr, indices, raw.values.astype(np.float64))
         if self.kind == "tfidf":
-            rows.values = np.copysign(np.log1p(np.abs(rows.values)), rows.values)
+            _sparse.dampen(rows.values)
         if len(self.centred):
             rows = self._centre(rows)
         if len(self.features):
             rows.values *= self.factors.take(self._table.slots(rows.indices))
         if self.kind in ("unit", "tfidf"):
-            norms = np.sqrt(rows.squared_norms())
-            rows.values /= np.repeat(np.where(norms > 0, norms, 1), np.diff(rows.indptr))
+            _sparse.normalise(rows.indptr, rows.values)
         return rows
 
     def _centre(self, rows: Rows) -> Rows:
