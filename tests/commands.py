@@ -8,11 +8,13 @@ from contextlib import suppress
 import psutil
 
 _WRAPPER = """
-import itertools, sys
+import itertools, signal, sys
 from ooc_elm.cli.main import main
 from ooc_elm.passes import planner
 from ooc_elm.training.checkpoints import Checkpoints
 
+# A test run in the background would pass on that Ctrl-C is ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 planner.WORKER_FLOPS = 0
 if {task_flops}:
     planner.TASK_FLOPS, planner._FLOPS_PER_RESULT_BYTE = {task_flops}, 0
@@ -55,7 +57,7 @@ class Command(subprocess.Popen):
         self.stdin.flush()
 
     def workers(self):
-        return [p for p in self.family if is_alive(p) and "popen_loky" in " ".join(p.cmdline())]
+        return [p for p in self.family if is_alive(p) and _is_worker(p)]
 
     def finish(self, status=0):
         """Standard output and error, once the command and all that it started have ended."""
@@ -75,6 +77,12 @@ class Command(subprocess.Popen):
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _is_worker(process):
+    with suppress(psutil.NoSuchProcess):  # it may end at any moment
+        return "popen_loky" in " ".join(process.cmdline())
     return False
 
 

@@ -3,7 +3,9 @@
 import os
 import shutil
 import signal
+from contextlib import suppress
 
+import psutil
 import pytest
 from commands import Command
 from row_helpers import linux_only
@@ -98,7 +100,8 @@ def test_workers_that_keep_dying_are_reported(train, rows):
         while command.stdout.readline():
             command.note_family()
             for worker in command.workers():
-                worker.kill()
+                with suppress(psutil.NoSuchProcess):  # the pool ends the others after one death
+                    worker.kill()
             command.release()
         assert "killed 3 times. The likely cause" in command.finish(1)[1]
     assert_only(rows)
