@@ -145,8 +145,9 @@ class Benchmark:
         }
 
     def rows(self) -> Record:
-        # One precision for both, since auto would pick a faster one for the longer job.
-        flags = ("--precision", "float32", "--mem", "1G")
+        # One precision and one process for both. Given room, the longer job would take int8,
+        # and start workers.
+        flags = ("--precision", "float32", "--mem", "256M")
         return {
             label: self._timed_and_sampled(self._trainer("news20", repeats, 1000, *flags))
             for label, repeats in (("few", 10), ("many", 100))
