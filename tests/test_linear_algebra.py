@@ -1,12 +1,15 @@
+import subprocess
+import sys
 from itertools import product
 
 import numpy as np
 import pytest
 from support import assert_close
 
-from ooc_elm.ridge import cholesky
+from ooc_elm.ridge import accumulate, cholesky
 from ooc_elm.ridge.conjugate import conjugate_gradients
-from ooc_elm.runtime._blas import gemm, syrk
+from ooc_elm.ridge.sums import SparseTargets, Sums
+from ooc_elm.runtime.blas import gemm, syrk
 from ooc_elm.runtime.team import Team
 
 LAYOUTS = ("C", "F", "C view", "F view")
@@ -45,6 +48,37 @@ def test_syrk_touches_only_the_upper_triangle(dtype):
         rows, out = map(laid_out, (a, c), layouts)
         syrk(rows, out, 0.5)
         assert_close(out, c + np.triu(0.5 * a.T @ a), 1e-5)
+
+
+def test_blas_loads_without_scipy_linalg_and_leaves_it_importable():
+    script = """
+import sys
+import ooc_elm.training.train
+assert "scipy.linalg" not in sys.modules
+import scipy.linalg.cython_blas, scipy.linalg.cython_lapack
+assert "dgemm" in scipy.linalg.cython_blas.__pyx_capi__
+assert "dpotrf" in scipy.linalg.cython_lapack.__pyx_capi__
+assert scipy.linalg.cholesky([[4.0]]) == 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("kernel", [accumulate.integer_kernel(), None], ids=["best", "SYRK"])
+def test_copies_of_8_bit_rows_are_summed_exactly(kernel, monkeypatch):
+    monkeypatch.setattr(accumulate, "integer_kernel", lambda: kernel)
+    rng = np.random.default_rng(0)
+    codes = rng.choice(np.array([-127, 3, 127], np.int8), (5000, 7))
+    weights = rng.choice([0.0, 1, 2, 10, 999], 5000, p=[0.05, 0.3, 0.04, 0.605, 0.005])
+    sums = Sums(7, 1)
+    with Team(2) as team:
+        accumulator = accumulate.Accumulator(sums, team)
+        for rows in (slice(3000), slice(3000, None)):
+            n = len(weights[rows])
+            ones = np.arange(n + 1), np.zeros(n, np.int64), np.ones(n)
+            accumulator.add(codes[rows], SparseTargets(*ones, weights[rows], n_outputs=1))
+        accumulator.finish()
+    expected = codes.T.astype(np.int64) * weights.astype(np.int64) @ codes
+    assert np.array_equal(np.triu(sums.gram[1:, 1:]), np.triu(expected))
 
 
 def test_what_blas_cannot_take_is_refused():

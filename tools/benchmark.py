@@ -141,6 +141,7 @@ class Benchmark:
     def cores(self) -> Record:
         return {
             label: _fastest(self._trainer("news20", 10, 4000, "--jobs", jobs))
+            | {"syrk_seconds": syrk_seconds_per_row(self._scaled(4000), jobs)}
             for label, jobs in (("one", 1), ("two", 2))
         }
 

@@ -70,7 +70,9 @@ def target_rows(part: str, record: Record) -> Iterator[Row]:
     elif part == "cores":
         one, two = record["one"]["seconds"], record["two"]["seconds"]
         work = "Two cores against one, news20 x10, L = 4,000"
-        yield _faster(work, f"{two:.2f} s; one core {one:.2f} s", one / two, 1.8)
+        syrk = record["one"]["syrk_seconds"] / record["two"]["syrk_seconds"]
+        measured = f"{two:.2f} s; one core {one:.2f} s; SYRK alone gains {syrk:.2f}x"
+        yield _faster(work, measured, one / two, 1.8)
     elif part == "convert":
         ours, peer = record["rate"] / 1e6, record["peer_rate"] / 1e6
         work = f"`convert`, {record['text_bytes'] / 1e6:,.0f} MB of plain text"

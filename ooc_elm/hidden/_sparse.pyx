@@ -4,11 +4,11 @@ from cython cimport floating
 from libc.math cimport copysign, fabs, log1p, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
-from scipy.linalg.cython_blas cimport dgemm, sgemm
 
 
 cdef extern from "_vectors.h" nogil:
     uint64_t mix64(uint64_t)
+    void prefetch(const void*)
     void prefetch_row(const void*, size_t)
     void axpy_float(float*, const float*, float, Py_ssize_t)
     void axpy_double(double*, const double*, double, Py_ssize_t)
@@ -263,7 +263,7 @@ def row_products(const int64_t[::1] indptr, const int32_t[::1] slots, const doub
                  int32_t n_dense, const int64_t[::1] starts, const int32_t[::1] rows,
                  const floating[::1] entries, floating[:, ::1] out):
     """out = X @ R.T over the slots from n_dense on, for rows R held as lists by feature."""
-    cdef Py_ssize_t r, k, at, slot
+    cdef Py_ssize_t r, k, at, slot, last = slots.shape[0] - 1
     cdef floating value
     cdef floating* line
     require(indptr.shape[0] == out.shape[0] + 1)
@@ -272,30 +272,12 @@ def row_products(const int64_t[::1] indptr, const int32_t[::1] slots, const doub
             line = &out[r, 0]
             memset(line, 0, out.shape[1] * sizeof(floating))
             for k in range(indptr[r], indptr[r + 1]):
+                at = starts[max(slots[min(k + AHEAD // 2, last)] - n_dense, 0)]
+                prefetch(&rows[0] + at)
+                prefetch(&entries[0] + at)
+                prefetch(&starts[max(slots[min(k + AHEAD, last)] - n_dense, 0)])
                 slot = slots[k] - n_dense
                 if slot >= 0:
                     value = values[k]
                     for at in range(starts[slot], starts[slot + 1]):
                         line[rows[at]] += value * entries[at]
-
-
-def mix_subsets(const floating[:, ::1] products, const floating[:, ::1] mixing,
-                const int64_t[::1] node_starts, floating[:, ::1] out):
-    """out = products @ M, for a block-diagonal M whose transposed blocks are stacked in `mixing`."""
-    cdef int size = mixing.shape[1], n = out.shape[0], width
-    cdef int ld_in = products.shape[1], ld_out = out.shape[1]
-    cdef Py_ssize_t n_subsets = node_starts.shape[0] - 1, s
-    cdef floating one = 1, zero = 0
-    require(products.shape[0] == n and ld_in == size * n_subsets)
-    require(node_starts[n_subsets] == ld_out == mixing.shape[0])
-    with nogil:
-        for s in range(n_subsets):
-            width = node_starts[s + 1] - node_starts[s]
-            if floating is float:
-                sgemm(b"T", b"N", &width, &n, &size, &one, <float*>&mixing[node_starts[s], 0],
-                      &size, <float*>&products[0, s * size], &ld_in, &zero,
-                      &out[0, node_starts[s]], &ld_out)
-            else:
-                dgemm(b"T", b"N", &width, &n, &size, &one, <double*>&mixing[node_starts[s], 0],
-                      &size, <double*>&products[0, s * size], &ld_in, &zero,
-                      &out[0, node_starts[s]], &ld_out)

@@ -16,12 +16,15 @@ static inline float uniform_weight(uint32_t low, uint32_t high, uint32_t node) {
     return (float)(int32_t)(x ^ (x >> 16)) * (1.0f / 2147483648.0f);
 }
 
+static inline void prefetch(const void *address) {
+#ifdef __GNUC__
+    __builtin_prefetch(address);
+#endif
+}
+
 /* Rows of a large matrix are visited at random, so the start of a coming one is asked for early. */
 static inline void prefetch_row(const void *row, size_t n_bytes) {
-#ifdef __GNUC__
-    for (size_t at = 0; at < n_bytes + 56 && at < 256; at += 64)
-        __builtin_prefetch((const char *)row + at);
-#endif
+    for (size_t at = 0; at < n_bytes + 56 && at < 256; at += 64) prefetch((const char *)row + at);
 }
 
 #define DEFINE_LOOPS(type)                                                                     \

@@ -15,7 +15,7 @@ import numpy as np
 from ooc_elm.hidden import _sparse
 from ooc_elm.hidden.rows import FeatureTable, Rows, count_distinct, slices
 from ooc_elm.hidden.scaling import Scaling
-from ooc_elm.runtime._blas import gemm
+from ooc_elm.runtime.blas import block_diagonal_gemm, gemm
 
 # A feature in this share of the rows is cheaper in the GEMM than in the sparse kernel.
 DENSE_SHARE = 0.1
@@ -73,7 +73,7 @@ class _Postings:
             part = out[start : start + PRODUCT_ROWS]
             products = buffer[: len(part)]
             _sparse.row_products(rows.indptr[start : start + len(part) + 1], *lists, products)
-            _sparse.mix_subsets(products, self.mixing, self.node_starts, part)
+            block_diagonal_gemm(products, self.mixing, self.node_starts, part)
 
 
 @dataclass(eq=False)

@@ -21,7 +21,7 @@ from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import Footprint
 from ooc_elm.passes.targets import Targets
-from ooc_elm.runtime._blas import gemm
+from ooc_elm.runtime.blas import gemm
 from ooc_elm.runtime.records import array_bytes
 from ooc_elm.runtime.team import Team
 

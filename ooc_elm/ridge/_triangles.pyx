@@ -33,17 +33,18 @@ cdef int require_square(Py_ssize_t* shape, Py_ssize_t* strides, Py_ssize_t size)
     return require(shape[0] == shape[1] >= size and (strides[0] == 8 or shape[0] == 1))
 
 
-def drain(partial_t[::1, :] partial, double[:, :] total, Py_ssize_t first, Py_ssize_t last):
-    """Add columns of the upper triangle of `partial` to `total`, and zero them."""
+def drain(partial_t[::1, :] partial, double[:, :] total, Py_ssize_t first, Py_ssize_t last,
+          double factor):
+    """Add columns of the upper triangle of `factor * partial` to `total`, and zero them."""
     require_square(total.shape, total.strides, last)
     require(0 <= first and partial.shape[0] >= last and partial.shape[1] >= last)
     cdef Py_ssize_t j
     with nogil:
         for j in range(first, last):
             if partial_t is float:
-                add_float(&total[0, j], &partial[0, j], 1, j + 1)
+                add_float(&total[0, j], &partial[0, j], factor, j + 1)
             else:
-                add_int32(&total[0, j], &partial[0, j], 1, j + 1)
+                add_int32(&total[0, j], &partial[0, j], factor, j + 1)
             memset(&partial[0, j], 0, (j + 1) * sizeof(partial_t))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ooc_elm.ridge import _int8, _triangles
 from ooc_elm.ridge.sums import SparseTargets, Sums
-from ooc_elm.runtime._blas import gemm, syrk
+from ooc_elm.runtime.blas import gemm, syrk
 from ooc_elm.runtime.buffers import lazy_zeros
 from ooc_elm.runtime.team import Team
 
@@ -14,6 +14,7 @@ from ooc_elm.runtime.team import Team
 FLOAT32_ROWS = 16384
 # Products of 8-bit codes stay below 2**24 over this many rows, so float32 holds them exactly.
 EXACT_FLOAT32_ROWS = 1024
+_ROWS_WORTH_A_DRAIN = 64
 
 
 def integer_kernel() -> str | None:
@@ -44,7 +45,7 @@ class Accumulator:
         self._columns = team.split_triangle(first_node, self._n_hidden)
         self._totals = np.zeros(self._n_hidden)
         self._partial: np.ndarray | None = None
-        self._partial_rows = 0
+        self._partial_rows, self._partial_weight = 0, 1.0
         self._trace_before = sums.trace()
 
     def add(self, codes: np.ndarray, targets: SparseTargets) -> None:
@@ -86,14 +87,15 @@ class Accumulator:
     def _add_floats(self, codes: np.ndarray, gram: np.ndarray, weight: float = 1) -> None:
         self._team.map(lambda columns: add_products(codes, gram, columns, weight), self._columns)
 
-    def _add_integers(self, codes: np.ndarray) -> None:
+    def _add_integers(self, codes: np.ndarray, weight: float = 1) -> None:
         kernel = integer_kernel()
         if kernel is None:
             for start in range(0, len(codes), EXACT_FLOAT32_ROWS):
                 chunk = codes[start : start + EXACT_FLOAT32_ROWS].astype(np.float32)
-                self._add_floats(chunk, self._room_for(len(chunk), np.float32, EXACT_FLOAT32_ROWS))
+                partial = self._room_for(len(chunk), np.float32, EXACT_FLOAT32_ROWS, weight)
+                self._add_floats(chunk, partial)
         elif len(codes):
-            partial = self._room_for(len(codes), np.int32, _int8.MAX_ROWS)
+            partial = self._room_for(len(codes), np.int32, _int8.MAX_ROWS, weight)
             self._team.map(
                 lambda columns: _int8.add_gram(kernel, codes, partial, columns.start, columns.stop),
                 self._columns,
@@ -105,21 +107,26 @@ class Accumulator:
             return
         # Without square roots, so that counts of copies keep the sums exact.
         for weight in np.unique(weights):
-            self._add_floats(codes[weights == weight].astype(np.float64), self._gram, weight)
+            alike = codes[weights == weight]
+            if len(alike) < _ROWS_WORTH_A_DRAIN:
+                self._add_floats(alike.astype(np.float64), self._gram, weight)
+            else:
+                self._add_integers(alike, weight)
 
-    def _room_for(self, n_rows: int, dtype: type, limit: int) -> np.ndarray:
+    def _room_for(self, n_rows: int, dtype: type, limit: int, weight: float = 1) -> np.ndarray:
+        """The partial sums, which hold rows of one weight at a time."""
         if self._partial is None:
             self._partial = lazy_zeros(self._n_hidden, self._n_hidden, dtype)
-        if self._partial_rows + n_rows > limit:
+        if self._partial_rows + n_rows > limit or weight != self._partial_weight:
             self._drain()
-        self._partial_rows += n_rows
+        self._partial_rows, self._partial_weight = self._partial_rows + n_rows, weight
         return self._partial
 
     def _drain(self) -> None:
-        partial = self._partial
+        partial, weight = self._partial, self._partial_weight
         if partial is not None and self._partial_rows:
             self._team.map(
-                lambda columns: _triangles.drain(partial, self._gram, columns.start, columns.stop),
+                lambda part: _triangles.drain(partial, self._gram, part.start, part.stop, weight),
                 self._columns,
             )
         self._partial_rows = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ooc_elm.ridge.accumulate import add_products
-from ooc_elm.runtime._blas import gemm, potrf, trsm
+from ooc_elm.runtime.blas import gemm, potrf, trsm
 from ooc_elm.runtime.team import Team
 
 PANEL = 256

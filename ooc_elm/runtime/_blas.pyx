@@ -4,6 +4,7 @@ SciPy's Python wrappers hold the GIL and silently copy a sliced or C-ordered out
 """
 
 from cython cimport floating
+from libc.stdint cimport int64_t
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsm, sgemm, ssyrk
 from scipy.linalg.cython_lapack cimport dpotrf
 
@@ -47,6 +48,27 @@ def gemm(const floating[:, :] a, const floating[:, :] b, floating[:, :] out,
             sgemm(&ta, &tb, &m, &n, &k, &x, pa, &la.leading, pb, &lb.leading, &y, pc, &lc.leading)
         else:
             dgemm(&ta, &tb, &m, &n, &k, &x, pa, &la.leading, pb, &lb.leading, &y, pc, &lc.leading)
+
+
+def block_diagonal_gemm(const floating[:, ::1] a, const floating[:, ::1] blocks,
+                        const int64_t[::1] starts, floating[:, ::1] out):
+    """out = a @ M, where the transposed blocks of M are stacked, each from a row in `starts`."""
+    cdef int size = blocks.shape[1], n = out.shape[0], width
+    cdef int ld_in = a.shape[1], ld_out = out.shape[1]
+    cdef Py_ssize_t n_blocks = starts.shape[0] - 1, s
+    cdef floating one = 1, zero = 0
+    if not (a.shape[0] == n and ld_in == size * n_blocks
+            and starts[n_blocks] == ld_out == blocks.shape[0]):
+        raise ValueError("block_diagonal_gemm: shapes differ")
+    with nogil:
+        for s in range(n_blocks):
+            width = starts[s + 1] - starts[s]
+            if floating is float:
+                sgemm(b"T", b"N", &width, &n, &size, &one, <float*>&blocks[starts[s], 0], &size,
+                      <float*>&a[0, s * size], &ld_in, &zero, &out[0, starts[s]], &ld_out)
+            else:
+                dgemm(b"T", b"N", &width, &n, &size, &one, <double*>&blocks[starts[s], 0], &size,
+                      <double*>&a[0, s * size], &ld_in, &zero, &out[0, starts[s]], &ld_out)
 
 
 def syrk(const floating[:, :] a, floating[:, :] out, double alpha=1):

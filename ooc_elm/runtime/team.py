@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ooc_elm.runtime import _blas  # noqa: F401  SciPy's BLAS must be loaded to be limited
+from ooc_elm.runtime import blas  # noqa: F401  SciPy's BLAS must be loaded to be limited
 
 T = TypeVar("T")
 R = TypeVar("R")

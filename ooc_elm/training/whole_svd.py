@@ -15,7 +15,7 @@ from ooc_elm.passes.job import Job
 from ooc_elm.passes.products import NormalTask, normal_footprint, normal_product, used_features
 from ooc_elm.ridge import cholesky
 from ooc_elm.ridge.accumulate import add_products
-from ooc_elm.runtime._blas import gemm
+from ooc_elm.runtime.blas import gemm
 from ooc_elm.runtime.team import Team
 from ooc_elm.training.draws import Draw
 
