@@ -4,8 +4,10 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from support import assert_close
 
+from ooc_elm.hidden import _sparse
 from ooc_elm.ridge import accumulate, cholesky
 from ooc_elm.ridge.conjugate import conjugate_gradients
 from ooc_elm.ridge.sums import SparseTargets, Sums
@@ -115,3 +117,17 @@ def test_conjugate_gradients_solve_a_column_of_zeros_too():
     matrix, right, solution = definite(20), random(20, 3) * [1, 0, 1], np.zeros((20, 3))
     assert conjugate_gradients(matrix.__matmul__, solution, right.copy(), 1e-9, 100) < 100
     assert_close(matrix @ solution, right)
+
+
+@pytest.mark.parametrize("n_shares", [1, 2, 5])
+def test_shares_of_a_transposed_product_are_disjoint_and_add_up(n_shares):
+    rng = np.random.default_rng(0)
+    X = random(300, 90) * (rng.random((300, 90)) < 0.3) * (rng.random((300, 1)) < 0.8)
+    rows, factors = csr_array(X), random(300, 9)
+    # Slots of -1, and beyond the output, are features that the model lacks.
+    sparse = rows.indptr.astype(np.int64), rows.indices.astype(np.int32) - 1, rows.data
+    shares = np.zeros((n_shares, 80, 9))
+    for share, out in enumerate(shares):
+        _sparse.add_transposed(*sparse, factors, out, share, n_shares)
+    assert_close(shares.sum(axis=0), X[:, 1:81].T @ factors, 1e-12)
+    assert (shares.any(axis=2).sum(axis=0) == 1).all()

@@ -18,6 +18,7 @@ cdef extern from "_vectors.h" nogil:
 
 cdef enum:
     AHEAD = 12  # values between a prefetch and its use
+    PICKED = 2048
 
 
 ctypedef fused index_t:
@@ -212,18 +213,25 @@ def add_transposed(const int64_t[::1] indptr, const int32_t[::1] slots, const do
                    const double[:, ::1] factors, double[:, ::1] out, uint32_t share,
                    uint32_t n_shares):
     """out += X.T @ factors, for one thread's share of the rows of `out`."""
-    cdef Py_ssize_t r, k
+    cdef Py_ssize_t r = 0, k, i, count, first = indptr[0], stop = indptr[indptr.shape[0] - 1]
+    cdef Py_ssize_t width = out.shape[1]
     cdef uint32_t height = out.shape[0], slot
-    require(indptr.shape[0] == factors.shape[0] + 1 and factors.shape[1] == out.shape[1])
+    cdef Py_ssize_t own[PICKED]
+    require(indptr.shape[0] == factors.shape[0] + 1 and factors.shape[1] == width)
     with nogil:
-        for r in range(factors.shape[0]):
-            for k in range(indptr[r], indptr[r + 1]):
-                slot = slots[min(k + AHEAD, slots.shape[0] - 1)]
-                if n_shares == 1 and slot < height:
-                    prefetch_row(&out[slot, 0], out.shape[1] * sizeof(double))
-                slot = slots[k]
-                if slot < height and (n_shares == 1 or (slot >> 3) % n_shares == share):
-                    axpy(&out[slot, 0], &factors[r, 0], values[k], out.shape[1])
+        while first < stop:
+            # Picked out without a branch, which would be mispredicted half of the time.
+            count = 0
+            for k in range(first, min(first + PICKED, stop)):
+                slot, own[count] = slots[k], k
+                count += (slot < height) & (home(slot >> 3, n_shares) == share)
+            for i in range(count):
+                k = own[i]
+                while k >= indptr[r + 1]:
+                    r += 1
+                prefetch_row(&out[slots[own[min(i + AHEAD, count - 1)]], 0], width * sizeof(double))
+                axpy(&out[slots[k], 0], &factors[r, 0], values[k], width)
+            first += PICKED
 
 
 def add_random_weights(const int64_t[::1] indptr, const int64_t[::1] indices,
