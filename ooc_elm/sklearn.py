@@ -17,8 +17,7 @@ try:
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
     raise ImportError(
-        "ooc_elm.sklearn needs scikit-learn 1.6 or later. Install it: "
-        'pip install "ooc-elm[sklearn]"'
+        "ooc_elm.sklearn needs scikit-learn 1.6 or later: pip install --upgrade scikit-learn"
     ) from error
 
 from ooc_elm.data.arrays import ArraySource

@@ -185,6 +185,7 @@ def test_forgetting_a_centre_is_pointed_out(caplog):
 
 @pytest.mark.parametrize("method", UPDATABLE)
 @pytest.mark.parametrize("step", [1, 30])
+@pytest.mark.filterwarnings("ignore:X has 20 columns")
 def test_classes_and_features_may_come_late(method, step):
     rows, y = X.copy(), np.r_[Y[:30] + 5, 3 * Y[30:]]
     rows[:30, 15:] = 0

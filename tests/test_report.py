@@ -81,6 +81,6 @@ def test_refusals_leave_the_files_alone(tmp_path, monkeypatch):
     with pytest.raises(ooc_elm.BudgetError):
         write_report(model, page, mem="30M")
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ooc_elm.OocElmError, match=r"ooc-elm\[plot\]"):
+    with pytest.raises(ooc_elm.OocElmError, match="pip install matplotlib"):
         write_report(model, page)
     assert page.read_text() == "old"

@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("source", metavar="TEXT...", nargs=-1, required=True, type=FILE)
 @click.option(
-    "-o", "--output", type=FILE, help="The store to write.  [default: train.svm.xz gives train.h5]"
+    "-o",
+    "--output",
+    type=FILE,
+    help="The store to write.  [default: data/train.svm.xz gives data/train.h5]",
 )
 @click.option(
     "--dtype",
@@ -79,7 +82,11 @@ def export(**options: Any) -> None:
 @json_option
 def sample(as_json: bool, **options: Any) -> None:
     """Draw random rows of DATA, or split it in two with --rest."""
+    from ooc_elm.data.store import Dataset
+
     _report(ooc_elm.sample(**options), as_json)
+    if options["rest"] and not as_json:
+        _report(Dataset(options["rest"]), as_json)
 
 
 def _report(store: Dataset, as_json: bool) -> None:

@@ -18,7 +18,7 @@ from ooc_elm.cli.options import FILE
 def report(model: str, data: tuple[str, ...], output: str, **run: Any) -> None:
     """Write an HTML page of plots about MODEL, and about its errors on DATA.
 
-    The page is self-contained. This needs matplotlib: pip install "ooc-elm[plot]".
+    The page is self-contained. This needs the extra plot: pip install matplotlib.
     """
     from ooc_elm.report.writing import write_report
 

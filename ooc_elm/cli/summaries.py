@@ -127,10 +127,10 @@ def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
         names = dict.fromkeys([_HEADLINES[model["task"]], *([held["metric"]] if held else [])])
         scores = ", ".join(f"{name} {_number(test[name])}" for name in names)
         lines.append(("test", f"{scores} ({_count(test['n_rows'], 'row')})"))
-    seconds = model["seconds"]
+    seconds, precision = model["seconds"], model["precision"]
     slow = [f"{name} {s:.1f}" for name, s in seconds.items() if name != "total" and s >= 0.05]
     lines += [
-        ("precision", f"{model['precision']} ({model['gram_kernel']})"),
+        ("precision", f"{precision} ({model['gram_kernel'].removeprefix(f'{precision} ')})"),
         *_resources(model),
         ("seconds", f"{seconds['total']:.1f}" + f" ({', '.join(slow)})" * bool(slow)),
     ]

@@ -42,7 +42,7 @@ def _bar(label: str, total: int | None, unit: str) -> Iterator[Advance]:
         desc=label,
         total=total,
         unit="B" if in_bytes else f" {unit}",
-        unit_scale=total is None or total >= 10_000,
+        unit_scale=in_bytes or (total or 0) >= 10_000,
         unit_divisor=1024 if in_bytes else 1000,
         delay=0.3,
         leave=False,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,7 @@ class MatrixSource:
     """A matrix with its labels and weights; column ``j`` has index ``j + index_base``."""
 
     shareable = False
+    column_names: Sequence[str] = ()
 
     def __init__(
         self,
@@ -47,9 +48,11 @@ class MatrixSource:
         if targets and targets.n_rows != matrix.n_rows:
             raise DataError(
                 f"{matrix.name} has {matrix.n_rows:,} rows but {targets.name} has "
-                f"{targets.n_rows:,}. Give one label a row."
+                f"{targets.n_rows:,}. Give one label a row"
+                + (", and the rows first." if matrix.n_columns == targets.n_rows else ".")
             )
         self.n_rows, self.n_columns = matrix.n_rows, matrix.n_columns
+        self.dense_width = matrix.n_columns if isinstance(matrix, DenseMatrix) else 0
         self.index_base = index_base
         self._matrix, self._targets, self._weights = matrix, targets, weights
 
@@ -76,6 +79,8 @@ class MatrixSource:
             read_bytes=_BLOCK_COPIES * block_bytes + kept_bytes + buffer_bytes,
             weighted=self._weights is not None,
             labels=self._targets.summary if self._targets else NO_LABELS,
+            dense_width=self.dense_width,
+            column_names=self.column_names,
         )
 
     def identity(self) -> str:
@@ -140,6 +145,9 @@ class ArraySource(MatrixSource):
             None if weights is None else _checked_weights(weights, matrix.n_rows),
             index_base,
         )
+        names = list(getattr(X, "columns", ()))
+        if all(isinstance(name, str) for name in names):
+            self.column_names = names
 
 
 def _matrix_of(X: Any) -> DenseMatrix | CsrMatrix:

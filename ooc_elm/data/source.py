@@ -48,6 +48,8 @@ class SourceInfo:
         A bound on the values in one row.
     read_bytes
         The most memory that `blocks` or `take` holds at once, the result of `take` apart.
+    dense_width, column_names
+        The columns of a dense matrix, and their names in a data frame; otherwise 0 and none.
     """
 
     name: str
@@ -60,6 +62,8 @@ class SourceInfo:
     read_bytes: int
     weighted: bool
     labels: LabelSummary
+    dense_width: int = 0
+    column_names: Sequence[str] = ()
 
 
 class RowSource(Protocol):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ooc_elm.errors import OptionError
 from ooc_elm.hidden.formulas import ACTIVATION_NAMES, KERNEL_NAMES, Formula, parse_formula
 
 # Built-in names, and the function of u that each is.
@@ -42,8 +43,13 @@ class Response:
     degree: int | None = None
 
     def __post_init__(self) -> None:
-        if self.function == "formula":
+        if self.function != "formula":
+            return
+        try:
             _ = self.formula
+        except OptionError as error:
+            names = ", ".join(_KERNELS if self.is_kernel else _ACTIVATIONS)
+            raise OptionError(f"{error} The built-in names are {names}.") from None
 
     @property
     def function(self) -> str:

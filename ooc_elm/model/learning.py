@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ooc_elm.data.block import Block
+from ooc_elm.data.labels import is_hashed
 from ooc_elm.data.source import RowSource
 from ooc_elm.errors import ModelError
 from ooc_elm.hidden.rows import FeatureTable
@@ -23,6 +24,7 @@ from ooc_elm.passes.gram import (
 )
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import SLACK_BYTES, require
+from ooc_elm.passes.targets import Targets
 from ooc_elm.ridge.accumulate import Accumulator
 from ooc_elm.ridge.solver import Factor, is_semidefinite
 from ooc_elm.ridge.sums import Addable, Sums, unpacked
@@ -94,9 +96,16 @@ class Learner:
         self._state, self.sums, self._factor, self._stale = state, sums, factor, False
 
     def update(self, source: RowSource, job: Job) -> None:
+        self._learn(source, job)
+        frozen = self._state.frozen
+        self._state.frozen = replace(frozen, indexing=frozen.indexing.having_learned(source.info))
+
+    def _learn(self, source: RowSource, job: Job) -> None:
         old = self.sums_for("learn more rows")
         info, layer = source.info, self._state.frozen.layer
         targets = self._state.targets.including(info)
+        if targets is not self._state.targets:
+            _note_new_classes(self._state.targets, targets, info.name)
         # Beyond this many rows, a new factorisation is faster than rotations.
         if info.n_rows <= max(8, layer.n_hidden // 64) and info.nnz <= _SMALL_CHUNK_VALUES:
             if self._factor is None or targets is not self._state.targets:
@@ -175,6 +184,20 @@ class Learner:
         self._stale = True
         if was_empty or factor.rows_added > _ROWS_PER_NODE_BEFORE_RENEWAL * factor.sums.size:
             self.solve(state, factor.sums, job.budget)
+
+
+def _note_new_classes(old: Targets, new: Targets, name: str) -> None:
+    logger.info("%s brings %d new classes.", name, new.n_outputs - old.n_outputs)
+    if _has_fractions(new) and not _has_fractions(old):
+        logger.warning(
+            "%s has labels with fractions, and each becomes a class. If they are the wrong rows, "
+            "forget them; if they are quantities, train with --task regression.",
+            name,
+        )
+
+
+def _has_fractions(targets: Targets) -> bool:
+    return bool((targets.keys[~is_hashed(targets.keys)].view(np.float64) % 1).any())
 
 
 def outputs_of(part: State, whole: State) -> np.ndarray | None:

@@ -31,7 +31,8 @@ def merge(
     They must share a hidden layer, as `train(..., like=model)` gives. C is the first one's unless
     given. Models named by path are read one at a time.
     """
-    budget, items = Budget.resolve(mem, jobs), list(models)
+    budget = Budget.resolve(mem, jobs)
+    items = [models] if isinstance(models, Model | str | Path) else list(models)
     if not items:
         raise OptionError("There is nothing to merge. Give at least one model.")
     first = as_model(items[0], mem)._learner

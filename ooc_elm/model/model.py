@@ -211,6 +211,7 @@ class Model:
         if not hidden and not run and not (paths_in(data) or is_source(data)):
             data = ArraySource(data, index_base=state.frozen.indexing.base)
             if 0 < data.n_rows <= _DIRECT_ROWS:
+                state.frozen.indexing.check_columns("X", data.dense_width, data.column_names)
                 parts = []
                 for block in data.blocks():
                     parts.append(convert(scoring.block_scores(state, block, Team())))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,9 +12,10 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource, ShiftedSource, SourceInfo
-from ooc_elm.errors import DataError, OocElmWarning
+from ooc_elm.errors import DataError
 from ooc_elm.model import metrics
-from ooc_elm.model.state import Indexing, State
+from ooc_elm.model.indexing import Indexing
+from ooc_elm.model.state import State
 from ooc_elm.passes.gram import encoding_footprint
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
@@ -37,15 +37,7 @@ def rows_for(
 ) -> Iterator[RowSource]:
     """Open rows so that their indices mean what they meant in training."""
     with job.rows(data, y, index_base=indexing.base, **reading) as source:
-        info = source.info
-        if not (info.is_matrix or indexing.known):
-            warnings.warn(
-                f"The model was trained on a matrix, so index {info.index_base} of {info.name} is "
-                "taken as its first column. Train with index_base= (--index-base) to be sure.",
-                OocElmWarning,
-                stacklevel=5,
-            )
-        shift = indexing.base - info.index_base if info.is_matrix or not indexing.known else 0
+        shift = indexing.shift_for(source.info)
         yield ShiftedSource(source, shift) if shift else source
 
 
@@ -170,7 +162,7 @@ def evaluate_rows(state: State, source: RowSource, job: Job) -> dict[str, Any]:
     if task != "regression":
         result["classes"] = truth.names
     if n_new := truth.n_outputs - state.targets.n_outputs:
-        logger.info(
+        logger.warning(
             "%s has %d classes that the model never saw; they count as missed.", info.name, n_new
         )
     return result

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.data.block import Block
-from ooc_elm.data.source import SourceInfo
 from ooc_elm.hidden import _sparse
 from ooc_elm.hidden.layer import Layer, Nodes
 from ooc_elm.hidden.projections import DrawnRows, RandomWeights, Weights
@@ -17,6 +16,7 @@ from ooc_elm.hidden.responses import Response
 from ooc_elm.hidden.rows import FeatureTable, Rows, slices
 from ooc_elm.hidden.scaling import Scaling
 from ooc_elm.model.decision import Decision
+from ooc_elm.model.indexing import Indexing
 from ooc_elm.passes.tally import Tally
 from ooc_elm.passes.targets import Targets
 from ooc_elm.ridge.solver import Coding
@@ -47,18 +47,6 @@ class Linear:
                 rows.indptr, slots, rows.values, self.weights[:-1], out[start:stop]
             )
         return out
-
-
-@dataclass(frozen=True)
-class Indexing:
-    """A matrix's column 0 is feature `base`. Unless `known`, that says nothing about files."""
-
-    base: int = 0
-    known: bool = False
-
-    @classmethod
-    def of(cls, info: SourceInfo, given: int | None) -> Indexing:
-        return cls(info.index_base, not info.is_matrix) if given is None else cls(given, True)
 
 
 @dataclass(eq=False)

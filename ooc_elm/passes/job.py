@@ -61,8 +61,11 @@ def start_job(
     label_weights: bool = False,
     multilabel: bool = False,
     skip_bad_lines: bool = False,
+    **unknown: Any,
 ) -> Iterator[tuple[Job, dict[str, Any]]]:
     """Take the keywords that all row-reading calls share; yield the job and those for `rows`."""
+    if unknown:
+        raise TypeError(f"unexpected keyword argument {next(iter(unknown))!r}")
     reading = {
         "labels": labels,
         "label_weights": label_weights,

@@ -27,7 +27,7 @@ def write_report(
     The keywords `**run` are those of `Model.evaluate`. This needs the extra `plot`.
     """
     if not find_spec("matplotlib"):
-        raise OocElmError('A report needs matplotlib. Install it: pip install "ooc-elm[plot]"')
+        raise OocElmError("A report needs the extra plot. Install it: pip install matplotlib")
     check_output(output, input_paths(model, data, run.get("labels")))
     title = "ooc-elm report" + ("" if isinstance(model, Model) else f": {Path(model).name}")
     model = as_model(model, run.get("mem"))

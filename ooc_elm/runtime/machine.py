@@ -14,9 +14,10 @@ from functools import cache
 from numbers import Integral
 from pathlib import Path, PurePosixPath
 
-from ooc_elm.errors import OptionError
+from ooc_elm.errors import BudgetError, OptionError
 from ooc_elm.runtime.sizes import parse_size
 
+_LIKELY_WITHOUT_UNIT = 999
 _owns_process: ContextVar[bool] = ContextVar("owns_process", default=False)
 
 
@@ -47,6 +48,8 @@ class Budget:
         """Fill in the defaults: half of the memory allowed, and every usable core."""
         if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
             raise OptionError(f"--jobs is {jobs!r}. Give 1 or more, or leave it out for all cores.")
+        if str(mem).isdecimal() and 0 < int(str(mem)) <= _LIKELY_WITHOUT_UNIT:
+            raise BudgetError(f"--mem {mem} means {mem} bytes. Give a unit, as in 512M or 8G.")
         return cls(
             memory_limit() // 2 if mem is None else parse_size(mem),
             process_bytes() if _owns_process.get() else 0,

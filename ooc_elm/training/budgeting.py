@@ -94,6 +94,8 @@ class Sizing:
             if options.method == "kelm":
                 what = f"--method kelm, with a kernel matrix of all {hidden} rows,"
                 remedy = f", or use --method rkelm --hidden {largest}"
+            elif hidden == 1:
+                what = "Training even one hidden node"
             require(
                 plan.planned_bytes, self.budget, what, remedy if largest else "; no --hidden fits"
             )

@@ -12,9 +12,9 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import BlockSource, RowSource, row_range
 from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import Model
 from ooc_elm.model.scoring import rows_for
-from ooc_elm.model.state import Indexing
 from ooc_elm.passes.job import start_job
 from ooc_elm.passes.targets import Targets
 from ooc_elm.training.options import Options
@@ -108,7 +108,9 @@ class OnlineELM:
     def _hold(self, source: RowSource) -> None:
         info, earlier = source.info, [self._held] if self._held else []
         Targets(self._task(info.labels, info.n_rows)).including(info)
-        self._indexing = self._indexing or Indexing.of(info, self._index_base)
+        self._indexing = (self._indexing or Indexing.of(info, self._index_base)).having_learned(
+            info
+        )
         wanted = self._rows_to_hold - sum(block.n_rows for block in earlier)
         new = [replace(block, labels=info.labels) for block in source.blocks(0, wanted, owned=True)]
         held = Block.concatenate([*earlier, *new])
@@ -153,6 +155,8 @@ class _Tail:
             n_rows=source.info.n_rows - start,
             index_base=indexing.base,
             is_matrix=not indexing.known,
+            dense_width=indexing.dense_width,
+            column_names=indexing.column_names,
         )
 
     def identity(self) -> str:

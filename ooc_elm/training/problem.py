@@ -35,11 +35,15 @@ def infer_task(labels: LabelSummary, n_rows: int) -> tuple[str, bool]:
         return "regression", False
     distinct = len(numbers)
     scattered = distinct > _MANY_CLASSES and np.ptp(numbers) > 2 * distinct
-    if distinct > _ALWAYS_CLASSES and (scattered or 2 * distinct > n_rows):
+    met_once = np.count_nonzero(labels.counts == 1)
+    sparse = 2 * distinct > n_rows or (4 * distinct > n_rows and 5 * met_once > distinct)
+    if distinct > _ALWAYS_CLASSES and (scattered or sparse):
         return "regression", distinct <= _SURELY_A_QUANTITY
     # Counts and ages thin out to values that hardly occur; classes seldom do.
     thin_tails = labels.counts.min() < min(20, 0.05 * labels.counts.max())
-    return "classification", bool(distinct > 5 and thin_tails)
+    return "classification", bool(
+        (distinct > 5 and thin_tails) or (distinct > _ALWAYS_CLASSES and met_once)
+    )
 
 
 def pose(options: Options, info: SourceInfo) -> tuple[Options, Targets]:
@@ -64,7 +68,9 @@ def pose(options: Options, info: SourceInfo) -> tuple[Options, Targets]:
         )
     targets = _with_class_weights(Targets(task).including(info), options, info)
     if task == "classification" and targets.n_outputs == 1:
-        logger.warning("%s has one class only, so the model will always predict it.", info.name)
+        logger.warning(
+            "%s has one class only, so the model predicts no other until it learns one.", info.name
+        )
     return options, targets
 
 

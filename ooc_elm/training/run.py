@@ -12,8 +12,9 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import BlockSource, RowSource
 from ooc_elm.errors import DataError
+from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import Model
-from ooc_elm.model.state import Frozen, Indexing, Linear, State
+from ooc_elm.model.state import Frozen, Linear, State
 from ooc_elm.passes.gram import GramTask, OverflowingRows, Totals, Watch, accumulate
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.tally import Tally

@@ -10,11 +10,12 @@ from typing import Any, Literal, overload
 
 from ooc_elm.data.arrays import ArraySource
 from ooc_elm.data.block import Block
-from ooc_elm.data.source import RowSource
+from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import Model, as_model, input_paths
 from ooc_elm.model.scoring import evaluate_rows, rows_for
-from ooc_elm.model.state import Indexing, State
+from ooc_elm.model.state import State
 from ooc_elm.passes.gram import solving_bytes
 from ooc_elm.passes.job import Job, start_job
 from ooc_elm.passes.planner import MIB
@@ -111,8 +112,8 @@ def train(
             validating, testing = (
                 None
                 if rows is None or dry_run
-                else _open_other(stack, rows, indexing, targets, job, reading)
-                for rows in (validation, test)
+                else _open_other(stack, role, rows, indexing, targets, job, reading)
+                for role, rows in (("validation", validation), ("test", test))
             )
         given_centres = None if centres is None else _centres_block(centres, indexing)
         if given_centres:
@@ -213,6 +214,7 @@ def _pose_like(template: State, options: Options, source: RowSource) -> tuple[Op
 
 def _open_other(
     stack: ExitStack,
+    role: str,
     rows: Any,
     indexing: Indexing,
     targets: Targets,
@@ -221,6 +223,8 @@ def _open_other(
 ) -> RowSource:
     """Open test or validation rows before the work, so that a fault in them costs nothing."""
     is_pair = isinstance(rows, tuple) and len(rows) == 2
+    if not (is_pair or input_paths(rows) or is_source(rows)):
+        raise OptionError(f"{role} must be a path, a Dataset or a tuple (X, y).")
     data, y = rows if is_pair else (rows, None)
     # The name of a column serves any AnnData file; a file of labels serves only its own rows.
     labels = reading["labels"] if str(data).endswith(".h5ad") and input_paths(data) else None
