@@ -49,9 +49,9 @@ _CODECS: dict[str, tuple[Callable[..., Any], Record, int]] = {
 }
 
 
-def _fastest(call: Callable[[], Record]) -> Record:
-    """The best of up to three runs; a long run is not repeated."""
-    runs = [call()]
+def _fastest(call: Callable[[], Record], least: int = 1) -> Record:
+    """The best of `least` to three runs; long runs are not repeated further."""
+    runs = [call() for _ in range(least)]
     while len(runs) < 3 and sum(run["seconds"] for run in runs) < _REPEAT_SECONDS:
         runs.append(call())
     return min(runs, key=lambda run: run["seconds"])
@@ -172,7 +172,8 @@ class Benchmark:
             store.unlink()
             return {"seconds": seconds}
 
-        return _fastest(convert)["seconds"]
+        # A virtual machine's first use of memory for the file cache can triple the time.
+        return _fastest(convert, least=2)["seconds"]
 
     def convert(self) -> Record:
         """Bytes a second. scikit-learn gets a smaller file, to save time."""
