@@ -173,7 +173,7 @@ class Benchmark:
             return {"seconds": seconds}
 
         # A virtual machine's first use of memory for the file cache can triple the time.
-        return _fastest(convert, least=2)["seconds"]
+        return _fastest(convert, least=3)["seconds"]
 
     def convert(self) -> Record:
         """Bytes a second. scikit-learn gets a smaller file, to save time."""

@@ -19,8 +19,9 @@ from ooc_elm.runtime.blas import block_diagonal_gemm, gemm
 
 # A feature in this share of the rows is cheaper in the GEMM than in the sparse kernel.
 DENSE_SHARE = 0.1
-# Rows whose products with all drawn rows are held at once; they should stay in cache.
-PRODUCT_ROWS = 64
+# Rows whose products with all drawn rows are held at once; they should stay in cache. With the
+# default subsets, OpenBLAS on AVX-512 then mixes them without packing, half as fast again.
+PRODUCT_ROWS = 48
 # With this few rows, packing the weights for a GEMM costs more than the product.
 _FEW_ROWS = 4
 
@@ -50,7 +51,7 @@ def rank_features(counts: np.ndarray, n_rows: int) -> tuple[np.ndarray, int]:
 
 @dataclass(eq=False)
 class _Postings:
-    """The drawn rows, listed by feature."""
+    """The drawn rows, listed by feature. `mixing` has each subset's (rows, nodes) block in turn."""
 
     starts: np.ndarray
     rows: np.ndarray
@@ -135,7 +136,7 @@ class DrawnRows:
 
     def compiled_bytes(self) -> int:
         n_nodes = len(self.rows) if self.mixing is None else len(self.mixing)
-        mixing_bytes = 0 if self.mixing is None else self.mixing.nbytes // 2
+        mixing_bytes = 0 if self.mixing is None else 3 * self.mixing.nbytes // 2
         return projector_bytes(len(self.rows.values), *self._widths, n_nodes) + mixing_bytes
 
     @cached_property
@@ -152,7 +153,7 @@ class DrawnRows:
             np.empty(size, np.int32),
             np.empty(size),
             len(self.rows),
-            self.mixing,
+            self._mixing_blocks() if size else None,
             self.node_starts,
         )
         cursors = starts[:-1].copy()
@@ -177,6 +178,14 @@ class DrawnRows:
             else:
                 gemm(dense.T, self.mixing[nodes].T, weights[:, nodes])
         return Projector(table, weights, n_frequent, postings if size else None)
+
+    def _mixing_blocks(self) -> np.ndarray | None:
+        if self.mixing is None:
+            return None
+        blocks = np.empty(self.mixing.shape)
+        for _, _, nodes in self._groups():
+            blocks[nodes].ravel()[:] = self.mixing[nodes].T.ravel()
+        return blocks.ravel()
 
     def _groups(self) -> list[tuple[int, int, slice]]:
         """Ranges of rows, with the nodes made from them."""

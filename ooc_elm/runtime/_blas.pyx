@@ -50,25 +50,25 @@ def gemm(const floating[:, :] a, const floating[:, :] b, floating[:, :] out,
             dgemm(&ta, &tb, &m, &n, &k, &x, pa, &la.leading, pb, &lb.leading, &y, pc, &lc.leading)
 
 
-def block_diagonal_gemm(const floating[:, ::1] a, const floating[:, ::1] blocks,
+def block_diagonal_gemm(const floating[:, ::1] a, const floating[::1] blocks,
                         const int64_t[::1] starts, floating[:, ::1] out):
-    """out = a @ M, where the transposed blocks of M are stacked, each from a row in `starts`."""
-    cdef int size = blocks.shape[1], n = out.shape[0], width
+    """out = a @ M. M's blocks, equally high, begin at the columns `starts` and lie end to end."""
+    cdef int size = blocks.shape[0] // max(1, out.shape[1]), n = out.shape[0], width
     cdef int ld_in = a.shape[1], ld_out = out.shape[1]
     cdef Py_ssize_t n_blocks = starts.shape[0] - 1, s
     cdef floating one = 1, zero = 0
     if not (a.shape[0] == n and ld_in == size * n_blocks
-            and starts[n_blocks] == ld_out == blocks.shape[0]):
+            and starts[n_blocks] == ld_out and blocks.shape[0] == <Py_ssize_t>size * ld_out):
         raise ValueError("block_diagonal_gemm: shapes differ")
     with nogil:
         for s in range(n_blocks):
             width = starts[s + 1] - starts[s]
             if floating is float:
-                sgemm(b"T", b"N", &width, &n, &size, &one, <float*>&blocks[starts[s], 0], &size,
-                      <float*>&a[0, s * size], &ld_in, &zero, &out[0, starts[s]], &ld_out)
+                sgemm(b"N", b"N", &width, &n, &size, &one, <float*>&blocks[starts[s] * size],
+                      &width, <float*>&a[0, s * size], &ld_in, &zero, &out[0, starts[s]], &ld_out)
             else:
-                dgemm(b"T", b"N", &width, &n, &size, &one, <double*>&blocks[starts[s], 0], &size,
-                      <double*>&a[0, s * size], &ld_in, &zero, &out[0, starts[s]], &ld_out)
+                dgemm(b"N", b"N", &width, &n, &size, &one, <double*>&blocks[starts[s] * size],
+                      &width, <double*>&a[0, s * size], &ld_in, &zero, &out[0, starts[s]], &ld_out)
 
 
 def syrk(const floating[:, :] a, floating[:, :] out, double alpha=1):
