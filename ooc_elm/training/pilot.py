@@ -105,8 +105,10 @@ class Pilot:
         self._precision = "float32"
         self.failure: DataError | None = None
 
-    def trial(self, options: Options, precision: str | None = None) -> Trial | None:
-        """The outcome with the best C; None if these settings cannot handle the rows.
+    def trial(
+        self, options: Options, precision: str | None = None, C: float | None = None
+    ) -> Trial | None:
+        """The outcome with `C`, or else the best C; None if these settings cannot handle the rows.
 
         Without `precision` it is float32 until that proves too coarse, and then float64.
         """
@@ -116,14 +118,16 @@ class Pilot:
         used = precision or self._precision
         try:
             with showing_progress(None):
-                choice = self._fit(replace(options, method=method, hidden=n_hidden, precision=used))
+                choice = self._fit(
+                    replace(options, method=method, hidden=n_hidden, precision=used, C=C)
+                )
         except DataError as error:
             self.failure, choice = error, None
         release_memory()
         too_coarse = not choice or choice.noise > TOLERATED_NOISE["float32"]
         if too_coarse and not precision and used == "float32":
             self._precision = "float64"
-            return self.trial(options)
+            return self.trial(options, C=C)
         if not choice:
             return None
         shown = ("method", "scale", "activation", "gain", "offset", "kernel", "gamma", "degree")
@@ -156,7 +160,7 @@ class Pilot:
                 errors,
             )
             family = family_of(options)
-            choice = selection.choose(None, [layer.n_hidden], self.best_C.get(family))
+            choice = selection.choose(options.C, [layer.n_hidden], self.best_C.get(family))
         if layer.precision == "float32" and share > TOLERATED_FLOAT32_ERROR:
             choice.noise = np.inf
         self.best_C[family] = choice.C

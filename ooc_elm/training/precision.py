@@ -18,7 +18,7 @@ logger = logging.getLogger("ooc_elm")
 
 # In rows x nodes**2, of which float32 does about 1e11 a second on a core.
 FLOAT32_WORK = 4e10
-PILOT_WORK = 8e11
+PILOT_WORK = 2e11  # from here on, int8 saves more time than its pilot takes
 INT8_HIDDEN = 1000
 PRECISION_PILOT = PilotSize(3000, 640)
 _TOLERATED_LOSS = 0.004
@@ -60,7 +60,7 @@ def choose_precision(
     # --plain is the published formula, which has no rounding to 255 levels.
     if not roundable or options.plain or n_hidden < INT8_HIDDEN:
         return "float32"
-    integers = pilot.trial(options, "int8")
+    integers = pilot.trial(options, "int8", floats.choice.C)
     if not integers or integers.choice.noise * CAUTION > TOLERATED_NOISE["int8"]:
         return "float32"
     errors = [pilot.criterion.squared_error(trial.choice.scores) for trial in (integers, floats)]
