@@ -52,7 +52,9 @@ def _scores_table(results: Results, ours: Runs) -> str:
         score = _mean(runs, "score") if runs else None
         row = [name, *(shown(value, metric) for value in (score, *peers, earlier))]
         rival = best((value for value in (*peers, earlier) if value is not None), default=None)
-        if score is None or rival is None:
+        if rival is None:
+            continue
+        if score is None:
             rows.append([*row, "", "", ""])
             continue
         required = targets.required_score(name, rival, metric == "rmse", runs[0]["test_rows"])

@@ -138,17 +138,17 @@ class Benchmark:
             for precision in ("int8", "float32")
         }
 
-    def cores(self) -> Record:
+    def cores(self, repeats: int) -> Record:
         return {
-            label: _fastest(self._trainer("news20", 10, 4000, "--jobs", jobs))
+            label: _fastest(self._trainer("news20", repeats, 4000, "--jobs", jobs))
             | {"syrk_seconds": syrk_seconds_per_row(self._scaled(4000), jobs)}
             for label, jobs in (("one", 1), ("two", 2))
         }
 
     def rows(self) -> Record:
-        # One precision and one process for both. Given room, the longer job would take int8,
-        # and start workers.
-        flags = ("--precision", "float32", "--mem", "256M")
+        # One plan for both. Otherwise only the longer job would take int8, start workers and
+        # write checkpoints.
+        flags = ("--precision", "float32", "--mem", "256M", "--checkpoint-every", "0")
         return {
             label: self._timed_and_sampled(self._trainer("news20", repeats, 1000, *flags))
             for label, repeats in (("few", 10), ("many", 100))
@@ -223,7 +223,8 @@ PARTS: dict[str, Callable[[Benchmark], Record]] = {
     "gram-1000": lambda b: b.gram("news20", 10, 1000, "float32"),
     "gram-fsvd": lambda b: b.gram("mnist", 4, 2000, "float32"),
     "gram-rkelm": lambda b: b.gram("mnist", 4, 2000, "float32", "rkelm"),
-    "cores": Benchmark.cores,
+    "cores": lambda b: b.cores(10),
+    "cores-long": lambda b: b.cores(50),
     "convert": Benchmark.convert,
     "compressed": Benchmark.compressed,
     "predict": Benchmark.predict,

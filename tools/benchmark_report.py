@@ -23,6 +23,7 @@ _GRAM_PASSES = {
     "int8-4000": ("news20 x10, L = 4,000", "SYRK", 0.7),
     "int8-8000": ("news20 x10, L = 8,000", "SYRK", 0.5),
 }
+_CORES = {"cores": "news20 x10, L = 4,000", "cores-long": "news20 x50, L = 4,000"}
 _SAME_PEAK = 1.05
 Row = tuple[str, str, str, str, str]
 
@@ -67,9 +68,9 @@ def target_rows(part: str, record: Record) -> Iterator[Row]:
         scores = [shown(record[name]["score"]) for name in ("int8", "float32")]
         measured = f"{int8:.2f} s ({scores[0]}%); float32 {float32:.2f} s ({scores[1]}%)"
         yield _faster("Gram pass, int8, mnist x4, L = 4,000", measured, float32 / int8, 1.7)
-    elif part == "cores":
+    elif part in _CORES:
         one, two = record["one"]["seconds"], record["two"]["seconds"]
-        work = "Two cores against one, news20 x10, L = 4,000"
+        work = f"Two cores against one, {_CORES[part]}"
         syrk = record["one"]["syrk_seconds"] / record["two"]["syrk_seconds"]
         measured = f"{two:.2f} s; one core {one:.2f} s; SYRK alone gains {syrk:.2f}x"
         yield _faster(work, measured, one / two, 1.8)
