@@ -12,7 +12,6 @@ import bz2
 import gzip
 import json
 import lzma
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -41,6 +40,8 @@ _PEER_C = {
 }
 _SEARCH_HIDDEN = 2000
 _REPEAT_SECONDS = 5.0
+# For us and the limit alike. A virtual machine's first use of memory can triple a reading's time.
+_READINGS = 3
 # The opener, its quickest setting, and copies of news20 that take seconds to decompress.
 _CODECS: dict[str, tuple[Callable[..., Any], Record, int]] = {
     "gz": (gzip.open, {"compresslevel": 1}, 40),
@@ -49,9 +50,9 @@ _CODECS: dict[str, tuple[Callable[..., Any], Record, int]] = {
 }
 
 
-def _fastest(call: Callable[[], Record], least: int = 1) -> Record:
-    """The best of `least` to three runs; long runs are not repeated further."""
-    runs = [call() for _ in range(least)]
+def _fastest(call: Callable[[], Record]) -> Record:
+    """The best of up to three runs; a long run is not repeated."""
+    runs = [call()]
     while len(runs) < 3 and sum(run["seconds"] for run in runs) < _REPEAT_SECONDS:
         runs.append(call())
     return min(runs, key=lambda run: run["seconds"])
@@ -167,20 +168,19 @@ class Benchmark:
     def _convert_seconds(self, text: Path) -> float:
         store = self._args.work / "converted.h5"
 
-        def convert() -> Record:
+        def convert() -> float:
             seconds = run_ours("convert", text, "-o", store, "--jobs", self._args.cores).seconds
             store.unlink()
-            return {"seconds": seconds}
+            return seconds
 
-        # A virtual machine's first use of memory for the file cache can triple the time.
-        return _fastest(convert, least=3)["seconds"]
+        return min(convert() for _ in range(_READINGS))
 
     def convert(self) -> Record:
         """Bytes a second. scikit-learn gets a smaller file, to save time."""
         from sklearn.datasets import load_svmlight_file
 
         large, small = self._text(100), self._text(2)
-        peer_seconds = best_seconds(lambda: load_svmlight_file(str(small)), 2)
+        peer_seconds = best_seconds(lambda: load_svmlight_file(str(small)), _READINGS)
         return {
             "text_bytes": large.stat().st_size,
             "rate": large.stat().st_size / self._convert_seconds(large),
@@ -188,14 +188,15 @@ class Benchmark:
         }
 
     def compressed(self) -> Record:
-        record = {}
-        for codec, (opener, level, copies) in _CODECS.items():
-            path = self._text(copies, f".{codec}", opener, **level)
-            start = time.perf_counter()
+        def decompress(opener: Any, path: Path) -> None:
             with opener(path, "rb") as file:
                 while file.read(1 << 20):
                     pass
-            alone = time.perf_counter() - start
+
+        record = {}
+        for codec, (opener, level, copies) in _CODECS.items():
+            path = self._text(copies, f".{codec}", opener, **level)
+            alone = best_seconds(partial(decompress, opener, path), _READINGS)
             record[codec] = {"limit_seconds": alone, "seconds": self._convert_seconds(path)}
         return record
 
