@@ -20,7 +20,7 @@ except ImportError as error:
         "ooc_elm.sklearn needs scikit-learn 1.6 or later: pip install --upgrade scikit-learn"
     ) from error
 
-from ooc_elm.data.arrays import ArraySource
+from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.model.model import Model
 from ooc_elm.training.online import OnlineELM

@@ -11,7 +11,8 @@ import pytest
 
 from ooc_elm.data.block import NO_QID, Block
 from ooc_elm.data.labels import label_key
-from ooc_elm.data.store import Dataset, StoreWriter
+from ooc_elm.data.store.dataset import Dataset
+from ooc_elm.data.store.writer import StoreWriter
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's /proc or limits")
 

@@ -5,7 +5,7 @@ import pytest
 from row_helpers import linux_only, whole
 from scipy import sparse
 
-from ooc_elm.data.arrays import ArraySource
+from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.machine import process_bytes
 

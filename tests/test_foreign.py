@@ -8,7 +8,7 @@ import pytest
 from row_helpers import numbered_block, stored, whole
 from scipy import sparse
 
-from ooc_elm.data.arrays import ArraySource
+from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.opening import is_text, open_dataset, open_rows, source_path
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.machine import Budget

@@ -19,7 +19,7 @@ from support import (
 )
 
 import ooc_elm
-from ooc_elm.data.arrays import ArraySource
+from ooc_elm.data.arrays.in_memory import ArraySource
 
 X, Y = blobs()
 PROBE = blobs(30, seed=1)[0]

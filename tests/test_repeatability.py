@@ -26,7 +26,7 @@ from ooc_elm.passes import planner
 def test_budget_threads_and_blocks_change_only_rounding(method, make, tmp_path, monkeypatch):
     X, y = make(6500, 300 if make is documents else 12)
     expected = fit(X, y, method=method)
-    monkeypatch.setattr("ooc_elm.data.store_writer.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("ooc_elm.data.store.writer.BLOCK_BYTES", 20_000)
     use_workers(monkeypatch)
     monkeypatch.setattr(planner, "WORKER_FLOPS", np.inf)
     rows = store(tmp_path / "rows.h5", X, y, index_base=0)

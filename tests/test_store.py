@@ -20,11 +20,12 @@ from row_helpers import (
     whole,
 )
 
-from ooc_elm.data import store_layout as layout
 from ooc_elm.data.block import Block
 from ooc_elm.data.labels import label_key
 from ooc_elm.data.opening import open_dataset
-from ooc_elm.data.store import Dataset, StoreWriter
+from ooc_elm.data.store import layout
+from ooc_elm.data.store.dataset import Dataset
+from ooc_elm.data.store.writer import StoreWriter
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT, create_hdf5
 from ooc_elm.runtime.machine import process_bytes
@@ -59,7 +60,7 @@ def test_any_rows_come_back(path, rows, data):
     block = block_of(rows)
     picks = data.draw(st.lists(st.integers(0, len(rows) - 1)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ooc_elm.data.store_writer.BLOCK_BYTES", data.draw(st.integers(1, 200)))
+        patch.setattr("ooc_elm.data.store.writer.BLOCK_BYTES", data.draw(st.integers(1, 200)))
         dataset = stored(path, block)
     with dataset:
         assert rows_of(*dataset.blocks()) == rows_of(block)
@@ -255,7 +256,8 @@ def test_a_full_disk_keeps_the_earlier_store(path):
     size = stored(path, numbered_block(10_000)).path.stat().st_size
     code = """
         import resource, sys
-        from ooc_elm.data.store import Dataset, StoreWriter
+        from ooc_elm.data.store.dataset import Dataset
+        from ooc_elm.data.store.writer import StoreWriter
         from ooc_elm.errors import OutputError
         size = int(sys.argv[1])
         for limit in (100, size // 2, size - 1):

@@ -6,8 +6,8 @@ import pytest
 from support import store
 
 from ooc_elm import DataError, open_dataset
-from ooc_elm.data import store_layout as layout
 from ooc_elm.data.labels import KINDS
+from ooc_elm.data.store import layout
 
 
 @pytest.mark.parametrize(

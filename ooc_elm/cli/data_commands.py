@@ -19,7 +19,7 @@ from ooc_elm.cli.options import (
 from ooc_elm.cli.printing import print_json, printable
 
 if TYPE_CHECKING:
-    from ooc_elm.data.store import Dataset
+    from ooc_elm.data.store.dataset import Dataset
 
 
 @click.command()
@@ -82,7 +82,7 @@ def export(**options: Any) -> None:
 @json_option
 def sample(as_json: bool, **options: Any) -> None:
     """Draw random rows of DATA, or split it in two with --rest."""
-    from ooc_elm.data.store import Dataset
+    from ooc_elm.data.store.dataset import Dataset
 
     _report(ooc_elm.sample(**options), as_json)
     if options["rest"] and not as_json:

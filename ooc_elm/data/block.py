@@ -192,6 +192,21 @@ class Block:
         _rows.hash_targets(self.label_ptr, self.label_keys, weights.view(np.uint64), hashes)
         return hashes
 
+    def exact_hashes(self) -> np.ndarray:
+        """Row hashes that also tell apart rows whose values differ only beyond float32.
+
+        They equal `row_hashes` wherever float32 holds a row exactly. Only those are in files.
+        """
+        hashes = self.row_hashes()
+        if self.values.dtype == np.float64:
+            with np.errstate(all="ignore"):
+                rounded = self.values.astype(np.float32).astype(np.float64)
+            lost = self.values.view(np.uint64) ^ rounded.view(np.uint64)
+            terms = mixed(lost * (2 * self.indices.astype(np.uint64) + np.uint64(1)))
+            running = np.r_[np.uint64(0), np.cumsum(terms)]
+            hashes += np.diff(running[self.indptr])
+        return hashes
+
     def is_well_formed(self, lowest_index: int = 0, highest_index: int = INT64_MAX) -> bool:
         """Check all that kernels rely on, trusting no pointer."""
         weights, keys = self.weights, self.label_keys
@@ -211,6 +226,13 @@ class Block:
 
     def _arrays(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}
+
+
+def mixed(values: np.ndarray) -> np.ndarray:
+    """Scramble uint64 values one to one; 0 stays 0."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
 
 
 def index_dtype(highest_index: int) -> type[np.signedinteger]:

@@ -12,9 +12,10 @@ from ooc_elm.data.labels import KINDS
 from ooc_elm.data.locations import is_text, source_path
 from ooc_elm.data.names import default_output
 from ooc_elm.data.source import RowSource
-from ooc_elm.data.store import Dataset, StoreWriter
+from ooc_elm.data.store.dataset import Dataset
+from ooc_elm.data.store.writer import StoreWriter
+from ooc_elm.data.text.ledger import OddRowsError
 from ooc_elm.data.text.reader import TextOptions, TextReader, file_size
-from ooc_elm.data.text.tally import OddRowsError
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
 from ooc_elm.runtime.machine import Budget
@@ -152,7 +153,7 @@ def write_dataset(
     >>> ooc_elm.write_dataset(batches, "train.h5").n_rows  # doctest: +SKIP
     50000
     """
-    from ooc_elm.data.arrays import ArraySource
+    from ooc_elm.data.arrays.in_memory import ArraySource
 
     with StoreWriter(output, index_base, dtype) as writer:
         for number, batch in enumerate(batches, 1):

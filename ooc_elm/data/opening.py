@@ -9,11 +9,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ooc_elm.data.arrays import ArraySource
-from ooc_elm.data.foreign import ForeignSource
+from ooc_elm.data.arrays.foreign import ForeignSource
+from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.locations import STANDARD_INPUT, is_text, paths_in, source_path, split_spec
 from ooc_elm.data.source import ChainedSource, RowSource, is_source
-from ooc_elm.data.store import Dataset
+from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, is_stream, is_writable, scratch_folder
 from ooc_elm.runtime.hdf5 import file_format

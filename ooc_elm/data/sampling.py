@@ -15,7 +15,8 @@ from ooc_elm.data.labels import MAX_CLASSES
 from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.source import BLOCK_BYTES, SourceInfo
-from ooc_elm.data.store import Dataset, StoreWriter
+from ooc_elm.data.store.dataset import Dataset
+from ooc_elm.data.store.writer import StoreWriter
 from ooc_elm.errors import BudgetError, DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
 from ooc_elm.runtime.machine import Budget

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc_elm.data.arrays import ArraySource
+from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.source import is_source
 from ooc_elm.errors import ModelError, OptionError

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from ooc_elm.data.arrays import ArraySource
+from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import ModelError, OptionError

@@ -18,7 +18,7 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import BLOCK_BYTES
-from ooc_elm.data.store_writer import StoreWriter
+from ooc_elm.data.store.writer import StoreWriter
 from ooc_elm.data.text._libsvm import Chunk, scan_lines
 from ooc_elm.data.text.chunks import (
     LINE_COST,
@@ -30,9 +30,9 @@ from ooc_elm.data.text.chunks import (
 )
 from ooc_elm.data.text.diagnosis import NUL_HINT
 from ooc_elm.data.text.header import take_header
+from ooc_elm.data.text.ledger import LineLedger
 from ooc_elm.data.text.spellings import Spellings
 from ooc_elm.data.text.streams import File, Stream
-from ooc_elm.data.text.tally import Tally
 from ooc_elm.data.text.unpacking import open_text
 from ooc_elm.errors import BudgetError, DataError, OocElmError
 from ooc_elm.runtime.machine import Budget, release_memory
@@ -72,7 +72,7 @@ class TextReader:
         self._writer = writer
         self._budget = budget
         self._options = options
-        self._tally = Tally(options.multilabel, options.skip_bad_lines)
+        self._ledger = LineLedger(options.multilabel, options.skip_bad_lines)
         self._spellings = Spellings()
         self._max_index = -1
         self._working_bytes = budget.free_bytes - _RESERVED_BYTES
@@ -90,16 +90,16 @@ class TextReader:
                     self._read_text(text, name, self._working_bytes - held_bytes)
                 del text
                 release_memory()
-        self._tally.finish(self._spellings.texts)
+        self._ledger.finish(self._spellings.texts)
         writer = self._writer
-        writer.multilabel = self._tally.multilabel
+        writer.multilabel = self._ledger.multilabel
         # Explicit zeros are not stored, but say how wide the rows are.
         base = 1 if writer.index_base is None else writer.index_base
         writer.min_features = self._max_index + 1 - base
 
     def _read_text(self, text: Stream, name: str, free_bytes: int) -> None:
         header = take_header(text)
-        self._tally.start_file(name, header)
+        self._ledger.start_file(name, header)
         scan = partial(
             scan_lines,
             single=self._writer.dtype.itemsize == 4,
@@ -113,17 +113,17 @@ class TextReader:
             _pipeline(text, plan_reading(free_bytes, self._budget.cores), scan, self._store)
         except LongLineError as line:
             raise self._long_line(line, free_bytes) from None
-        self._tally.end_file()
+        self._ledger.end_file()
 
     def _store(self, chunk: Chunk) -> None:
-        index_zero = self._tally.place(chunk.zero_line)
+        index_zero = self._ledger.place(chunk.zero_line)
         if chunk.zero_line:
             if self._writer.index_base:
                 raise DataError(
                     f"{index_zero}: index 0 appears, but --index-base is 1. Leave the option out."
                 )
             self._writer.index_base = 0
-        n_rows = self._tally.add(chunk)
+        n_rows = self._ledger.add(chunk)
         self._max_index = max(self._max_index, chunk.max_index)
         keys, names = self._spellings.resolve(chunk, index_zero.name)
         rows = (chunk.indptr, chunk.indices, chunk.values, chunk.label_ptr, keys)
@@ -132,7 +132,7 @@ class TextReader:
             self._writer.append(block.slice(0, n_rows), names)
 
     def _long_line(self, line: LongLineError, free_bytes: int) -> OocElmError:
-        place = self._tally.place(1)
+        place = self._ledger.place(1)
         if line.has_nul:
             return DataError(f"{place}: {NUL_HINT}")
         if line.size > MAX_LINE_BYTES:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc_elm.data.matrix import Rows
+from ooc_elm.data.arrays.matrix import RowNumbers
 from ooc_elm.data.raw_file import WINDOW_BYTES, RawFile
 from ooc_elm.data.source import BLOCK_BYTES
 from ooc_elm.errors import DataError
@@ -131,7 +131,7 @@ class RawArray:
         if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > file.size:
             raise DataError(f"{file.name} is cut short. Copy or save it again.")
 
-    def __getitem__(self, rows: Rows) -> np.ndarray:
+    def __getitem__(self, rows: RowNumbers) -> np.ndarray:
         n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         if self._by_column:
             part = np.empty((n_rows, self.shape[1]), self.dtype, order="F")
@@ -148,7 +148,7 @@ class RawArray:
         self._file.check_unchanged()
         return part
 
-    def _fill(self, part: np.ndarray, offset: int, rows: Rows) -> None:
+    def _fill(self, part: np.ndarray, offset: int, rows: RowNumbers) -> None:
         if not part.nbytes:
             return
         size = part.nbytes // len(part)
@@ -187,7 +187,7 @@ class ChunkedArray:
             + max(across, _CHUNKS_AT_ONCE) * _CHUNK_OVERHEAD_BYTES
         )
 
-    def __getitem__(self, rows: Rows) -> np.ndarray:
+    def __getitem__(self, rows: RowNumbers) -> np.ndarray:
         in_order = isinstance(rows, slice)
         numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         part, done = np.empty((len(numbers), *self.shape[1:]), self.dtype), 0

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ooc_elm.data.arrays.label_layouts import LabelLayout, labels_of
+from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers
 from ooc_elm.data.block import ROW_OVERHEAD_BYTES, Block, checked_rows
 from ooc_elm.data.labels import NO_LABELS
-from ooc_elm.data.matrix import CsrMatrix, DenseMatrix, Rows
 from ooc_elm.data.raw_file import FAULT_BYTES
 from ooc_elm.data.source import (
     ASSEMBLY_BYTES,
@@ -22,7 +23,6 @@ from ooc_elm.data.source import (
     content_digest,
     row_range,
 )
-from ooc_elm.data.targets import Targets, targets_of
 from ooc_elm.errors import DataError, OptionError
 
 _NO_KEYS = np.empty(0, np.uint64)
@@ -39,7 +39,7 @@ class MatrixSource:
     def __init__(
         self,
         matrix: DenseMatrix | CsrMatrix,
-        targets: Targets | None,
+        targets: LabelLayout | None,
         weights: np.ndarray | None,
         index_base: int,
     ) -> None:
@@ -109,7 +109,7 @@ class MatrixSource:
 
         return assemble(pieces, len(rows), self.info)
 
-    def _block(self, rows: Rows) -> Block:
+    def _block(self, rows: RowNumbers) -> Block:
         indptr, indices, values = self._matrix.read(rows, self.index_base)
         if self._targets:
             (label_ptr, label_keys), labels = self._targets.read(rows), self._targets.summary
@@ -141,7 +141,7 @@ class ArraySource(MatrixSource):
         matrix = _matrix_of(X)
         super().__init__(
             matrix,
-            None if y is None else targets_of(y),
+            None if y is None else labels_of(y),
             None if weights is None else _checked_weights(weights, matrix.n_rows),
             index_base,
         )
@@ -206,7 +206,7 @@ class _FrameArray:
             if dtype.kind not in "fiubO":
                 raise DataError(f"X, column {column!r}: {dtype} is not a real number. Convert it.")
 
-    def __getitem__(self, rows: Rows) -> np.ndarray:
+    def __getitem__(self, rows: RowNumbers) -> np.ndarray:
         try:
             return self._frame.iloc[rows].to_numpy(self.dtype, na_value=np.nan)
         except (TypeError, ValueError) as error:
@@ -220,14 +220,14 @@ class _MappedArray:
         self._array, self.shape, self.dtype = np.asarray(array), array.shape, array.dtype
         self._mapping = array._mmap if hasattr(mmap, "MADV_DONTNEED") else None
 
-    def __getitem__(self, rows: Rows) -> np.ndarray:
+    def __getitem__(self, rows: RowNumbers) -> np.ndarray:
         if isinstance(rows, slice):
             return self._copy(rows)
         windows = rows * abs(self._array.strides[0]) // FAULT_BYTES
         groups = np.split(rows, np.flatnonzero(np.diff(windows)) + 1)
         return np.concatenate([self._copy(group) for group in groups])
 
-    def _copy(self, rows: Rows) -> np.ndarray:
+    def _copy(self, rows: RowNumbers) -> np.ndarray:
         part = np.array(self._array[rows])
         if self._mapping is not None:
             first, last = (rows.start, rows.stop - 1) if isinstance(rows, slice) else rows[[0, -1]]

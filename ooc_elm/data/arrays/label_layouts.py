@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers, row_place
 from ooc_elm.data.block import pointers_from
 from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind, LabelSummary, label_key
-from ooc_elm.data.matrix import CsrMatrix, DenseMatrix, Rows, row_place
 from ooc_elm.data.source import BLOCK_ROWS
 from ooc_elm.errors import DataError
 
@@ -21,7 +21,7 @@ _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 _EXACT_INTEGERS = 2**53
 
 
-class Targets:
+class LabelLayout:
     """Labels for `n_rows` rows; subclasses say how they are laid out."""
 
     n_rows: int
@@ -29,7 +29,7 @@ class Targets:
     kind: LabelKind = "none"
     multilabel = False
 
-    def read(self, rows: Rows, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, rows: RowNumbers, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' label pointers and keys, and note spellings in `names`."""
         raise NotImplementedError
 
@@ -48,7 +48,7 @@ class Targets:
         for start in range(0, self.n_rows, BLOCK_ROWS):
             yield slice(start, min(start + BLOCK_ROWS, self.n_rows))
 
-    def _key(self, label: Any, names: Names | None, rows: Rows, position: int) -> int:
+    def _key(self, label: Any, names: Names | None, rows: RowNumbers, position: int) -> int:
         try:
             key = label_key(label)
         except DataError as error:
@@ -66,7 +66,7 @@ class Targets:
         return key
 
 
-class ColumnTargets(Targets):
+class LabelColumn(LabelLayout):
     """One number or string a row, or one code a row into `categories`."""
 
     def __init__(self, column: Any, name: str, categories: np.ndarray | None = None) -> None:
@@ -77,7 +77,7 @@ class ColumnTargets(Targets):
             raise DataError(f"{name} has dtype {dtype}. Labels must be real numbers or strings.")
         self.kind = "real" if dtype.kind == "f" else "integer"
 
-    def read(self, rows: Rows, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, rows: RowNumbers, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
         labels = np.asarray(self._column[rows]).reshape(-1)
         if self._categories is not None:
             self._require((labels >= 0) & (labels < len(self._categories)), rows, "missing")
@@ -98,13 +98,13 @@ class ColumnTargets(Targets):
                 known[label] = keys[-1]
         return pointers, np.array(keys, np.uint64)
 
-    def _require(self, valid: np.ndarray, rows: Rows, fault: str) -> None:
+    def _require(self, valid: np.ndarray, rows: RowNumbers, fault: str) -> None:
         if not valid.all():
             place = row_place(self.name, rows, int(np.argmin(valid)))
             raise DataError(f"{place}: the label is {fault}. Drop the rows that have no label.")
 
 
-class SetTargets(Targets):
+class LabelSets(LabelLayout):
     """A collection of labels a row."""
 
     multilabel = True
@@ -112,7 +112,7 @@ class SetTargets(Targets):
     def __init__(self, sets: Sequence[Any] | np.ndarray, name: str) -> None:
         self.n_rows, self.name, self._sets = len(sets), name, sets
 
-    def read(self, rows: Rows, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, rows: RowNumbers, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
         chosen = self._sets[rows] if isinstance(rows, slice) else [self._sets[r] for r in rows]
         keys, counts = [], []
         for position, labels in enumerate(chosen):
@@ -123,7 +123,7 @@ class SetTargets(Targets):
         return pointers_from(np.array(counts, np.int64)), np.array(keys, np.uint64)
 
 
-class IndicatorTargets(Targets):
+class LabelIndicators(LabelLayout):
     """A 0/1 matrix whose column numbers are the labels.
 
     With `one_hot`, a matrix that has a single 1 in every row gives classes, not label sets.
@@ -135,7 +135,7 @@ class IndicatorTargets(Targets):
         self.n_rows, self.name, self._matrix = matrix.n_rows, matrix.name, matrix
         self.multilabel = not one_hot
 
-    def read(self, rows: Rows, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, rows: RowNumbers, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
         counts, columns = [], []
         for start, stop in self._matrix.runs(rows):
             part = sub_rows(rows, start, stop)
@@ -160,44 +160,44 @@ class IndicatorTargets(Targets):
                 counter.add(keys)
 
 
-def sub_rows(rows: Rows, start: int, stop: int) -> Rows:
+def sub_rows(rows: RowNumbers, start: int, stop: int) -> RowNumbers:
     """Return the rows at positions `start` to `stop` among `rows`."""
     if isinstance(rows, slice):
         return slice(rows.start + start, rows.start + stop)
     return rows[start:stop]
 
 
-def targets_of_array(array: Any, name: str, one_hot: bool = False) -> Targets:
+def array_labels(array: Any, name: str, one_hot: bool = False) -> LabelLayout:
     if len(array.shape) == 1 or array.shape[1:] == (1,):
-        return ColumnTargets(array, name)
+        return LabelColumn(array, name)
     if len(array.shape) == 2:
-        return IndicatorTargets(DenseMatrix(array, name), one_hot)
+        return LabelIndicators(DenseMatrix(array, name), one_hot)
     raise DataError(f"{name} has shape {array.shape}. Give one label, or one 0/1 row, a row.")
 
 
-def targets_of(y: Any) -> Targets:
+def labels_of(y: Any) -> LabelLayout:
     """Recognise the layout of labels that a caller passed."""
     if hasattr(y, "tocsr"):
         if len(y.shape) == 1:
-            return ColumnTargets(y.toarray(), "y")
+            return LabelColumn(y.toarray(), "y")
         y = y.tocsr()
-        return IndicatorTargets(CsrMatrix(y.indptr, y.indices, y.data, y.shape, "y"))
+        return LabelIndicators(CsrMatrix(y.indptr, y.indices, y.data, y.shape, "y"))
     if isinstance(y, set | frozenset):
-        return SetTargets([y], "y")
+        return LabelSets([y], "y")
     if isinstance(y, list | tuple):
         if any(isinstance(item, _COLLECTIONS) for item in y):
-            return targets_of_array(np.array(y), "y") if _is_indicator(y) else SetTargets(y, "y")
+            return array_labels(np.array(y), "y") if _is_indicator(y) else LabelSets(y, "y")
         # As objects, since NumPy would round large integers and turn a NaN among strings to text.
         array = np.array(y) if all(type(item) is float for item in y) else np.array(y, object)
-        return ColumnTargets(array, "y")
+        return LabelColumn(array, "y")
     array = np.atleast_1d(np.asarray(y))
     if (
         array.dtype == object
         and array.ndim == 1
         and any(isinstance(i, _COLLECTIONS) for i in array)
     ):
-        return SetTargets(array, "y")
-    return targets_of_array(array, "y")
+        return LabelSets(array, "y")
+    return array_labels(array, "y")
 
 
 def _is_indicator(rows: Sequence[Any]) -> bool:

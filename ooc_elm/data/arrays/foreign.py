@@ -9,14 +9,14 @@ from typing import Any
 
 import xxhash
 
-from ooc_elm.data.arrays import MatrixSource
+from ooc_elm.data.arrays.in_files import ForeignFile
+from ooc_elm.data.arrays.in_memory import MatrixSource
+from ooc_elm.data.arrays.label_layouts import LabelColumn, LabelLayout, array_labels
+from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, row_place
 from ooc_elm.data.block import Block
-from ooc_elm.data.file_arrays import ForeignFile
 from ooc_elm.data.labels import MAX_CLASSES
 from ooc_elm.data.locations import is_npy, split_spec
-from ooc_elm.data.matrix import CsrMatrix, DenseMatrix, row_place
 from ooc_elm.data.source import content_digest
-from ooc_elm.data.targets import ColumnTargets, Targets, targets_of_array
 from ooc_elm.errors import DataError, OocElmError
 from ooc_elm.runtime.atomic import PathLike
 from ooc_elm.runtime.hdf5 import H5PY_FAILURES, is_hdf5
@@ -124,7 +124,7 @@ class ForeignSource:
             matrix = _matrix_in(file, self._member, self._name)
             if self._labels:
                 file = self._file(self._labels[0])
-                targets = _targets_in(file, self._labels[1])
+                targets = _labels_in(file, self._labels[1])
         except OocElmError:
             raise
         except (*H5PY_FAILURES, AttributeError) as error:
@@ -162,9 +162,9 @@ def _matrix_in(file: ForeignFile, member: str | None, name: str) -> DenseMatrix 
     return DenseMatrix(array, name)
 
 
-def _targets_in(file: ForeignFile, member: str | None) -> Targets:
+def _labels_in(file: ForeignFile, member: str | None) -> LabelLayout:
     if is_npy(file.path) and member is None:
-        return targets_of_array(file.npy_array(), file.name, one_hot=True)
+        return array_labels(file.npy_array(), file.name, one_hot=True)
     if member and _is_anndata(file) and not member.startswith("/"):
         obs = file.hdf5["obs"]
         if member not in obs:
@@ -179,16 +179,16 @@ def _targets_in(file: ForeignFile, member: str | None) -> Targets:
     if "categories" in node.attrs:  # As AnnData wrote them before version 0.8.
         return _categorical(file, node, file.hdf5[node.attrs["categories"]], name)
     if layout.startswith("nullable"):
-        return ColumnTargets(_Unmasked(file, node, name), name)
-    return targets_of_array(file.hdf5_array(node), name, one_hot=True)
+        return LabelColumn(_Unmasked(file, node, name), name)
+    return array_labels(file.hdf5_array(node), name, one_hot=True)
 
 
-def _categorical(file: ForeignFile, codes: Any, categories: Any, name: str) -> Targets:
+def _categorical(file: ForeignFile, codes: Any, categories: Any, name: str) -> LabelLayout:
     if not hasattr(categories, "shape"):
         categories = categories["values"]
     if len(categories) > MAX_CLASSES:
         raise DataError(f"{name} has more than {MAX_CLASSES:,} categories. Choose another column.")
-    return ColumnTargets(file.hdf5_array(codes), name, categories[:])
+    return LabelColumn(file.hdf5_array(codes), name, categories[:])
 
 
 class _Unmasked:

@@ -37,7 +37,7 @@ class OddRowsError(DataError):
         self.kind = kind
 
 
-class Tally:
+class LineLedger:
     """Follows the chunks of all inputs in order. Its verdicts do not depend on where they part."""
 
     def __init__(self, multilabel: bool, skip_bad_lines: bool) -> None:

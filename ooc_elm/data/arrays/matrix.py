@@ -16,7 +16,7 @@ from ooc_elm.data.block import INT32_MAX, index_dtype, pointers_from
 from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS, bounded_runs
 from ooc_elm.errors import DataError
 
-Rows = slice | np.ndarray
+RowNumbers = slice | np.ndarray
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -24,7 +24,7 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _PROBES, _PROBE_ROWS = 4, 256
 
 
-def row_place(name: str, rows: Rows, position: int) -> str:
+def row_place(name: str, rows: RowNumbers, position: int) -> str:
     """Name the row at `position` among `rows`, counting from 0 as NumPy does."""
     return f"{name}, row {rows.start + position if isinstance(rows, slice) else rows[position]}"
 
@@ -49,13 +49,13 @@ class DenseMatrix:
         self.dtype = _value_dtype(array.dtype, name)
         self._run_rows = min(BLOCK_ROWS, BLOCK_BYTES // (self._row_bytes() + 1) or 1)
 
-    def runs(self, rows: Rows) -> Iterator[tuple[int, int]]:
+    def runs(self, rows: RowNumbers) -> Iterator[tuple[int, int]]:
         """Cut at most `BLOCK_ROWS` rows into blocks, as positions among them."""
         n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         for start in range(0, n_rows, self._run_rows):
             yield start, min(start + self._run_rows, n_rows)
 
-    def read(self, rows: Rows, index_base: int) -> Csr:
+    def read(self, rows: RowNumbers, index_base: int) -> Csr:
         dense = self._dense(rows)
         indptr = np.empty(len(dense) + 1, np.int64)
         indices, values = np.empty(dense.size, np.int32), np.empty(dense.size, self.dtype)
@@ -87,7 +87,7 @@ class DenseMatrix:
     def _row_bytes(self) -> int:
         return int(self.n_columns * (4 + self.dtype.itemsize))
 
-    def _dense(self, rows: Rows) -> np.ndarray:
+    def _dense(self, rows: RowNumbers) -> np.ndarray:
         part = self.array[rows]
         try:
             dense = np.asarray(part, dtype=self.dtype)
@@ -110,14 +110,14 @@ class CsrMatrix:
         if indptr.shape != (self.n_rows + 1,):
             raise self._malformed()
 
-    def runs(self, rows: Rows) -> Iterator[tuple[int, int]]:
+    def runs(self, rows: RowNumbers) -> Iterator[tuple[int, int]]:
         """Cut at most `BLOCK_ROWS` rows into blocks, as positions among them."""
         if isinstance(rows, slice) and self._capacity * self._item_bytes <= BLOCK_BYTES:
             return iter([(0, rows.stop - rows.start)])
         return bounded_runs(self._spans(rows)[1] * self._item_bytes)
 
-    def read(self, rows: Rows, index_base: int) -> Csr:
-        items: Rows
+    def read(self, rows: RowNumbers, index_base: int) -> Csr:
+        items: RowNumbers
         if isinstance(rows, slice):
             indptr = self.indptr[rows.start : rows.stop + 1].astype(np.int64)
             items = slice(int(indptr[0]), int(indptr[-1]))
@@ -150,7 +150,7 @@ class CsrMatrix:
         largest = max(BLOCK_BYTES, longest_row * self._item_bytes)
         return int(min(largest, self._capacity * self._item_bytes))
 
-    def _spans(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def _spans(self, rows: RowNumbers) -> tuple[np.ndarray, np.ndarray]:
         if isinstance(rows, slice):
             pointers = self.indptr[rows.start : rows.stop + 1].astype(np.int64)
             starts, stops = pointers[:-1], pointers[1:]
@@ -163,7 +163,7 @@ class CsrMatrix:
         return starts, stops - starts
 
     def _canonical(
-        self, rows: Rows, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray
+        self, rows: RowNumbers, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray
     ) -> Csr:
         """Sort a copy of the rows, add up duplicates and drop zeros."""
         from scipy.sparse import csr_array

@@ -9,11 +9,11 @@ import numpy as np
 import xxhash
 
 from ooc_elm.data import _rows
-from ooc_elm.data import store_layout as layout
 from ooc_elm.data.block import NO_QID, Block, pointers_from
 from ooc_elm.data.labels import KINDS, LabelSummary
 from ooc_elm.data.raw_file import FAULT_BYTES, WINDOW_BYTES, RawFile
 from ooc_elm.data.source import BLOCK_BYTES, SourceInfo
+from ooc_elm.data.store import layout
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.hdf5 import DATA_FORMAT, open_hdf5
 

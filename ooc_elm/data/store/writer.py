@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from ooc_elm.data import store_layout as layout
 from ooc_elm.data.block import NO_QID, Block, drop_zeros, index_dtype, pointers_from
 from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind
 from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS
+from ooc_elm.data.store import layout
 from ooc_elm.errors import DataError, OptionError, OutputError
 from ooc_elm.runtime.atomic import PathLike, atomic_output, output_error, require_space
 from ooc_elm.runtime.hdf5 import DATA_FORMAT, write_hdf5

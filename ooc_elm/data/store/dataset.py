@@ -9,12 +9,9 @@ from typing import Any
 from ooc_elm.data.block import Block, checked_rows
 from ooc_elm.data.raw_file import RawFile
 from ooc_elm.data.source import SourceInfo, row_range
-from ooc_elm.data.store_reader import StoreHeader, StoreReader
-from ooc_elm.data.store_writer import StoreWriter
+from ooc_elm.data.store.reader import StoreHeader, StoreReader
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.atomic import PathLike
-
-__all__ = ["Dataset", "StoreWriter"]
 
 _READ_AHEAD_BLOCKS = 16
 

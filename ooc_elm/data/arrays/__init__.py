@@ -1,0 +1,1 @@
+"""Matrices as rows, in memory or in the files of other programs."""

@@ -1,0 +1,1 @@
+"""Converted data sets: HDF5 files of CSR blocks."""
