@@ -9,7 +9,8 @@ from row_helpers import numbered_block, stored, whole
 from scipy import sparse
 
 from ooc_elm.data.arrays.in_memory import ArraySource
-from ooc_elm.data.opening import is_text, open_dataset, open_rows, source_path
+from ooc_elm.data.locations import is_text, source_path
+from ooc_elm.data.opening import open_dataset, open_rows
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.machine import Budget
 

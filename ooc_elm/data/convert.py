@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.labels import KINDS
 from ooc_elm.data.locations import is_text, source_path
 from ooc_elm.data.names import default_output
+from ooc_elm.data.opening import open_rows
 from ooc_elm.data.source import RowSource
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.store.writer import StoreWriter
-from ooc_elm.data.text.ledger import OddRowsError
-from ooc_elm.data.text.reader import TextOptions, TextReader, file_size
+from ooc_elm.data.text.reader import convert_text
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
 from ooc_elm.runtime.machine import Budget
@@ -85,8 +85,6 @@ def convert(
     if all(texts):
         convert_text(paths, output, budget, dtype=dtype, index_base=index_base, **flags)
         return Dataset(output)
-    from ooc_elm.data.opening import open_rows
-
     with StoreWriter(output, dtype=dtype) as writer:
         writer.multilabel = multilabel
         for path, text in zip(paths, texts, strict=True):
@@ -101,34 +99,6 @@ def convert(
             ) as rows:
                 _copy_rows(rows, writer)
     return Dataset(output)
-
-
-def convert_text(
-    paths: Sequence[PathLike],
-    output: PathLike,
-    budget: Budget,
-    *,
-    dtype: str = "float32",
-    index_base: int | None = None,
-    label_weights: bool = False,
-    multilabel: bool = False,
-    skip_bad_lines: bool = False,
-) -> None:
-    """Write the rows of LIBSVM files to the store `output`; the options are those of `convert`."""
-    names = [os.fspath(path) for path in paths]
-    options = TextOptions(label_weights, multilabel, skip_bad_lines)
-    while True:
-        try:
-            with StoreWriter(output, index_base, dtype) as writer:
-                return TextReader(writer, budget, options).read(names)
-        except OddRowsError as odd:
-            if not skip_bad_lines:
-                raise DataError(str(odd)) from None
-            if any(file_size(name) is None for name in names):
-                raise DataError(
-                    f"{odd} Skipping such rows takes a second reading, which a pipe does not allow."
-                ) from None
-            options = replace(options, unwanted_kinds=(*options.unwanted_kinds, odd.kind))
 
 
 def write_dataset(
@@ -153,8 +123,6 @@ def write_dataset(
     >>> ooc_elm.write_dataset(batches, "train.h5").n_rows  # doctest: +SKIP
     50000
     """
-    from ooc_elm.data.arrays.in_memory import ArraySource
-
     with StoreWriter(output, index_base, dtype) as writer:
         for number, batch in enumerate(batches, 1):
             parts = batch if isinstance(batch, tuple) else (batch,)

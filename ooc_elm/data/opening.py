@@ -14,12 +14,11 @@ from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.locations import STANDARD_INPUT, is_text, paths_in, source_path, split_spec
 from ooc_elm.data.source import ChainedSource, RowSource, is_source
 from ooc_elm.data.store.dataset import Dataset
+from ooc_elm.data.text.reader import convert_text
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, is_stream, is_writable, scratch_folder
 from ooc_elm.runtime.hdf5 import file_format
 from ooc_elm.runtime.machine import Budget
-
-__all__ = ["is_text", "open_dataset", "open_rows", "source_path"]
 
 
 def open_dataset(
@@ -102,8 +101,6 @@ def open_rows(
 def _converted(
     paths: list[PathLike], budget: Budget, tmp_dir: PathLike | None, text_options: dict[str, Any]
 ) -> Iterator[Dataset]:
-    from ooc_elm.data.convert import convert_text
-
     names = ["standard input" if str(path) == STANDARD_INPUT else str(path) for path in paths]
     with scratch_folder(_scratch_parent(paths) if tmp_dir is None else tmp_dir) as folder:
         convert_text(paths, folder / "rows.h5", budget, **text_options)

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
 from typing import Any, cast
@@ -17,6 +17,7 @@ from typing import Any, cast
 import numpy as np
 
 from ooc_elm.data.block import Block
+from ooc_elm.data.locations import STANDARD_INPUT
 from ooc_elm.data.source import BLOCK_BYTES
 from ooc_elm.data.store.writer import StoreWriter
 from ooc_elm.data.text._libsvm import Chunk, scan_lines
@@ -30,16 +31,15 @@ from ooc_elm.data.text.chunks import (
 )
 from ooc_elm.data.text.diagnosis import NUL_HINT
 from ooc_elm.data.text.header import take_header
-from ooc_elm.data.text.ledger import LineLedger
+from ooc_elm.data.text.ledger import LineLedger, OddRowsError
 from ooc_elm.data.text.spellings import Spellings
 from ooc_elm.data.text.streams import File, Stream
 from ooc_elm.data.text.unpacking import open_text
 from ooc_elm.errors import BudgetError, DataError, OocElmError
+from ooc_elm.runtime.atomic import PathLike
 from ooc_elm.runtime.machine import Budget, release_memory
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.sizes import format_size
-
-STANDARD_INPUT = "-"
 
 # The store's writer, its table of labels, and h5py, which loads at the end.
 _RESERVED_BYTES = 28 << 20
@@ -56,7 +56,35 @@ class TextOptions:
     unwanted_kinds: tuple[str, ...] = ()
 
 
-def file_size(path: str) -> int | None:
+def convert_text(
+    paths: Sequence[PathLike],
+    output: PathLike,
+    budget: Budget,
+    *,
+    dtype: str = "float32",
+    index_base: int | None = None,
+    label_weights: bool = False,
+    multilabel: bool = False,
+    skip_bad_lines: bool = False,
+) -> None:
+    """Write the rows of LIBSVM files to the store `output`; the options are those of `convert`."""
+    names = [os.fspath(path) for path in paths]
+    options = TextOptions(label_weights, multilabel, skip_bad_lines)
+    while True:
+        try:
+            with StoreWriter(output, index_base, dtype) as writer:
+                return TextReader(writer, budget, options).read(names)
+        except OddRowsError as odd:
+            if not skip_bad_lines:
+                raise DataError(str(odd)) from None
+            if any(_file_size(name) is None for name in names):
+                raise DataError(
+                    f"{odd} Skipping such rows takes a second reading, which a pipe does not allow."
+                ) from None
+            options = replace(options, unwanted_kinds=(*options.unwanted_kinds, odd.kind))
+
+
+def _file_size(path: str) -> int | None:
     """The size of a regular file, which can be read twice; None for a pipe or a device."""
     if path == STANDARD_INPUT:
         return None
@@ -80,7 +108,7 @@ class TextReader:
             raise self._over_budget("Reading LIBSVM text", _MIN_WORKING_BYTES)
 
     def read(self, paths: Sequence[str]) -> None:
-        sizes = [file_size(path) for path in paths]
+        sizes = [_file_size(path) for path in paths]
         total = None if None in sizes else sum(filter(None, sizes))
         with progress("Converting", total, "B") as advance:
             for path in paths:
