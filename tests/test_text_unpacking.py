@@ -108,6 +108,33 @@ def test_archives_of_one_file(pack):
         unpack((whole := pack({"a": TEXT * 30}))[: len(whole) // 2])
 
 
+def test_a_tar_archive_that_is_cut_or_damaged_after_its_first_file():
+    packed = as_tar({"train": TEXT, "test": TEXT})
+    second = packed.index(b"test")
+    for broken in (packed[: second + 100], packed[:second] + b"?" + packed[second + 1 :]):
+        with pytest.raises(DataError, match="Fetch it again"):
+            unpack(broken)
+    with pytest.raises(DataError, match="Fetch it again"):
+        unpack(as_tar({"a": TEXT}) + as_tar({"b": TEXT}))
+
+
+@pytest.mark.parametrize("pack", [as_tar, as_zip])
+def test_a_large_file_is_read_but_a_huge_listing_is_not(pack):
+    large = b"".join(b"1 1:%d\n" % (row * 7919 % 1000003) for row in range(300_000))
+    assert unpack(pack({"a": large})) == large
+    with pytest.raises(DataError, match="far more than one file"):
+        unpack(pack({f"{number}{'x' * 1000}/": b"" for number in range(1500)}))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+@pytest.mark.parametrize("order", ["", "-le", "-be"])
+def test_wide_encodings_with_and_without_a_mark(encoding, order):
+    text = "#猫\n1 1:2\n"
+    assert unpack(text.encode(encoding + order)).decode() == text
+    with pytest.raises(DataError, match="cut short"):
+        unpack(text.encode(encoding + order)[:-1])
+
+
 def test_endless_wrapping():
     packed = TEXT
     for _ in range(6):

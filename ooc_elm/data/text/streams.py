@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import bz2
 import lzma
+import re
+import sys
 from collections.abc import Callable, Iterator
 from io import BufferedIOBase, RawIOBase
+from typing import Any
 
 from zlib_ng import zlib_ng
 
@@ -14,7 +17,12 @@ from ooc_elm.runtime.sizes import format_size
 
 PIECE_BYTES = 256 << 10
 _PACKED_BYTES = 64 << 10
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh.(1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\0|\x5d\0\0",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+}
 
 File = RawIOBase | BufferedIOBase
 
@@ -86,13 +94,13 @@ class FileStream(Stream):
         return count or None
 
 
-def cut_short(name: str, kind: str) -> DataError:
+def _cut_short(name: str, kind: str) -> DataError:
     return DataError(
         f"{name}: the {kind} data ends early, as after a cut download or copy. Fetch it again."
     )
 
 
-def damaged(name: str, kind: str, detail: object) -> DataError:
+def _damaged(name: str, kind: str, detail: object) -> DataError:
     return DataError(f"{name}: the {kind} data is damaged ({detail}). Fetch it again.")
 
 
@@ -105,13 +113,7 @@ def _window_too_large(name: str, kind: str, window_bytes: int) -> BudgetError:
 
 def compression_of(head: bytes) -> str | None:
     """Name the compression that starts with these bytes."""
-    if head.startswith(b"\x1f\x8b"):
-        return "gzip"
-    if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
-        return "bzip2"
-    if head.startswith((b"\xfd7zXZ\x00", b"\x5d\x00\x00")):
-        return "xz"
-    return "zstd" if head.startswith(_ZSTD_MAGIC) or _is_skippable_frame(head) else None
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, head)), None)
 
 
 def decompress(stream: Stream, kind: str, name: str, window_bytes: int) -> Iterator[bytes]:
@@ -122,8 +124,6 @@ def decompress(stream: Stream, kind: str, name: str, window_bytes: int) -> Itera
     while True:
         if kind == "gzip":
             yield from _gzip_member(stream, name)
-        elif kind == "zstd":
-            yield from _zstd_frame(stream, name, window_bytes)
         else:
             yield from _buffering_member(stream, kind, name, window_bytes)
         while stream.peek(1) == b"\0":
@@ -139,65 +139,40 @@ def _gzip_member(stream: Stream, name: str) -> Iterator[bytes]:
         try:
             piece = member.decompress(packed, 2 * PIECE_BYTES)
         except zlib_ng.error as error:  # type: ignore[misc, unused-ignore]
-            raise damaged(name, "gzip", error) from None
+            raise _damaged(name, "gzip", error) from None
         if not (packed or piece or member.eof):
-            raise cut_short(name, "gzip")
+            raise _cut_short(name, "gzip")
         yield piece
     stream.unread(member.unused_data)
 
 
 def _buffering_member(stream: Stream, kind: str, name: str, window_bytes: int) -> Iterator[bytes]:
-    member = lzma.LZMADecompressor(memlimit=window_bytes) if kind == "xz" else bz2.BZ2Decompressor()
+    member, failure = _decompressor(kind, window_bytes)
     while not member.eof:
         hungry = member.needs_input
         packed = stream.read(_PACKED_BYTES) if hungry else b""
         try:
             piece = member.decompress(packed, PIECE_BYTES)
-        except (OSError, lzma.LZMAError) as error:
-            if "limit" in str(error):
+        except failure as error:
+            if "memory" in str(error).lower():
                 raise _window_too_large(name, kind, window_bytes) from None
-            raise damaged(name, kind, error) from None
+            raise _damaged(name, kind, error) from None
         if hungry and not (packed or piece or member.eof):
-            raise cut_short(name, kind)
+            raise _cut_short(name, kind)
         yield piece
     stream.unread(member.unused_data)
 
 
-def _is_skippable_frame(head: bytes) -> bool:
-    return head[1:4] == b"\x2a\x4d\x18" and head[0] >> 4 == 5
-
-
-def _zstd_frame(stream: Stream, name: str, window_bytes: int) -> Iterator[bytes]:
-    """Feed the decoder a block at a time: it has no output limit, but a block holds 128 KiB."""
-    import zstandard
-
-    def take(size: int) -> bytes:
-        data = stream.read(size)
-        if len(data) < size:
-            raise cut_short(name, "zstd")
-        return data
-
-    if _is_skippable_frame(stream.peek(4)):
-        size = int.from_bytes(take(8)[4:], "little")
-        while size:
-            size -= len(take(min(size, PIECE_BYTES)))
-        return
-    try:
-        header = take(zstandard.frame_header_size(stream.peek(18).ljust(18, b"\0")))
-        parameters = zstandard.get_frame_parameters(header)
-        if parameters.window_size > window_bytes:
-            raise _window_too_large(name, "zstd", window_bytes)
-        frame = zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj()
-        frame.decompress(header)
-        last = False
-        while not last:
-            block = take(3)
-            fields = int.from_bytes(block, "little")
-            last, one_byte_repeated = bool(fields & 1), fields >> 1 & 3 == 1
-            yield frame.decompress(block + take(1 if one_byte_repeated else fields >> 3))
-        if parameters.has_checksum:
-            yield frame.decompress(take(4))
-        if not frame.eof:
-            raise cut_short(name, "zstd")
-    except zstandard.ZstdError as error:
-        raise damaged(name, "zstd", error) from None
+def _decompressor(kind: str, window_bytes: int) -> tuple[Any, type[Exception]]:
+    """Return a decompressor of one member, and what it raises."""
+    if kind == "bzip2":
+        return bz2.BZ2Decompressor(), OSError
+    if kind == "xz":
+        return lzma.LZMADecompressor(memlimit=window_bytes), lzma.LZMAError
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    option = zstd.DecompressionParameter.window_log_max
+    limit = min(window_bytes.bit_length() - 1, option.bounds()[1])
+    return zstd.ZstdDecompressor(options={option: limit}), zstd.ZstdError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
 from collections.abc import Callable, Iterator
 
@@ -20,13 +21,6 @@ MAX_WRAPPINGS = 4
 _HEAD_BYTES = 512
 _BZIP2_BYTES = 5 << 20
 
-# UTF-32's mark starts with UTF-16's, so it comes first. Without a mark, ASCII shows by its zeros.
-_ENCODINGS = {
-    "utf-32-le": rb"\xff\xfe\0\0|([\t-~]\0\0\0){2}",
-    "utf-32-be": rb"\0\0\xfe\xff|(\0\0\0[\t-~]){2}",
-    "utf-16-le": rb"\xff\xfe|([\t-~]\0){2}",
-    "utf-16-be": rb"\xfe\xff|(\0[\t-~]){2}",
-}
 _FOREIGN = {
     rb"(?i)\s*<(!doctype|html|head|body|\?xml|!--|title|meta|h1|script|error)\b": (
         "a web page, probably saved from a failed download. Fetch the data again"
@@ -84,10 +78,10 @@ def open_text(
 
 
 def _as_utf8(stream: Stream, name: str) -> Stream:
-    for encoding, start in _ENCODINGS.items():
-        if re.match(start, stream.peek(8)):
-            return Stream(_transcode(stream, encoding, name))
-    return stream
+    # Like JSON, the text starts with a byte-order mark or with ASCII. Only zeros are damage.
+    head = stream.peek(4)
+    encoding = json.detect_encoding(head) if any(head) else "utf-8"
+    return stream if encoding.startswith("utf-8") else Stream(_transcode(stream, encoding, name))
 
 
 def _transcode(stream: Stream, encoding: str, name: str) -> Iterator[bytes]:
@@ -98,8 +92,9 @@ def _transcode(stream: Stream, encoding: str, name: str) -> Iterator[bytes]:
         yield decoder.decode(b"", final=True).encode()
     except UnicodeDecodeError as error:
         raise DataError(
-            f"{name}: it starts as {encoding.upper()} text but does not go on so ({error.reason}). "
-            "It may be cut short, or joined from files of different encodings. Save it as UTF-8."
+            f"{name}: it starts as {error.encoding.upper()} text but does not go on so "
+            f"({error.reason}). It may be cut short, or joined from files of different encodings. "
+            "Save it as UTF-8."
         ) from None
 
 
