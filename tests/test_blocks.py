@@ -9,8 +9,9 @@ from row_helpers import block_of, numbered_block, rows_of, whole
 
 from ooc_elm.data import _rows
 from ooc_elm.data.block import Block
+from ooc_elm.data.chain import ChainedSource
 from ooc_elm.data.labels import MAX_CLASSES, LabelCounter, label_key
-from ooc_elm.data.source import BlockSource, ChainedSource, ShiftedSource
+from ooc_elm.data.source import BlockSource, ShiftedSource
 from ooc_elm.errors import DataError
 
 GOLDEN = 0x9E3779B97F4A7C15

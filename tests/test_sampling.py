@@ -5,8 +5,9 @@ import pytest
 from row_helpers import block_of, numbered_block, rows_of, stored, whole
 
 import ooc_elm
+from ooc_elm.data.chain import ChainedSource
 from ooc_elm.data.labels import label_key
-from ooc_elm.data.source import BlockSource, ChainedSource
+from ooc_elm.data.source import BlockSource
 from ooc_elm.errors import BudgetError, DataError, OptionError, OutputError
 
 

@@ -61,7 +61,15 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command and exit with its status."""
     # Our own threads do the parallel work, so OpenBLAS's would only cost start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    _fill_standard_descriptors()
     sys.exit(_run(args))
+
+
+def _fill_standard_descriptors() -> None:
+    """Keep a closed stream's number from going to a data file, which a worker would write to."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def _run(args: Sequence[str] | None) -> int:

@@ -6,9 +6,12 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import click
+
+_PIECES_AT_ONCE = 4096
 
 
 def printable(value: object) -> str:
@@ -18,7 +21,11 @@ def printable(value: object) -> str:
 
 def print_json(obj: Any) -> None:
     """Print strict JSON. NumPy values are allowed, and NaN and infinity become null."""
-    click.echo(json.dumps(_plain(obj), indent=2, allow_nan=False))
+    # Joined whole, the pieces of a large confusion matrix would take many times its own memory.
+    pieces = json.JSONEncoder(indent=2, allow_nan=False).iterencode(_plain(obj))
+    while text := "".join(islice(pieces, _PIECES_AT_ONCE)):
+        click.echo(text, nl=False)
+    click.echo()
 
 
 def print_table(pairs: Iterable[tuple[object, object]] | Mapping[Any, object]) -> None:
@@ -36,7 +43,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return value if set(map(type, value)) <= {int, str} else [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return os.fspath(value) if isinstance(value, os.PathLike) else value

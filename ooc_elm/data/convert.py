@@ -14,7 +14,7 @@ from ooc_elm.data.names import default_output
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.source import RowSource
 from ooc_elm.data.store.dataset import Dataset
-from ooc_elm.data.store.writer import StoreWriter
+from ooc_elm.data.store.writer import StoreWriter, writing_bytes
 from ooc_elm.data.text.reader import convert_text
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
@@ -93,10 +93,12 @@ def convert(
                 path,
                 labels=labels,
                 index_base=1 if index_base is None else index_base,
-                budget=budget,
+                budget=budget.holding(writer.held_bytes),
                 tmp_dir=output.parent,
                 **options,
             ) as rows:
+                needed = writer.held_bytes + rows.info.read_bytes + writing_bytes(rows.info)
+                budget.require(needed, f"Converting {rows.info.name}")
                 _copy_rows(rows, writer)
     return Dataset(output)
 
@@ -146,7 +148,7 @@ def _copy_rows(rows: RowSource, writer: StoreWriter) -> None:
     _describe(rows, writer)
     names = rows.info.labels.spellings
     with progress("Converting", rows.info.n_rows) as advance:
-        for block in rows.blocks():
+        for block in rows.blocks(owned=True):
             writer.append(block, names)
             names = {}
             advance(block.n_rows)

@@ -16,13 +16,15 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.labels import LabelSummary
 from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.opening import open_rows
-from ooc_elm.data.source import RowSource
+from ooc_elm.data.source import BLOCK_BYTES, RowSource, SourceInfo, bounded_runs
 from ooc_elm.data.text._libsvm import format_rows
 from ooc_elm.errors import DataError, OutputError
 from ooc_elm.runtime.atomic import PathLike, atomic_output, check_output, is_stream
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.progress import progress
 
+# The longest text of an index and its value.
+_PAIR_BYTES = 52
 # What the reader would not take back as one text label.
 _UNWRITABLE = re.compile(
     r"(?is)|.*[\x00-\x20\x7f,:].*|[#\ufeff\u2212].*|[-+]?(nan|inf|infinity)|np\..*\)"
@@ -63,13 +65,22 @@ def export(
             if tmp_dir is None and not is_stream(output):
                 tmp_dir = Path(output).absolute().parent
     budget = Budget.resolve(mem, jobs)
-    with (
-        open_rows(
-            data, labels=labels, index_base=1, budget=budget, tmp_dir=tmp_dir, **text_options
-        ) as rows,
-        _sink(output) as sink,
-    ):
-        _write_rows(rows, sink)
+    with open_rows(
+        data, labels=labels, index_base=1, budget=budget, tmp_dir=tmp_dir, **text_options
+    ) as rows:
+        budget.require(_needed_bytes(rows.info), f"Exporting {rows.info.name}")
+        with _sink(output) as sink:
+            _write_rows(rows, sink)
+
+
+def _needed_bytes(info: SourceInfo) -> int:
+    longest_line = _PAIR_BYTES * (info.longest_row + 2) + _label_bytes(info) * info.largest_set
+    # Text is made in a buffer and copied, while the last piece is still held.
+    return info.read_bytes + info.labels.nbytes + 3 * max(BLOCK_BYTES, longest_line)
+
+
+def _label_bytes(info: SourceInfo) -> int:
+    return max([_PAIR_BYTES, *(4 * len(name) for name in info.labels.names or ())])
 
 
 @contextmanager
@@ -93,13 +104,22 @@ def _write_rows(rows: RowSource, sink: IO[bytes]) -> None:
     # Without a single pair, the reader would take the text for a list of labels.
     pair_needed = not info.nnz
     with progress("Exporting", info.n_rows) as advance:
-        for block in rows.blocks():
+        for block in _pieces(rows):
             text = memoryview(_format(block, names, pair_needed))
             while text:  # an unbuffered stream may take only a part
                 written = sink.write(text)
                 text = text[len(text) if written is None else written :]
             pair_needed = False
             advance(block.n_rows)
+
+
+def _pieces(rows: RowSource) -> Iterator[Block]:
+    """The rows in runs whose text takes at most a block's bytes, or in single long rows."""
+    label_bytes = _label_bytes(rows.info)
+    for block in rows.blocks(owned=True):
+        ends = _PAIR_BYTES * block.indptr + label_bytes * block.label_ptr
+        for run in bounded_runs(np.diff(ends) + 2 * _PAIR_BYTES):
+            yield block.slice(*run)
 
 
 def _spellings(labels: LabelSummary, source_name: str) -> dict[int, bytes]:

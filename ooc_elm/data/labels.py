@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -28,6 +28,8 @@ LabelKind = Literal["none", "integer", "real", "text"]
 KINDS: tuple[LabelKind, ...] = ("none", "integer", "real", "text")
 
 _HASH_BITS = 51
+# A listed label's key and count, its name as a Python string, and its entry among the spellings.
+_LISTED_BYTES = 176
 _INTEGER = re.compile(r"[+-]?\d{1,308}", re.ASCII)
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -59,6 +61,18 @@ def is_hashed(keys: np.ndarray) -> np.ndarray:
 def spell_number(number: float) -> str:
     """Write a numeric label that has no spelling of its own."""
     return str(int(number)) if number.is_integer() and abs(number) < 2.0**64 else repr(number)
+
+
+def listing_bytes(n_labels: int, text_bytes: int) -> int:
+    """Return the memory of a `LabelSummary` whose names come to `text_bytes`."""
+    return _LISTED_BYTES * n_labels + text_bytes
+
+
+def _names_bytes(names: Collection[str]) -> int:
+    # One wide character makes Python widen all those of its string.
+    return listing_bytes(
+        len(names), sum(len(name) * (1 if name.isascii() else 4) for name in names)
+    )
 
 
 def _number_key(number: float) -> int:
@@ -108,6 +122,11 @@ class LabelSummary:
         if self.keys is None or self.names is None:
             return {}
         return dict(zip(self.keys.tolist(), self.names, strict=True))
+
+    @cached_property
+    def nbytes(self) -> int:
+        """The memory that the list takes."""
+        return _names_bytes(self.names or ())
 
     def can_decode(self, keys: np.ndarray) -> bool:
         """Tell whether these keys, read from a file, are all finite numbers or listed labels."""
@@ -160,6 +179,7 @@ class LabelCounter:
         self._overflowed = False
         self._any_hashed = False
         self._all_whole = True
+        self.nbytes = 0  # The memory of the names kept.
 
     def add(
         self,
@@ -183,8 +203,9 @@ class LabelCounter:
                 "numbers. Check that the labels are classes and not row identifiers."
             )
         if names and not self._overflowed:
-            for key, name in names.items():
-                self._names.setdefault(int(key), name)
+            new = {int(key): name for key, name in names.items() if int(key) not in self._names}
+            self._names.update(new)
+            self.nbytes += _names_bytes(new.values())
 
     def add_summary(self, summary: LabelSummary) -> None:
         """Count all the labels of another source."""
@@ -224,5 +245,5 @@ class LabelCounter:
             self._counts = np.insert(self._counts, places[~known], counts[~known])
 
     def _overflow(self) -> None:
-        self._overflowed = True
+        self._overflowed, self.nbytes = True, 0
         self._keys, self._counts, self._names = np.empty(0, np.uint64), np.empty(0, np.int64), {}

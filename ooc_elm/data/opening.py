@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -11,14 +11,15 @@ from typing import Any
 
 from ooc_elm.data.arrays.foreign import ForeignSource
 from ooc_elm.data.arrays.in_memory import ArraySource
+from ooc_elm.data.chain import ChainedSource, listed_names
 from ooc_elm.data.locations import STANDARD_INPUT, is_text, paths_in, source_path, split_spec
-from ooc_elm.data.source import ChainedSource, RowSource, is_source
+from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.text.reader import convert_text
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, is_stream, is_writable, scratch_folder
 from ooc_elm.runtime.hdf5 import file_format
-from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.machine import Budget, release_memory
 
 
 def open_dataset(
@@ -35,6 +36,12 @@ def open_dataset(
     index_base
         For a matrix: the index of column 0.
     """
+    return _open_in_place(path, labels, index_base, None)
+
+
+def _open_in_place(
+    path: PathLike, labels: PathLike | None, index_base: int, budget: Budget | None
+) -> Dataset | ForeignSource:
     file, member = split_spec(path)
     _require_file(file)
     if is_text(path):
@@ -43,8 +50,8 @@ def open_dataset(
         )
     if member is None and file_format(file):
         _refuse_labels(labels, path)
-        return Dataset(file)
-    return ForeignSource(path, labels, index_base)
+        return Dataset(file, budget=budget)
+    return ForeignSource(path, labels, index_base, budget)
 
 
 @contextmanager
@@ -80,32 +87,45 @@ def open_rows(
         return
     for path in paths:
         _require_file(source_path(path))
+    groups = _groups(paths)
     with ExitStack() as stack:
-        sources: list[RowSource] = []
-        for text, group in groupby(paths, is_text):
-            if text:
-                texts = list(group)
-                _refuse_labels(labels, texts[0])
-                sources.append(
-                    stack.enter_context(_converted(texts, budget, tmp_dir, text_options))
-                )
-            else:
-                for path in group:
-                    opened = open_dataset(path, labels, index_base=index_base)
-                    stack.callback(opened.close)
-                    sources.append(opened)
-        yield sources[0] if len(sources) == 1 else ChainedSource(sources)
+        if texts := [path for group in groups if is_text(group[0]) for path in group]:
+            _refuse_labels(labels, texts[0])
+            parent = _scratch_parent(texts) if tmp_dir is None else tmp_dir
+            folder = stack.enter_context(scratch_folder(parent))
+        # All text is converted first, since that may use the whole budget.
+        stores = {}
+        for number, group in enumerate(groups):
+            if is_text(group[0]):
+                stores[number] = folder / f"rows-{number}.h5"
+                convert_text(group, stores[number], budget, **text_options)
+                release_memory()
+
+        def opened() -> Generator[RowSource, None, None]:
+            """Each source in turn, open until the next is asked for."""
+            for number, group in enumerate(groups):
+                if number in stores:
+                    source: Any = Dataset(stores[number], _name_of(group), budget=budget)
+                else:
+                    source = _open_in_place(group[0], labels, index_base, budget)
+                with closing(source):
+                    yield source
+
+        sources = stack.enter_context(closing(opened()))
+        yield next(sources) if len(groups) == 1 else ChainedSource(sources, budget)
 
 
-@contextmanager
-def _converted(
-    paths: list[PathLike], budget: Budget, tmp_dir: PathLike | None, text_options: dict[str, Any]
-) -> Iterator[Dataset]:
-    names = ["standard input" if str(path) == STANDARD_INPUT else str(path) for path in paths]
-    with scratch_folder(_scratch_parent(paths) if tmp_dir is None else tmp_dir) as folder:
-        convert_text(paths, folder / "rows.h5", budget, **text_options)
-        with closing(Dataset(folder / "rows.h5", ", ".join(names))) as dataset:
-            yield dataset
+def _groups(paths: list[PathLike]) -> list[list[PathLike]]:
+    """Text files that follow one another make one source, and any other file its own."""
+    groups: list[list[PathLike]] = []
+    for text, group in groupby(paths, is_text):
+        named = list(group)
+        groups += [named] if text else [[path] for path in named]
+    return groups
+
+
+def _name_of(paths: list[PathLike]) -> str:
+    return listed_names(["standard input" if str(p) == STANDARD_INPUT else str(p) for p in paths])
 
 
 def _scratch_parent(paths: Sequence[PathLike]) -> Path | None:

@@ -36,10 +36,16 @@ class RawFile:
         self._close_handle = weakref.finalize(self, self.handle.close)
         self._mapping: mmap.mmap | None = None
         self._seek_lock = threading.Lock()
+        self.stamp = self._stamp()
 
     @property
     def size(self) -> int:
         return os.fstat(self.handle.fileno()).st_size
+
+    def check_unchanged(self, stamp: tuple[int, int] | None = None) -> None:
+        """Refuse a file whose size or time of change is not `stamp`, or not what it was."""
+        if self._stamp() != (stamp or self.stamp):
+            raise DataError(f"{self.name} was changed or replaced while in use. Run the job again.")
 
     def close(self) -> None:
         self._mapping = None  # It is unmapped when the last block that uses it goes.
@@ -119,6 +125,10 @@ class RawFile:
         if n_bytes > 0 and hasattr(os, "posix_fadvise"):
             with suppress(OSError):
                 os.posix_fadvise(self.handle.fileno(), offset, n_bytes, os.POSIX_FADV_WILLNEED)
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.fstat(self.handle.fileno())
+        return status.st_size, status.st_mtime_ns
 
     def _cut_short(self) -> DataError:
         return DataError(

@@ -16,20 +16,19 @@ from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.source import BLOCK_BYTES, SourceInfo
 from ooc_elm.data.store.dataset import Dataset
-from ooc_elm.data.store.writer import StoreWriter
-from ooc_elm.errors import BudgetError, DataError, OptionError
+from ooc_elm.data.store.writer import StoreWriter, writing_bytes
+from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.progress import progress
-from ooc_elm.runtime.sizes import format_size
 
 # NumPy's hypergeometric draw takes fewer than a billion items of each sort.
 _HYPERGEOMETRIC_LIMIT = 10**9 - 1
 # Rows decided ahead, shared among the classes.
 _DECIDED_ROWS = 2**20
 _MIN_WINDOW, _MAX_WINDOW = 16, 2**16
-# Two writers' blocks, the rows decided ahead, and libhdf5.
-_WORKING_BYTES = 20 * BLOCK_BYTES
+# The rows decided ahead, and each class's counters.
+_SELECTION_BYTES, _STRATUM_BYTES = 2 * BLOCK_BYTES, 480
 
 
 def sample(
@@ -74,11 +73,10 @@ def sample(
             open_rows(data, labels=labels, budget=budget, tmp_dir=tmp_dir, **text_options)
         )
         info = source.info
-        _check_request(info, rows, rest is not None, budget)
+        _check_request(info, rows, rest is not None)
+        _require_memory(info, len(outputs), stratify, budget)
         selection = _Selection(info, int(rows), int(seed), stratify)
-        parts = getattr(source, "sources", [source])
-        double = any(b.values.itemsize == 8 for part in parts for b in part.blocks(0, 1))
-        writers = [stack.enter_context(_writer_like(info, path, double)) for path in outputs]
+        writers = [stack.enter_context(_writer_like(info, path)) for path in outputs]
         with progress("Sampling", info.n_rows) as advance:
             for block in source.blocks(owned=True):
                 chosen = selection.choose(block)
@@ -99,21 +97,23 @@ def _check_outputs(outputs: list[PathLike], data: Any, labels: PathLike | None) 
         raise OptionError(f"The sample and the rest would both go to {outputs[0]}. Name two files.")
 
 
-def _check_request(info: SourceInfo, rows: int, split: bool, budget: Budget) -> None:
+def _check_request(info: SourceInfo, rows: int, split: bool) -> None:
     if rows > info.n_rows - split:
         most = f"{info.n_rows - split:,}" + (", which leaves one for the rest" if split else "")
         raise OptionError(f"--rows is {rows:,}, but {info.name} can give at most {most}.")
-    needed = info.read_bytes + _WORKING_BYTES + 48 * info.longest_row
-    if needed > budget.free_bytes:
-        raise BudgetError(
-            f"Sampling {info.name} needs {format_size(budget.baseline_bytes + needed)}; the "
-            f"budget is {format_size(budget.total_bytes)}. Raise --mem."
-        )
+
+
+def _require_memory(info: SourceInfo, n_outputs: int, stratify: bool, budget: Budget) -> None:
+    strata_bytes = _STRATUM_BYTES * len(info.labels.names or ()) * stratify
+    chosen_bytes = max(BLOCK_BYTES, 16 * info.most_items)
+    writers_bytes = n_outputs * writing_bytes(info)
+    needed = info.read_bytes + _SELECTION_BYTES + strata_bytes + chosen_bytes + writers_bytes
+    budget.require(needed, f"Sampling {info.name}")
 
 
 @contextmanager
-def _writer_like(info: SourceInfo, path: PathLike, double: bool) -> Iterator[StoreWriter]:
-    with StoreWriter(path, info.index_base, "float64" if double else "float32") as writer:
+def _writer_like(info: SourceInfo, path: PathLike) -> Iterator[StoreWriter]:
+    with StoreWriter(path, info.index_base, f"float{8 * info.value_bytes}") as writer:
         writer.multilabel, writer.label_kind = info.labels.multilabel, info.labels.kind
         writer.min_features, writer.is_matrix = info.n_features, info.is_matrix
         writer.labels.add(np.empty(0, np.uint64), info.labels.spellings)

@@ -15,13 +15,13 @@ from ooc_elm.data.block import (
     NO_QID,
     ROW_OVERHEAD_BYTES,
     Block,
-    checked_rows,
     copy_items,
     index_dtype,
     pointers_from,
 )
 from ooc_elm.data.labels import LabelSummary
 from ooc_elm.errors import DataError
+from ooc_elm.runtime.machine import Budget
 
 # Every source aims at blocks of this size, which stay in a core's cache.
 BLOCK_BYTES = 1024**2
@@ -47,9 +47,15 @@ class SourceInfo:
     longest_row
         A bound on the values in one row.
     read_bytes
-        The most memory that `blocks` or `take` holds at once, the result of `take` apart.
+        The most memory that the source holds at once: its list of labels, and all that `blocks`
+        or `take` needs, the result of `take` apart.
     dense_width, column_names
         The columns of a dense matrix, and their names in a data frame; otherwise 0 and none.
+    labels_in_sets, largest_set
+        Where rows have sets of labels, how many there are in all, and a bound on those of one
+        row; otherwise 0.
+    value_bytes
+        The size of a value, 4 or 8.
     """
 
     name: str
@@ -64,6 +70,19 @@ class SourceInfo:
     labels: LabelSummary
     dense_width: int = 0
     column_names: Sequence[str] = ()
+    labels_in_sets: int = 0
+    largest_set: int = 0
+    value_bytes: int = 8
+
+    @property
+    def n_items(self) -> int:
+        """Values and the labels in sets, which take memory alike."""
+        return self.nnz + self.labels_in_sets
+
+    @property
+    def most_items(self) -> int:
+        """A bound on the items of one row."""
+        return self.longest_row + self.largest_set
 
 
 class RowSource(Protocol):
@@ -95,6 +114,15 @@ def is_source(data: object) -> bool:
     return hasattr(type(data), "blocks") and hasattr(type(data), "identity")
 
 
+def require_opening(budget: Budget | None, n_bytes: int, name: str) -> None:
+    """Refuse a file if merely describing it takes more than the budget has.
+
+    A small need is left to the command's own plan, whose advice covers the whole job.
+    """
+    if budget and n_bytes > ASSEMBLY_BYTES:
+        budget.require(n_bytes, f"Opening {name}")
+
+
 def row_range(start: int, stop: int | None, n_rows: int) -> tuple[int, int]:
     """Clip a range of rows to those that exist."""
     if start < 0 or (stop is not None and stop < 0):
@@ -116,7 +144,7 @@ def bounded_runs(row_bytes: np.ndarray) -> Iterator[tuple[int, int]]:
 def content_digest(source: RowSource) -> str:
     """Digest a source by reading every row, whatever its blocks' sizes."""
     digest = xxhash.xxh3_128()
-    for block in source.blocks():
+    for block in source.blocks(owned=True):
         digest.update(block.row_hashes().data)
     return digest.hexdigest()
 
@@ -176,7 +204,8 @@ class BlockSource:
 
     @cached_property
     def info(self) -> SourceInfo:
-        block = self.block
+        block, labels = self.block, self._labels or self.block.count_labels()
+        set_sizes = np.diff(block.label_ptr if labels.multilabel else [0])
         return SourceInfo(
             name=self._name,
             n_rows=block.n_rows,
@@ -187,7 +216,10 @@ class BlockSource:
             longest_row=block.longest_row,
             read_bytes=ROW_OVERHEAD_BYTES * min(block.n_rows, BLOCK_ROWS),
             weighted=block.weights is not None,
-            labels=self._labels or block.count_labels(),
+            labels=labels,
+            labels_in_sets=int(set_sizes.sum()),
+            largest_set=int(set_sizes.max(initial=0)),
+            value_bytes=block.values.itemsize,
         )
 
     def identity(self) -> str:
@@ -200,81 +232,14 @@ class BlockSource:
         item_bytes = self.block.indices.itemsize + self.block.values.itemsize
         for first in range(start, stop, BLOCK_ROWS):
             part = self.block.slice(first, min(first + BLOCK_ROWS, stop))
-            if part.nnz * item_bytes <= BLOCK_BYTES:
+            if part.nnz * item_bytes + part.label_keys.nbytes <= BLOCK_BYTES:
                 yield part
             else:
-                for run in bounded_runs(np.diff(part.indptr) * item_bytes):
+                for run in bounded_runs(np.diff(part.indptr * item_bytes + 8 * part.label_ptr)):
                     yield part.slice(*run)
 
     def take(self, row_numbers: Any) -> Block:
         return self.block.take(row_numbers)
-
-
-class ChainedSource:
-    """Several sources, one after another, meeting by their indices as written."""
-
-    def __init__(self, sources: Sequence[RowSource]) -> None:
-        if not sources:
-            raise DataError("No data was given. Name at least one file.")
-        self.sources = list(sources)
-        self.shareable = all(source.shareable for source in sources)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ChainedSource, (self.sources,)
-
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        return pointers_from(np.array([source.info.n_rows for source in self.sources]))
-
-    @cached_property
-    def info(self) -> SourceInfo:
-        parts = [source.info for source in self.sources]
-        base = min(part.index_base for part in parts)
-        longest_row = max(part.longest_row for part in parts)
-        piece_bytes = max(BLOCK_BYTES, 16 * longest_row)
-        return SourceInfo(
-            name=", ".join(part.name for part in parts),
-            n_rows=sum(part.n_rows for part in parts),
-            n_features=max(part.index_base + part.n_features for part in parts) - base,
-            nnz=sum(part.nnz for part in parts),
-            index_base=base,
-            is_matrix=all(part.is_matrix for part in parts),
-            longest_row=longest_row,
-            read_bytes=max(part.read_bytes for part in parts) + ASSEMBLY_BYTES + 2 * piece_bytes,
-            weighted=any(part.weighted for part in parts),
-            labels=LabelSummary.join([part.labels for part in parts]),
-        )
-
-    def identity(self) -> str:
-        return xxhash.xxh3_128_hexdigest(" ".join(s.identity() for s in self.sources).encode())
-
-    def blocks(
-        self, start: int = 0, stop: int | None = None, *, owned: bool = False
-    ) -> Iterator[Block]:
-        info = self.info
-        start, stop = row_range(start, stop, info.n_rows)
-        for source, first in zip(self.sources, self._starts.tolist(), strict=False):
-            for block in source.blocks(max(start - first, 0), max(stop - first, 0), owned=owned):
-                yield replace(
-                    block,
-                    index_base=info.index_base,
-                    n_features=info.n_features,
-                    labels=info.labels,
-                )
-
-    def take(self, row_numbers: Any) -> Block:
-        rows = checked_rows(row_numbers, self.info.n_rows)
-        order = np.argsort(rows, kind="stable")
-        bounds = np.searchsorted(rows[order], self._starts)
-
-        def pieces() -> Pieces:
-            for number, source in enumerate(self.sources):
-                step = max(1, BLOCK_BYTES // (16 * source.info.longest_row + ROW_OVERHEAD_BYTES))
-                for first in range(bounds[number], bounds[number + 1], step):
-                    places = order[first : min(first + step, bounds[number + 1])]
-                    yield places, source.take(rows[places] - self._starts[number])
-
-        return assemble(pieces, len(rows), self.info)
 
 
 class ShiftedSource:

@@ -6,10 +6,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import h5py
 import numpy as np
 
+from ooc_elm.errors import OutputError
 from ooc_elm.model.state import State
 from ooc_elm.runtime.atomic import atomic_output
 from ooc_elm.runtime.hdf5 import create_hdf5
@@ -39,9 +41,13 @@ def _text_writer(state: State, what: str, output: str | Path | None) -> Iterator
     # A label that came from an array may hold line ends, and a row must stay one line.
     names = [name.replace("\n", "\\n").replace("\r", "\\r") for name in state.targets.names]
     with ExitStack() as stack:
-        stream = sys.stdout.buffer
+        stream: BinaryIO
         if output is not None:
             stream = stack.enter_context(stack.enter_context(atomic_output(output)).open("wb"))
+        elif sys.stdout is None:
+            raise OutputError("Standard output is closed. Name a file with -o.")
+        else:
+            stream = sys.stdout.buffer
 
         def write(scores: np.ndarray) -> None:
             step = max(1, _LINES_AT_ONCE_VALUES // scores.shape[1])

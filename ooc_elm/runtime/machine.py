@@ -9,14 +9,15 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Integral
 from pathlib import Path, PurePosixPath
 
 from ooc_elm.errors import BudgetError, OptionError
-from ooc_elm.runtime.sizes import parse_size
+from ooc_elm.runtime.sizes import format_size, parse_size
 
+SLACK_BYTES = 14 << 20  # what the allocator keeps, and modules imported late
 _LIKELY_WITHOUT_UNIT = 999
 _owns_process: ContextVar[bool] = ContextVar("owns_process", default=False)
 
@@ -42,6 +43,23 @@ class Budget:
     @property
     def free_bytes(self) -> int:
         return max(0, self.total_bytes - self.baseline_bytes)
+
+    def holding(self, n_bytes: int) -> Budget:
+        """This budget, for steps that run while `n_bytes` more stay in memory."""
+        return replace(self, baseline_bytes=self.baseline_bytes + n_bytes)
+
+    def require(self, n_bytes: int, what: str, remedy: str = "") -> None:
+        """Refuse a step that adds `n_bytes` to what is in use, unless that fits."""
+        self.require_total(self.baseline_bytes + SLACK_BYTES + n_bytes, what, remedy)
+
+    def require_total(self, peak_bytes: int, what: str, remedy: str = "") -> None:
+        """Refuse a planned peak that is over the budget, and name a budget that is enough."""
+        if peak_bytes > self.total_bytes:
+            enough = (peak_bytes >> 20) + 4  # The interpreter's size varies between runs.
+            raise BudgetError(
+                f"{what} needs {format_size(peak_bytes)} ({peak_bytes} bytes), and the budget is "
+                f"{format_size(self.total_bytes)}. Raise --mem to {enough}M{remedy}."
+            )
 
     @classmethod
     def resolve(cls, mem: str | int | None = None, jobs: int | None = None) -> Budget:

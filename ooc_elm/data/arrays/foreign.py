@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,13 @@ from ooc_elm.data.arrays.in_memory import MatrixSource
 from ooc_elm.data.arrays.label_layouts import LabelColumn, LabelLayout, array_labels
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, row_place
 from ooc_elm.data.block import Block
-from ooc_elm.data.labels import MAX_CLASSES
+from ooc_elm.data.labels import MAX_CLASSES, LabelSummary
 from ooc_elm.data.locations import is_npy, split_spec
-from ooc_elm.data.source import content_digest
+from ooc_elm.data.source import content_digest, require_opening
 from ooc_elm.errors import DataError, OocElmError
 from ooc_elm.runtime.atomic import PathLike
 from ooc_elm.runtime.hdf5 import H5PY_FAILURES, is_hdf5
+from ooc_elm.runtime.machine import Budget
 
 # Larger files are identified by size and time of change, which spares a pass over them.
 _DIGEST_BYTES = 64 * 1024**2
@@ -36,7 +39,13 @@ class ForeignSource:
 
     shareable = True
 
-    def __init__(self, spec: PathLike, labels: PathLike | None = None, index_base: int = 0) -> None:
+    def __init__(
+        self,
+        spec: PathLike,
+        labels: PathLike | None = None,
+        index_base: int = 0,
+        budget: Budget | None = None,
+    ) -> None:
         path, self._member = split_spec(spec)
         self.path = path.absolute()
         self._name, self._index_base = str(spec), index_base
@@ -49,6 +58,7 @@ class ForeignSource:
         try:
             source = self._open(summarised=False)
             buffers = [array.buffer_bytes for f in self._files.values() for array in f.arrays]
+            require_opening(budget, sum(buffers) + source.measuring_bytes, self._name)
             self.info = source.describe(exact=False, buffer_bytes=sum(buffers) + _HDF5_BYTES)
         except BaseException:
             self.close()
@@ -89,6 +99,12 @@ class ForeignSource:
 
     def take(self, row_numbers: Any) -> Block:
         return self._rows().take(row_numbers)
+
+    def unopened(self, labels: LabelSummary) -> ForeignSource:
+        """Return a copy that opens the files on first use, and takes `labels` to cover its own."""
+        twin = copy.copy(self)
+        twin.info = replace(self.info, labels=labels)
+        return twin
 
     def close(self) -> None:
         for file in self._files.values():

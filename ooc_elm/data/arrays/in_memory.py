@@ -16,6 +16,7 @@ from ooc_elm.data.labels import NO_LABELS
 from ooc_elm.data.raw_file import FAULT_BYTES
 from ooc_elm.data.source import (
     ASSEMBLY_BYTES,
+    BLOCK_BYTES,
     BLOCK_ROWS,
     Pieces,
     SourceInfo,
@@ -60,12 +61,23 @@ class MatrixSource:
     def info(self) -> SourceInfo:
         return self.describe(exact=True)
 
+    @property
+    def measuring_bytes(self) -> int:
+        """What `describe` needs: a run of dense rows as read, as converted, and as a mask."""
+        return 2 * self._matrix.block_bytes(self.n_columns) if self.dense_width else 0
+
     def describe(self, exact: bool, buffer_bytes: int = 0) -> SourceInfo:
         """Measure the rows; `buffer_bytes` is what the arrays underneath hold while read."""
         nnz, longest_row = self._matrix.measure(exact)
         row_bytes = ROW_OVERHEAD_BYTES * min(self.n_rows, BLOCK_ROWS)
         block_bytes = self._matrix.block_bytes(longest_row) + row_bytes
-        kept_bytes = min(ASSEMBLY_BYTES, 16 * nnz + ROW_OVERHEAD_BYTES * self.n_rows)
+        labels = self._targets.summary if self._targets else NO_LABELS
+        largest_set = self._targets.largest_set if self._targets and labels.multilabel else 0
+        in_sets = largest_set * self.n_rows
+        if in_sets and labels.counts is not None:
+            in_sets = int(labels.counts.sum())
+        block_bytes += min(8 * in_sets, max(BLOCK_BYTES, 8 * largest_set))
+        kept_bytes = min(ASSEMBLY_BYTES, 16 * (nnz + in_sets) + ROW_OVERHEAD_BYTES * self.n_rows)
         if isinstance(getattr(self._matrix, "array", None), _MappedArray):
             buffer_bytes += 3 * FAULT_BYTES
         return SourceInfo(
@@ -76,11 +88,14 @@ class MatrixSource:
             index_base=self.index_base,
             is_matrix=True,
             longest_row=longest_row,
-            read_bytes=_BLOCK_COPIES * block_bytes + kept_bytes + buffer_bytes,
+            read_bytes=_BLOCK_COPIES * block_bytes + kept_bytes + buffer_bytes + labels.nbytes,
             weighted=self._weights is not None,
-            labels=self._targets.summary if self._targets else NO_LABELS,
+            labels=labels,
             dense_width=self.dense_width,
             column_names=self.column_names,
+            labels_in_sets=in_sets,
+            largest_set=largest_set,
+            value_bytes=self._matrix.dtype.itemsize,
         )
 
     def identity(self) -> str:
@@ -91,7 +106,7 @@ class MatrixSource:
     ) -> Iterator[Block]:
         start, stop = row_range(start, stop, self.n_rows)
         for first in range(start, stop, BLOCK_ROWS):
-            for low, high in self._matrix.runs(slice(first, min(first + BLOCK_ROWS, stop))):
+            for low, high in self._runs(slice(first, min(first + BLOCK_ROWS, stop))):
                 yield self._block(slice(first + low, first + high))
 
     def take(self, row_numbers: Any) -> Block:
@@ -101,13 +116,21 @@ class MatrixSource:
         def pieces() -> Pieces:
             for first in range(0, len(rows), BLOCK_ROWS):
                 batch = order[first : first + BLOCK_ROWS]
-                for start, stop in self._matrix.runs(rows[batch]):
+                for start, stop in self._runs(rows[batch]):
                     places = batch[start:stop]
                     distinct, repeats = np.unique(rows[places], return_inverse=True)
                     block = self._block(distinct)
                     yield places, block if len(distinct) == len(places) else block.take(repeats)
 
         return assemble(pieces, len(rows), self.info)
+
+    def _runs(self, rows: RowNumbers) -> Iterator[tuple[int, int]]:
+        """Cut rows into blocks by their values, and again by their labels."""
+        sets = self._targets is not None and self._targets.summary.multilabel
+        step = max(1, BLOCK_BYTES // (8 * self.info.largest_set + 1)) if sets else BLOCK_ROWS
+        for start, stop in self._matrix.runs(rows):
+            for first in range(start, stop, step):
+                yield first, min(first + step, stop)
 
     def _block(self, rows: RowNumbers) -> Block:
         indptr, indices, values = self._matrix.read(rows, self.index_base)

@@ -28,6 +28,7 @@ class LabelLayout:
     name: str
     kind: LabelKind = "none"
     multilabel = False
+    largest_set = 0  # Known once `summary` is.
 
     def read(self, rows: RowNumbers, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' label pointers and keys, and note spellings in `names`."""
@@ -42,7 +43,9 @@ class LabelLayout:
     def _count(self, counter: LabelCounter) -> None:
         for rows in self._batches():
             names: Names = {}
-            counter.add(self.read(rows, names)[1], names)
+            pointers, keys = self.read(rows, names)
+            self.largest_set = max(self.largest_set, int(np.diff(pointers).max()))
+            counter.add(keys, names)
 
     def _batches(self) -> Iterator[slice]:
         for start in range(0, self.n_rows, BLOCK_ROWS):
@@ -157,6 +160,7 @@ class LabelIndicators(LabelLayout):
             for run in self._matrix.runs(batch):
                 pointers, keys = self.read(sub_rows(batch, *run))
                 self.multilabel = self.multilabel or bool((np.diff(pointers) != 1).any())
+                self.largest_set = max(self.largest_set, int(np.diff(pointers).max()))
                 counter.add(keys)
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ooc_elm.data.block import Block, checked_rows
+from ooc_elm.data.labels import LabelSummary
 from ooc_elm.data.raw_file import RawFile
-from ooc_elm.data.source import SourceInfo, row_range
+from ooc_elm.data.source import SourceInfo, require_opening, row_range
 from ooc_elm.data.store.reader import StoreHeader, StoreReader
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.atomic import PathLike
+from ooc_elm.runtime.machine import Budget
 
 _READ_AHEAD_BLOCKS = 16
 
@@ -31,20 +34,27 @@ class Dataset:
 
     shareable = True
 
-    def __init__(self, path: PathLike, name: str | None = None) -> None:
+    # Defaults for the pickles of release 1.0.0, too.
+    _known_labels: LabelSummary | None = None
+    _verified: dict[tuple[int, int], Any] | None = None
+
+    def __init__(
+        self, path: PathLike, name: str | None = None, *, budget: Budget | None = None
+    ) -> None:
         self.path = Path(path).absolute()
         self._name = name or str(path)
         self._closed = False
         file = RawFile(self.path, self._name)
         try:
             self._header = StoreHeader.read(file)
-            self._open_reader: StoreReader | None = StoreReader(file, self._header)
+            require_opening(budget, self._header.opening_bytes, self._name)
         except BaseException:
             file.close()
             raise
+        self._open_reader: StoreReader | None = self._reader_of(file)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_open_reader": None, "_closed": False}
+        return {**self.__dict__, "_open_reader": None, "_closed": False, "_verified": None}
 
     def __enter__(self) -> Dataset:
         return self
@@ -111,6 +121,12 @@ class Dataset:
         """Copy the given rows, in the order given, reading little else."""
         return self._reader.take(checked_rows(row_numbers, self.n_rows))
 
+    def unopened(self, labels: LabelSummary) -> Dataset:
+        """Return a copy that opens the path on first use, and takes `labels` to cover its own."""
+        twin = copy.copy(self)
+        twin._known_labels, twin._verified = labels, self._verified
+        return twin
+
     def close(self) -> None:
         """Close the file. Blocks already handed out stay valid."""
         self._closed = True
@@ -122,5 +138,14 @@ class Dataset:
         if self._closed:
             raise DataError(f"{self._name} has been closed. Open it again with open_dataset.")
         if self._open_reader is None:
-            self._open_reader = StoreReader(RawFile(self.path, self._name), self._header)
+            self._open_reader = self._reader_of(RawFile(self.path, self._name))
         return self._open_reader
+
+    def _reader_of(self, file: RawFile) -> StoreReader:
+        if self._verified is None:
+            self._verified = {}
+        try:
+            return StoreReader(file, self._header, self._verified, self._known_labels)
+        except BaseException:
+            file.close()
+            raise

@@ -10,7 +10,7 @@ import xxhash
 
 from ooc_elm.data import _rows
 from ooc_elm.data.block import NO_QID, Block, pointers_from
-from ooc_elm.data.labels import KINDS, LabelSummary
+from ooc_elm.data.labels import KINDS, LabelSummary, listing_bytes
 from ooc_elm.data.raw_file import FAULT_BYTES, WINDOW_BYTES, RawFile
 from ooc_elm.data.source import BLOCK_BYTES, SourceInfo
 from ooc_elm.data.store import layout
@@ -43,11 +43,29 @@ class StoreHeader:
             attributes = {name: int(h5.attrs[name]) for name in layout.ATTRIBUTES}
             return cls(bytes(h5.attrs["identity"]).decode(), attributes, extents)
 
+    @property
+    def opening_bytes(self) -> int:
+        """The memory that checking the table and listing the labels takes."""
+        sizes = {name: n_bytes for name, (_, n_bytes) in self.extents.items()}
+        return 5 * sizes["table"] + listing_bytes(
+            sizes["label_keys"] // 8, 6 * sizes["label_names"]
+        )
+
 
 class StoreReader:
-    """The verified table and labels of an open store, and access to its blocks."""
+    """The verified table and labels of an open store, and access to its blocks.
 
-    def __init__(self, file: RawFile, header: StoreHeader) -> None:
+    `verified` remembers, by the file's stamp, which blocks have passed their checksums. With
+    `labels`, the store's own list is not decoded.
+    """
+
+    def __init__(
+        self,
+        file: RawFile,
+        header: StoreHeader,
+        verified: dict[tuple[int, int], np.ndarray],
+        labels: LabelSummary | None = None,
+    ) -> None:
         self.file = file
         self._attributes = header.attributes
         catalogue = self._read_catalogue(header)
@@ -56,8 +74,9 @@ class StoreReader:
         self.sizes = self._checked_sizes(header.extents["blocks"])
         self.offsets = self._table["offset"] + header.extents["blocks"][0]
         self.first_rows = pointers_from(self._table["n_rows"])
-        self._verified = np.zeros(len(self._table), bool)
-        self.info = self._describe(self._labels(catalogue))
+        self._verified = verified.setdefault(file.stamp, np.zeros(len(self._table), bool))
+        catalogue_bytes = sum(array.nbytes for array in catalogue.values())
+        self.info = self._describe(labels or self._labels(catalogue), catalogue_bytes)
 
     def block(self, number: int, owned: bool) -> Block:
         """Map a block, or copy it if `owned`, and verify it."""
@@ -112,6 +131,7 @@ class StoreReader:
         )
         for places in batches:
             self._fill(block, places, rows[places], items[places], labels[places])
+        self.file.check_unchanged()  # Parts of blocks have no checksums.
         return self._well_formed(block, "a row")
 
     def block_of(self, rows: np.ndarray | int) -> np.ndarray:
@@ -242,11 +262,16 @@ class StoreReader:
             raise _damaged(self.file.name, "its labels are not of the type that it states")
         return labels
 
-    def _describe(self, labels: LabelSummary) -> SourceInfo:
+    def _describe(self, labels: LabelSummary, catalogue_bytes: int) -> SourceInfo:
         attributes = self._attributes
         # A consumer still holds one block while the next is read.
         streaming_bytes = 2 * int(self.sizes.max()) + min(2 * FAULT_BYTES, self.file.size)
         taking_bytes = WINDOW_BYTES + min(4 * BLOCK_BYTES, 512 * attributes["n_rows"])
+        held_bytes = labels.nbytes + catalogue_bytes + self._table.nbytes
+        in_sets = self._table["n_labels"] * attributes["multilabel"]
+        largest_set = int(in_sets.max())  # Only each block's total is stored.
+        if labels.keys is not None:
+            largest_set = min(largest_set, len(labels.keys))
         return SourceInfo(
             name=self.file.name,
             n_rows=attributes["n_rows"],
@@ -255,9 +280,12 @@ class StoreReader:
             index_base=attributes["index_base"],
             is_matrix=bool(attributes["is_matrix"]),
             longest_row=attributes["longest_row"],
-            read_bytes=max(streaming_bytes, taking_bytes) + 2 * self._table.nbytes,
+            read_bytes=max(streaming_bytes, taking_bytes) + held_bytes,
             weighted=bool((self._table["flags"] & layout.HAS_WEIGHTS).any()),
             labels=labels,
+            labels_in_sets=int(in_sets.sum()),
+            largest_set=largest_set,
+            value_bytes=self._value_bytes,
         )
 
 

@@ -16,7 +16,7 @@ import xxhash
 
 from ooc_elm.data.block import NO_QID, Block, drop_zeros, index_dtype, pointers_from
 from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind
-from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS
+from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS, SourceInfo
 from ooc_elm.data.store import layout
 from ooc_elm.errors import DataError, OptionError, OutputError
 from ooc_elm.runtime.atomic import PathLike, atomic_output, output_error, require_space
@@ -28,6 +28,15 @@ _FLUSH_BYTES = 16 * 1024**2
 _MAX_PENDING_PIECES = 64
 # Left out of a block in which every row has the default.
 _OPTIONAL_SECTIONS = (("weights", 1, layout.HAS_WEIGHTS), ("qid", NO_QID, layout.HAS_QID))
+
+
+def writing_bytes(info: SourceInfo) -> int:
+    """Return the memory that a `StoreWriter` needs for the rows of a source."""
+    table_bytes = (
+        2 * layout.TABLE_DTYPE.itemsize * (32 * (info.n_items + info.n_rows) // BLOCK_BYTES)
+    )
+    # Names are held as strings, as bytes, and joined.
+    return 4 * BLOCK_BYTES + 32 * info.most_items + 3 * info.labels.nbytes + table_bytes
 
 
 class StoreWriter:
@@ -94,6 +103,11 @@ class StoreWriter:
 
     def __exit__(self, *failure: Any) -> None:
         self._cleanup.__exit__(*failure)
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that the rows appended so far keep in use, or will when the file is ended."""
+        return 3 * self.labels.nbytes + self._pending_bytes + len(self._table)
 
     def append(self, block: Block, names: Mapping[int, str] | None = None) -> None:
         """Add rows; `names` gives the first spelling of label keys. The block is not kept."""
