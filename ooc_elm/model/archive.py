@@ -40,7 +40,7 @@ class StoredSums:
     def __init__(
         self, file: BinaryIO, offset: int, checksum: str, cross: np.ndarray, traffic: float
     ) -> None:
-        self.cross, self.traffic = cross, traffic
+        self.cross, self.gross_trace = cross, traffic
         self._name, self._offset, self._checksum = file.name, offset, checksum
         self._file = os.fdopen(os.dup(file.fileno()), "rb", buffering=0)
         self._lock = threading.Lock()
@@ -64,7 +64,7 @@ class StoredSums:
 
 def write_archive(path: str | Path, format_name: str, record: Any, sums: Addable | None) -> None:
     arrays: dict[str, np.ndarray] = {}
-    content = {"state": record, "sums": sums and {"cross": sums.cross, "traffic": sums.traffic}}
+    content = {"state": record, "sums": sums and {"cross": sums.cross, "traffic": sums.gross_trace}}
     header = {
         "content": flatten(content, arrays),
         "checksums": {name: _checksum(array) for name, array in arrays.items()},

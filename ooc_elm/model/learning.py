@@ -15,8 +15,8 @@ from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.model.state import State, select_columns
 from ooc_elm.passes.gram import (
     GramTask,
+    MarkedRows,
     Totals,
-    Watch,
     accumulate,
     gram_footprint,
     overflow_error,
@@ -129,7 +129,7 @@ class Learner:
         state = self._state.for_targets(targets)
         held = np.unique(np.concatenate([part.row_hashes for part in state.frozen.layer.parts]))
         removed = _sums_of(
-            source, state, job, Watch(FeatureTable(held.view(np.int64)), by_features=True)
+            source, state, job, MarkedRows(FeatureTable(held.view(np.int64)), by_features=True)
         )
         state.tally.add(removed.tally, -1)
         n_held, emptied = int(removed.copies.sum()), removed.tally.label_counts > 0
@@ -137,9 +137,9 @@ class Learner:
         if state.tally.n_rows:
             sums.add(old)
             sums.add(removed.sums, -1)
-        weight_traffic = sums.weight + 2 * removed.sums.weight
+        gross_weight = sums.weight + 2 * removed.sums.weight
         del removed
-        _check_remainder(state, sums, weight_traffic, name, job.budget)
+        _check_remainder(state, sums, gross_weight, name, job.budget)
         kept = np.flatnonzero((state.tally.label_counts > 0) | ~emptied)
         # A matrix of label indicators keeps its columns, as it would in training.
         if 0 < len(kept) < len(emptied) and not (
@@ -212,7 +212,7 @@ def require_solving(state: State, budget: Budget, other_bytes: int = 0) -> None:
     require(needed, budget, f"Solving for {layer.n_hidden} hidden nodes")
 
 
-def _sums_of(source: RowSource, state: State, job: Job, watch: Watch | None = None) -> Totals:
+def _sums_of(source: RowSource, state: State, job: Job, watch: MarkedRows | None = None) -> Totals:
     layer, n_outputs = state.frozen.layer, state.targets.n_outputs
     # Forgetting holds two triangles, each of which ends its columns inside a page.
     require_solving(state, job.budget, 8704 * layer.n_hidden if watch else 0)
@@ -233,7 +233,7 @@ def _never_learned(name: str, evidence: str) -> ModelError:
 
 
 def _check_remainder(
-    state: State, sums: Sums, weight_traffic: float, name: str, budget: Budget
+    state: State, sums: Sums, gross_weight: float, name: str, budget: Budget
 ) -> None:
     tally, layer = state.tally, state.frozen.layer
     if tally.n_rows < 0 or (tally.label_counts < 0).any():
@@ -242,15 +242,15 @@ def _check_remainder(
         if tally.row_hash:
             raise _never_learned(name, "no row would be left, but the rows' hashes differ")
         return
-    if sums.weight < -1e-9 * weight_traffic:
+    if sums.weight < -1e-9 * gross_weight:
         raise _never_learned(name, "the rows' weights would become negative")
     shift, step = layer.coding
-    magnitude = sums.traffic + weight_traffic * float(((shift / step) ** 2).sum())
+    magnitude = sums.gross_trace + gross_weight * float(((shift / step) ** 2).sum())
     tolerance = _ROUNDING[layer.precision] * magnitude + 1e-300
     if layer.precision == "int8" or layer.response.has_jumps:
         # Rounding can put a row's code on the other side of a step than when it was learned.
         jump = float((1 / step).max()) if layer.response.has_jumps else 1.0
-        tolerance += 2 * jump * (sums.traffic * weight_traffic / tally.n_rows) ** 0.5
+        tolerance += 2 * jump * (sums.gross_trace * gross_weight / tally.n_rows) ** 0.5
     with Team(budget.cores) as team:
         if not is_semidefinite(sums, tolerance, team):
             raise _never_learned(name, "the Gram matrix would become indefinite")

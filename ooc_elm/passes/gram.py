@@ -28,7 +28,7 @@ _RELATIVE_COST = {"float64": 2, "float32": 1, "int8": 0.25}
 
 
 @dataclass(eq=False)
-class Watch:
+class MarkedRows:
     """Rows to count by hash during a pass, and with `skip` to leave out of the sums."""
 
     hashes: FeatureTable
@@ -38,7 +38,7 @@ class Watch:
 
 @dataclass(eq=False)
 class Totals:
-    """What a pass has gathered. `copies` counts each watched row."""
+    """What a pass has gathered. `copies` counts each marked row."""
 
     sums: Sums
     tally: Tally
@@ -49,14 +49,14 @@ class Totals:
 class GramTask:
     layer: Layer
     targets: Targets
-    watch: Watch | None = None
+    marked: MarkedRows | None = None
     first_node: int = 0
     into: Totals | None = None
 
     def new_totals(self) -> Totals:
-        n_outputs, n_watched = self.targets.n_outputs, len(self.watch.hashes) if self.watch else 0
+        n_outputs, n_marked = self.targets.n_outputs, len(self.marked.hashes) if self.marked else 0
         sums = Sums(self.layer.n_hidden, n_outputs)
-        return Totals(sums, Tally.empty(n_outputs), np.zeros(n_watched, np.int64))
+        return Totals(sums, Tally.empty(n_outputs), np.zeros(n_marked, np.int64))
 
     def __call__(self, tiles: Iterator[Block], team: Team) -> Totals:
         totals = self.into or self.new_totals()
@@ -65,13 +65,13 @@ class GramTask:
         for tile in tiles:
             targets, hashes = self.targets.encode(tile), tile.row_hashes()
             totals.tally.count(tile, hashes, targets.columns)
-            if self.watch:
-                hashes = tile.feature_hashes() if self.watch.by_features else hashes
-                slots = self.watch.hashes.slots(hashes.view(np.int64))
-                watched = slots >= 0
-                np.add.at(totals.copies, slots[watched], 1)
-                if self.watch.skip and watched.any():
-                    tile = tile.take(np.flatnonzero(~watched))
+            if self.marked:
+                hashes = tile.feature_hashes() if self.marked.by_features else hashes
+                slots = self.marked.hashes.slots(hashes.view(np.int64))
+                is_marked = slots >= 0
+                np.add.at(totals.copies, slots[is_marked], 1)
+                if self.marked.skip and is_marked.any():
+                    tile = tile.take(np.flatnonzero(~is_marked))
                     targets = self.targets.encode(tile)
             if len(buffer) < tile.n_rows:  # reused, because fresh pages are slow to touch
                 del buffer

@@ -50,7 +50,7 @@ def run_pass(
                 for first, last in ranges:
                     absorb(task(tiles(source, first, last, plan, advance), team), last)
             return
-        run = _on_threads if plan.apart else partial(_on_workers, job)
+        run = _on_threads if plan.task_per_thread else partial(_on_workers, job)
         with closing(run(source, task, ranges, plan, advance)) as results:
             for _, last in ranges:
                 absorb(next(results), last)

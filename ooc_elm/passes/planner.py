@@ -24,8 +24,8 @@ SLACK_BYTES = 14 * MIB  # what the allocator keeps, and modules imported late
 # Work is counted in float32 operations, of which a core does about 1e11 a second.
 WORKER_FLOPS = 2e12  # below this, starting workers costs more than it gains
 TASK_FLOPS = 3e11
-_APART_FLOPS = 1e10
-_MOST_APART = 8  # more threads than this would queue for the interpreter
+_THREAD_TASK_FLOPS = 1e10
+_MOST_THREAD_TASKS = 8  # more threads than this would queue for the interpreter
 # Merging a byte of a result costs the parent about 150 operations; allow a tenth of its time.
 _FLOPS_PER_RESULT_BYTE = 1500
 _TASK_RESULT_BYTES = 4 * MIB
@@ -69,7 +69,7 @@ class Footprint:
 class Plan:
     """`processes` share the rows in tasks; without `remote`, the caller's process is the one.
 
-    Its `threads` work on one task together, or with `apart` each on a task of its own, which
+    Its `threads` work on one task together, or with `task_per_thread` each on its own, which
     takes more memory and no waiting.
     """
 
@@ -77,14 +77,14 @@ class Plan:
     threads: int
     tile_rows: int
     remote: bool = False
-    apart: bool = False
+    task_per_thread: bool = False
     tile_values: int = 0
     task_rows: int = 0
     planned_bytes: int = 0
 
     @property
     def one_task_at_a_time(self) -> bool:
-        return not (self.remote or self.apart)
+        return not (self.remote or self.task_per_thread)
 
 
 def thread_bytes(n_hidden: int) -> int:
@@ -101,7 +101,9 @@ def plan_pass(
 ) -> Plan:
     """The fastest plan that fits the budget, or else the smallest; see `require`."""
     for shape in _shapes(info, footprint, budget, shareable, cluster):
-        n_tasks, threads = (shape.threads, 1) if shape.apart else (shape.processes, shape.threads)
+        n_tasks, threads = (
+            (shape.threads, 1) if shape.task_per_thread else (shape.processes, shape.threads)
+        )
         tile_rows = shape.tile_rows
         tile_values = min(tile_rows * max(256, int(1.1 * info.nnz / info.n_rows)), tile_rows << 11)
         task_rows = _task_rows(info, footprint, n_tasks, threads, tile_rows)
@@ -110,7 +112,7 @@ def plan_pass(
         planned = budget.baseline_bytes + SLACK_BYTES + footprint.held
         if shape.one_task_at_a_time:
             planned += footprint.in_process + working
-        elif shape.apart:
+        elif shape.task_per_thread:
             planned += n_tasks * (footprint.in_worker + working)
         else:
             planned += footprint.result + 2 * results
@@ -154,8 +156,9 @@ def _shapes(
             for thread_rows in (128, 64, 32):
                 for n in counts:
                     yield Plan(n, cores // n, thread_rows * (cores // n), remote=True)
-    if not remote and 1 < cores <= _MOST_APART and flops >= _APART_FLOPS and n_results >= 2 * cores:
-        yield Plan(1, cores, full_tile(1), apart=True)
+    long_enough = flops >= _THREAD_TASK_FLOPS and n_results >= 2 * cores
+    if not remote and 1 < cores <= _MOST_THREAD_TASKS and long_enough:
+        yield Plan(1, cores, full_tile(1), task_per_thread=True)
     processes = cluster.n_workers if cluster and remote else 1
     threads = min(cores, MAX_THREADS)
     while threads:

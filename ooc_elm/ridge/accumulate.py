@@ -70,7 +70,7 @@ class Accumulator:
         self._drain()
         self._partial = None
         self._sums.gram[0, 1:] += self._totals
-        self._sums.traffic += self._sums.trace() - self._trace_before
+        self._sums.gross_trace += self._sums.trace() - self._trace_before
 
     def _add_targets(self, codes: np.ndarray, targets: SparseTargets) -> None:
         t, cross = targets, self._sums.cross

@@ -32,17 +32,19 @@ class Factor:
     def __init__(self, sums: Sums, coding: Coding) -> None:
         self.sums, self._coding = sums, coding
         self.rows_added = 0
-        # Without an intercept the features are [0, z + lift], that is [1, z] + this vector.
-        self._lift = np.zeros(sums.size)
+        # Without an intercept the features are [0, z + shift / step], that is [1, z] + this vector.
+        self._uncentring = np.zeros(sums.size)
         if not coding.intercept:
-            self._lift = np.r_[-1, coding.shift / coding.step]
+            self._uncentring = np.r_[-1, coding.shift / coding.step]
 
     def factorise(self, C: float, team: Team) -> bool:
         """False if rounding in the sums outweighs the penalty."""
         gram, lower = self.sums.gram, self.sums.spare
-        pull = gram[0] + self.sums.weight * self._lift / 2
+        pull = gram[0] + self.sums.weight * self._uncentring / 2
         team.map(
-            lambda rows: _triangles.mirror(gram, lower, pull, self._lift, rows.start, rows.stop),
+            lambda rows: _triangles.mirror(
+                gram, lower, pull, self._uncentring, rows.start, rows.stop
+            ),
             team.split_triangle(0, len(lower)),
         )
         nodes = np.arange(1, len(lower))
@@ -64,7 +66,7 @@ class Factor:
         out = np.empty((len(codes), self.sums.size))
         out[:, 0] = 1
         out[:, 1:] = codes
-        out += self._lift
+        out += self._uncentring
         return out
 
     def add_rows(self, codes: np.ndarray, weights: np.ndarray) -> None:
@@ -76,7 +78,7 @@ class Factor:
     def whitened_targets(self, team: Team) -> np.ndarray:
         """The forward half of the solve, (size, n_outputs), which serves every prefix."""
         cross = self.sums.cross.T
-        right = np.asfortranarray(cross + self._lift[:, None] * cross[0])
+        right = np.asfortranarray(cross + self._uncentring[:, None] * cross[0])
         cholesky.solve(self.sums.spare, right, team)
         return right
 
@@ -92,7 +94,7 @@ class Factor:
         size = len(solution)
         cholesky.solve(self.sums.spare[:size, :size], solution, team, transposed=True)
         if not self._coding.intercept:
-            solution[0] = self._lift[1:size] @ solution[1:]
+            solution[0] = self._uncentring[1:size] @ solution[1:]
         return solution
 
     def response(self, disturbance: np.ndarray, team: Team) -> np.ndarray:

@@ -49,7 +49,7 @@ class Addable(Protocol):
     """Sums in memory, from another process, or still in a file."""
 
     cross: np.ndarray
-    traffic: float
+    gross_trace: float
 
     def pieces(self) -> Iterator[Piece]: ...
 
@@ -58,13 +58,13 @@ class Sums:
     """F'WF and T'WF for the features F = [1, codes], with no penalty in them.
 
     `gram` is the upper triangle of an array whose lower triangle, `spare`, is left to the solver.
-    `traffic` is the trace of all that was ever added or removed, which bounds the rounding.
+    `gross_trace` is the trace of all that was ever added or removed, which bounds the rounding.
     """
 
     def __init__(self, n_hidden: int, n_outputs: int) -> None:
         self._matrix = lazy_zeros(n_hidden + 1, n_hidden + 2, np.float64)
         self.cross = np.zeros((n_outputs, n_hidden + 1))
-        self.traffic = 0.0
+        self.gross_trace = 0.0
 
     @property
     def size(self) -> int:
@@ -108,10 +108,10 @@ class Sums:
             _triangles.add_packed(values, self.gram, first, last, factor)
         rows = slice(None) if outputs is None else outputs
         self.cross[rows, : other.cross.shape[1]] += factor * other.cross
-        self.traffic += other.traffic
+        self.gross_trace += other.gross_trace
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PackedSums, (list(self.pieces()), self.cross, self.traffic)
+        return PackedSums, (list(self.pieces()), self.cross, self.gross_trace)
 
 
 @dataclass(eq=False)
@@ -120,7 +120,7 @@ class PackedSums:
 
     parts: list[Piece]
     cross: np.ndarray
-    traffic: float
+    gross_trace: float
 
     def pieces(self) -> Iterator[Piece]:
         return iter(self.parts)

@@ -13,7 +13,7 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource
 from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.hidden.scaling import FeatureStatistics
-from ooc_elm.passes.gram import Watch
+from ooc_elm.passes.gram import MarkedRows
 
 # With fewer rows one hold-out is too noisy, and leave-one-out is affordable.
 LEAVE_ONE_OUT_ROWS = 6000
@@ -105,11 +105,11 @@ class HeldOut:
         return cls(rows.take(first[order]), scheme, True, counts)
 
     @cached_property
-    def watch(self) -> Watch | None:
+    def watch(self) -> MarkedRows | None:
         if not self.distinct:
             return None
         hashes = FeatureTable(self.block.row_hashes().view(np.int64))
-        return Watch(hashes, skip=self.scheme == "hold-out")
+        return MarkedRows(hashes, skip=self.scheme == "hold-out")
 
 
 class Draw:

@@ -15,7 +15,7 @@ from ooc_elm.errors import DataError
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import Model
 from ooc_elm.model.state import Frozen, Linear, State
-from ooc_elm.passes.gram import GramTask, OverflowingRows, Totals, Watch, accumulate
+from ooc_elm.passes.gram import GramTask, MarkedRows, OverflowingRows, Totals, accumulate
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.tally import Tally
 from ooc_elm.passes.targets import Targets
@@ -119,7 +119,11 @@ class Run:
         return self.checkpoints.load(self.job.holding(other_bytes).budget) if self.resume else None
 
     def _gram(
-        self, prepared: Prepared, watch: Watch | None, totals: Totals | None = None, start: int = 0
+        self,
+        prepared: Prepared,
+        watch: MarkedRows | None,
+        totals: Totals | None = None,
+        start: int = 0,
     ) -> tuple[Totals, TrainingPlan]:
         release_memory()
         plan = self.sizing.checked_plan(prepared.options)
