@@ -9,12 +9,15 @@ from functools import cached_property
 import numpy as np
 
 from ooc_elm.hidden import _sparse
-from ooc_elm.hidden.rows import Csr, FeatureTable, Rows, count_distinct, slices
+from ooc_elm.hidden.fences import Column, around_zero, rescaled, squash, widest
+from ooc_elm.hidden.rows import SLICE_VALUES, Csr, FeatureTable, Rows, count_distinct, slices
 
 # Only features present in this share of the rows are centred, which at most doubles a row.
 _CENTRED_SHARE = 0.5
 # Rows count as sparse below this density over the features that they use.
 _SPARSE_DENSITY = 0.03
+# The commonest features get fences of their own, if they have enough values to judge by.
+_FENCED_FEATURES, _FENCED_COUNT = 2048, 16
 
 
 def _no_features() -> np.ndarray:
@@ -23,7 +26,10 @@ def _no_features() -> np.ndarray:
 
 @dataclass(eq=False)
 class Scaling:
-    """x -> (x - centre) * factor, between a log and unit length where `kind` has them."""
+    """x -> (x - centre) * factor, between a log and unit length where `kind` has them.
+
+    Scaled values beyond their feature's fence are then squashed; see `fences`.
+    """
 
     kind: str = "none"
     features: np.ndarray = field(default_factory=_no_features)
@@ -31,10 +37,17 @@ class Scaling:
     factors: np.ndarray = field(default_factory=lambda: np.ones(1))
     centred: np.ndarray = field(default_factory=_no_features)
     centres: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    # `fences` has a row for each feature in `fenced`, and last the fence of all others.
+    fenced: np.ndarray | None = None
+    fences: np.ndarray | None = None
 
     @cached_property
     def _table(self) -> FeatureTable:
         return FeatureTable(self.features)
+
+    @cached_property
+    def _fence_table(self) -> FeatureTable:
+        return FeatureTable(_no_features() if self.fenced is None else self.fenced)
 
     def apply(self, raw: Csr) -> Rows:
         """The scaled rows, with int64 indices and float64 values."""
@@ -45,10 +58,19 @@ class Scaling:
         if len(self.centred):
             rows = self._centre(rows)
         if len(self.features):
-            rows.values *= self.factors.take(self._table.slots(rows.indices))
+            with np.errstate(over="ignore"):
+                rows.values *= self.factors.take(self._table.slots(rows.indices))
+        if self.fences is not None:
+            self._squash(rows, self.fences)
         if self.kind in ("unit", "tfidf"):
             _sparse.normalise(rows.indptr, rows.values)
         return rows
+
+    def _squash(self, rows: Rows, fences: np.ndarray) -> None:
+        values = rows.values
+        far = np.flatnonzero((values < fences[:, 0].max()) | (values > fences[:, 1].min()))
+        if len(far):
+            values[far] = squash(values[far], fences[self._fence_table.slots(rows.indices[far])])
 
     def _centre(self, rows: Rows) -> Rows:
         room = len(rows.values) + len(rows) * len(self.centred)
@@ -71,7 +93,10 @@ class Scaling:
 
 
 class FeatureStatistics:
-    """Counts, ranges, means and deviations of the features in a sample of rows, zeros included."""
+    """Counts, ranges, means and deviations of the features in a sample of rows, zeros included.
+
+    Wild values count for none of them but the counts.
+    """
 
     def __init__(self, sample: Csr) -> None:
         self._sample = sample
@@ -83,7 +108,30 @@ class FeatureStatistics:
         return bool(self.counts.sum() < _SPARSE_DENSITY * self.n_rows * len(self.features))
 
     @cached_property
-    def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _columns(self) -> dict[int, Column]:
+        """The features that get their own fences, by position, and under -1 all others as one."""
+        commonest = np.argsort(-self.counts, kind="stable")[:_FENCED_FEATURES]
+        chosen = np.sort(commonest[self.counts[commonest] >= _FENCED_COUNT])
+        table, slots = FeatureTable(self.features[chosen]), np.empty(self.counts.sum(), np.int16)
+        for start in range(0, len(slots), SLICE_VALUES):
+            part = slice(start, start + SLICE_VALUES)
+            slots[part] = table.slots(self._sample.indices[part].astype(np.int64))
+        ordered = self._sample.values[np.argsort(slots, kind="stable")]
+        sizes = self.counts[chosen]
+        others, *parts = np.split(ordered, len(ordered) - sizes[::-1].cumsum()[::-1])
+        columns = {-1: Column.of(others, 0, keeps_zero=True)} if len(others) else {}
+        for at, values in zip(chosen.tolist(), parts, strict=True):
+            is_rare = len(values) < _CENTRED_SHARE * self.n_rows
+            columns[at] = Column.of(values, self.n_rows - len(values), is_rare)
+        return columns
+
+    def wild_values(self) -> dict[int, np.ndarray]:
+        """The distinct wild values of each feature that has some."""
+        found = self._columns.items()
+        return {int(self.features[at]): c.wild for at, c in found if at >= 0 and len(c.wild)}
+
+    @cached_property
+    def _raw_moments(self) -> np.ndarray:
         table, size = FeatureTable(self.features), len(self.features)
 
         def columns() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -103,15 +151,43 @@ class FeatureStatistics:
         squares = (self.n_rows - self.counts) * (mean / unit) ** 2
         for slots, values in columns():
             np.add.at(squares, slots, (values / unit[slots] - mean[slots] / unit[slots]) ** 2)
-        return low, high, mean, unit * np.sqrt(squares / self.n_rows)
+        return np.array([low, high, mean, unit * np.sqrt(squares / self.n_rows)])
+
+    def _moments(self, tails: dict[int, np.ndarray]) -> np.ndarray:
+        """Low, high, mean and deviation of each feature, after the fences in `tails`."""
+        moments = self._raw_moments.copy()
+        for at, column in self._columns.items():
+            if at < 0 or not (len(column.wild) or at in tails):
+                continue
+            levels, counts = column.levels, column.counts
+            levels = squash(levels, tails[at]) if at in tails else levels
+            if column.keeps_zero:
+                levels, counts = np.r_[levels, 0], np.r_[counts, self.n_rows - self.counts[at]]
+            unit = np.abs(levels).max() or 1.0
+            mean = np.average(levels / unit, weights=counts)
+            deviation = np.sqrt(np.average((levels / unit - mean) ** 2, weights=counts))
+            moments[:, at] = levels.min(), levels.max(), unit * mean, unit * deviation
+        return moments
 
     def scaling(self, kind: str) -> Scaling:
-        if kind in ("none", "unit") or not len(self.features):
+        # Rows of unit length are bounded already.
+        if kind == "unit" or not len(self.features):
             return Scaling(kind)
         if kind == "tfidf":
             rarity = np.log((1 + self.n_rows) / (1 + np.r_[self.counts, 0])) + 1
             return Scaling(kind, self.features, rarity)
-        low, high, mean, deviation = self._moments
+        if kind == "none":
+            # Features that need no scaling share a unit, and so a fence.
+            shared = widest(np.array([column.fence() for column in self._columns.values()]))
+            return Scaling(kind, fences=shared[None])
+        own = {at: column for at, column in self._columns.items() if at >= 0}
+        # The other kinds stay linear in the tails, for targets that are.
+        tails = {
+            at: fence
+            for at, column in own.items()
+            if kind == "standard" and (fence := column.tail_fence()) is not None
+        }
+        low, high, mean, deviation = self._moments(tails)
         magnitude = np.maximum(np.maximum(-low, high), 1e-300)
         common = (self.counts >= _CENTRED_SHARE * self.n_rows) & (kind != "maxabs")
         if kind == "standard":
@@ -125,8 +201,22 @@ class FeatureStatistics:
         else:
             centres, spread = mean, magnitude
         factors = 1 / np.where(spread > 1e-12 * magnitude, spread, magnitude)
-        factors = np.r_[factors, np.median(factors)]
-        return Scaling(kind, self.features, factors, self.features[common], centres[common])
+        centres = np.where(common, centres, 0)
+        reach = np.maximum(high * factors - centres * factors, centres * factors - low * factors)
+        fences = [
+            rescaled(tails[at] if at in tails else column.fence(), centres[at], factors[at])
+            for at, column in own.items()
+        ]
+        fences.append(around_zero(max(1, reach.max())))
+        return Scaling(
+            kind,
+            self.features,
+            np.r_[factors, np.median(factors)],
+            self.features[common],
+            centres[common],
+            self.features[list(own)],
+            np.array(fences),
+        )
 
     def likely_kinds(self) -> list[str]:
         """The scalings worth trying on such rows, the best guess first."""
@@ -134,7 +224,7 @@ class FeatureStatistics:
             return ["none"]
         if self.is_sparse:
             return self._kinds_for_sparse_rows()
-        low, high, mean, deviation = self._moments
+        low, high, mean, deviation = self._moments({})
         tame = 1e-6 < np.maximum(-low, high).max() < 1e6
         varying = deviation > 0
         spans = (high - low)[varying]

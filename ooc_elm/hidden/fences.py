@@ -1,0 +1,146 @@
+"""Fences around a feature's ordinary values, so that wild ones cannot set its scale.
+
+A fence is (low, high, lowest, highest, low stand-in, high stand-in, width). Values from low to high
+pass unchanged. A value at a distance d beyond them is moved to width * log(1 + d / width), which
+keeps the values in order. Past lowest and highest lies nothing that the sample had, so a model can
+only extrapolate wildly; such a value is replaced by the stand-in, an ordinary value of that side.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# No value lands further than this many widths beyond a fence.
+_MOST_WIDTHS = 12
+# Values are wild behind a gap this many times the range of those before it. A few levels, such as
+# 0, 1 and 5, say little about the range, and need the second figure.
+_GAP, _GAP_AFTER_FEW_LEVELS, _FEW_LEVELS = 3, 30, 10
+# More rows than this behind a gap are a second cluster, unless they all have one value.
+_WILD_SHARE = 0.02
+# In quantiles, one value counts for at most this share of the rows: it may be a code for "missing".
+_LEVEL_SHARE = 0.1
+# Room for new rows, in ranges of the ordinary values. Wild values that were seen are kept closer.
+_MARGIN, _WILD_MARGIN, _WIDTH = 0.5, 0.1, 0.02
+# The margin grows for features with fewer values than this, whose range is not yet known.
+_SETTLED_COUNT = 200
+_STAND_IN_QUANTILES = [0.02, 0.98]
+
+
+def squash(values: np.ndarray, fences: np.ndarray) -> np.ndarray:
+    """Apply one fence, or (n_values, 7) fences."""
+    low, high, lowest, highest, low_stand_in, high_stand_in, width = fences.T
+    values = np.select([values < lowest, values > highest], [low_stand_in, high_stand_in], values)
+    inside = values.clip(low, high)
+    with np.errstate(over="ignore"):
+        beyond = (values - inside) / width
+    return inside + width * np.copysign(np.log1p(np.abs(beyond)).clip(0, _MOST_WIDTHS), beyond)
+
+
+def rescaled(fence: np.ndarray, centre: float, factor: float) -> np.ndarray:
+    """The fence of (x - centre) * factor."""
+    return np.r_[fence[:-1] - centre, fence[-1]] * factor
+
+
+def widest(fences: np.ndarray) -> np.ndarray:
+    """One fence that passes whatever any of (n, 7) fences pass."""
+    return np.where([True, False] * 3 + [False], fences.min(axis=0), fences.max(axis=0))
+
+
+def around_zero(reach: float) -> np.ndarray:
+    """A generous fence for features of which little is known but the largest size, `reach`."""
+    limit = _GAP_AFTER_FEW_LEVELS
+    return reach * np.array([-limit / 3, limit / 3, -limit, limit, -1, 1, _WIDTH])
+
+
+@dataclass(eq=False)
+class Column:
+    """A feature's ordinary values in a sample: the sorted distinct `levels`, with their `counts`.
+
+    `wild` has the levels that were left out. With `keeps_zero`, the zeros are not among the levels,
+    and every fence lets 0 pass, so that sparse rows stay sparse.
+    """
+
+    levels: np.ndarray
+    counts: np.ndarray
+    wild: np.ndarray
+    keeps_zero: bool
+
+    @classmethod
+    def of(cls, values: np.ndarray, n_zeros: int, keeps_zero: bool) -> Column:
+        levels, counts = np.unique(values, return_counts=True)
+        levels = levels.astype(np.float64).clip(-1e300, 1e300)
+        if n_zeros and not keeps_zero:
+            at = levels.searchsorted(0)
+            levels, counts = np.insert(levels, at, 0), np.insert(counts, at, n_zeros)
+        first, last = _quantile_positions(counts, [0.35, 0.65])
+        low, high = levels[first], levels[last]
+        if keeps_zero:
+            low, high = min(low, 0), max(high, 0)
+        elif first == last and len(levels) > 1:
+            others = np.delete(levels, first)
+            low, high = sorted([low, others[np.abs(others - low).argmin()]])
+        stop = _ordinary_end(levels, counts, low, high)
+        start = len(levels) - _ordinary_end(-levels[::-1], counts[::-1], -high, -low)
+        wild = np.r_[levels[:start], levels[stop:]]
+        return cls(levels[start:stop], counts[start:stop], wild, keeps_zero)
+
+    @property
+    def range(self) -> tuple[float, float]:
+        low, high = self.levels[0], self.levels[-1]
+        return (min(low, 0), max(high, 0)) if self.keeps_zero else (low, high)
+
+    def fence(self) -> np.ndarray:
+        """A fence that every ordinary value passes, with room to spare."""
+        low, high = self.range
+        span = high - low or abs(high) or 1.0
+        doubt = max(1, _SETTLED_COUNT / self.counts.sum())
+        gap = _GAP_AFTER_FEW_LEVELS if len(self.levels) < _FEW_LEVELS else _GAP
+        sides = np.array([-span, span])
+        is_seen = np.array([(self.wild < low).any(), (self.wild > high).any()])
+        stand_ins = self.levels[_quantile_positions(self.counts, _STAND_IN_QUANTILES)]
+        if self.keeps_zero:
+            stand_ins = np.array([min(stand_ins[0], 0), max(stand_ins[1], 0)])
+        return np.r_[
+            [low, high] + sides * np.where(is_seen, _WILD_MARGIN, _MARGIN * doubt),
+            [low, high] + sides * np.where(is_seen, np.inf, gap * doubt),
+            stand_ins,
+            _WIDTH * span,
+        ]
+
+    def tail_fence(self) -> np.ndarray | None:
+        """Tukey's fences, if the tails are so heavy that they would decide the deviation."""
+        positions = _quantile_positions(self.counts, [0.1, 0.25, 0.5, 0.75, 0.9])
+        lowest, lower, median, upper, highest = self.levels[positions]
+        if len(self.levels) < _FEW_LEVELS or lower == upper:
+            return None
+        with np.errstate(over="ignore"):
+            squares = ((self.levels - median) / (highest - lowest)) ** 2
+            if squares @ self.counts <= self.counts.sum():
+                return None
+        fence, width = self.fence(), upper - lower
+        low, high = lower - 1.5 * width, upper + 1.5 * width
+        if self.keeps_zero:
+            low, high = min(low, 0), max(high, 0)
+        # The ordinary fence may be tighter on the side that has no tail.
+        return np.r_[max(low, fence[0]), min(high, fence[1]), fence[2:-1], width]
+
+
+def _quantile_positions(counts: np.ndarray, shares: list[float]) -> np.ndarray:
+    running = np.minimum(counts, max(1, _LEVEL_SHARE * counts.sum())).cumsum()
+    return running.searchsorted(running[-1] * np.array(shares))
+
+
+def _ordinary_end(levels: np.ndarray, counts: np.ndarray, low: float, high: float) -> int:
+    """The position of the first wild level above the core, which runs from `low` to `high`."""
+    first = int(levels.searchsorted(high, "right"))
+    if first == len(levels):
+        return first
+    before = np.r_[high, levels[first:-1]]
+    positions = np.arange(first, len(levels))
+    ratios = np.where(positions < _FEW_LEVELS, _GAP_AFTER_FEW_LEVELS, _GAP)
+    is_few = counts[first:][::-1].cumsum()[::-1] <= _WILD_SHARE * counts.sum()
+    is_few[-1] = True
+    is_wild = is_few & (levels[first:] - before > ratios * (before - low))
+    return first + int(is_wild.argmax()) if is_wild.any() else len(levels)
