@@ -1,5 +1,8 @@
+import multiprocessing
+
 import numpy as np
 import pytest
+from support import blobs, fit, store, use_workers
 
 from ooc_elm.errors import OptionError
 from ooc_elm.runtime import machine
@@ -64,6 +67,33 @@ def test_version_1_inside_a_container(tmp_path):
         "cg/cpu/cpu.cfs_period_us": "100000",
     }
     assert (cgroup_memory(tree(tmp_path, files)), cgroup_cores(tmp_path)) == (2000, 1)
+
+
+def test_version_1_finds_the_limit_of_an_ancestor_that_is_not_mounted(tmp_path):
+    files = {
+        "proc/self/cgroup": "4:memory:/pod/x",
+        "proc/self/mountinfo": "1 0 0:1 /pod/x /cg/memory rw - cgroup cgroup rw,memory",
+        "cg/memory/memory.limit_in_bytes": "9223372036854771712",
+        "cg/memory/memory.stat": "rss 7\nhierarchical_memory_limit 30\nhierarchical_memsw_limit 9",
+    }
+    assert cgroup_memory(tree(tmp_path, files)) == 30
+
+
+def train_as_if_large(path, pipe):
+    with pytest.MonkeyPatch.context() as patch:
+        use_workers(patch)
+        pipe.send(fit(path, jobs=2).info()["processes"])
+
+
+def test_a_daemon_process_trains_on_threads(tmp_path):
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    rows = store(tmp_path / "rows.h5", *blobs(8000))
+    child = context.Process(target=train_as_if_large, args=(rows, theirs), daemon=True)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert ours.recv() == 1
 
 
 def test_no_cgroups_means_no_limit(tmp_path):

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from ooc_elm.errors import OptionError
+from ooc_elm.runtime.thread_limits import serial_numexpr
 
 MAX_CHARACTERS = 1000
 MAX_TERMS = 200
@@ -32,9 +33,8 @@ class Formula:
     has_jumps: bool
 
     def evaluate(self, out: np.ndarray, variables: dict[str, object]) -> None:
-        import numexpr
-
-        out[...] = numexpr.evaluate(self.expression, local_dict=variables, global_dict={})
+        with serial_numexpr() as numexpr:
+            out[...] = numexpr.evaluate(self.expression, local_dict=variables, global_dict={})
 
 
 class _Checker:

@@ -148,7 +148,7 @@ def _shapes(
     def full_tile(threads: int) -> int:
         return max(2, threads) * slice_rows(info.n_rows, footprint.n_hidden, 1)
 
-    if shareable and not remote and flops >= WORKER_FLOPS:
+    if shareable and not remote and budget.may_start_workers and flops >= WORKER_FLOPS:
         most = min(cores, max(2, int(n_results)))
         counts = [n for n in range(most, 1, -1) if n * min(cores // n, MAX_THREADS) >= 0.9 * cores]
         yield from (Plan(n, cores // n, full_tile(cores // n), remote=True) for n in counts)

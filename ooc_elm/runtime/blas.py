@@ -1,44 +1,50 @@
-"""The BLAS calls of `_blas.pyx`, linked to SciPy's library without importing `scipy.linalg`.
-
-That package would nearly double the start-up time of every command and worker, and the calls need
-only its two tables of function pointers.
-"""
+"""The BLAS calls of `_blas.pyx`, linked to the library that SciPy uses."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import ctypes
 from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
 from pathlib import Path
 
 import scipy
 
-_TABLES = ("scipy.linalg.cython_blas", "scipy.linalg.cython_lapack")
-
-
-@contextmanager
-def _tables_alone() -> Iterator[None]:
-    """List the tables as imported for a moment. One that fails is left to an ordinary import."""
-    folders = [str(Path(folder, "linalg")) for folder in scipy.__path__]
-    missing = [name for name in _TABLES if name not in sys.modules]
-    for name in missing:
-        spec = PathFinder.find_spec(name, folders)
-        with suppress(ImportError):
-            if spec and spec.loader:
-                table = module_from_spec(spec)
-                spec.loader.exec_module(table)
-                sys.modules[name] = table
-    try:
-        yield
-    finally:
-        # A later import then makes them attributes of their package, as its callers expect.
-        for name in missing:
-            sys.modules.pop(name, None)
-
-
-with _tables_alone():
-    from ooc_elm.runtime._blas import block_diagonal_gemm, gemm, potrf, syrk, trsm
+from ooc_elm.runtime._blas import block_diagonal_gemm, gemm, link, potrf, syrk, trsm
 
 __all__ = ["block_diagonal_gemm", "gemm", "potrf", "syrk", "trsm"]
+
+ROUTINES = ("sgemm", "dgemm", "ssyrk", "dsyrk", "dtrsm", "dpotrf")
+# With 32-bit integers: in SciPy's wheels, in Apple's Accelerate, and everywhere else.
+_SPELLINGS = ("scipy_{}_", "{}$NEWLAPACK", "{}_")
+
+
+def exported_routines(extension: str, spelling: str) -> dict[str, object]:
+    """The routines' addresses in the libraries that a compiled module needs; none if any lacks."""
+    try:
+        library = ctypes.CDLL(extension)
+        found = {name: library[spelling.format(name)] for name in ROUTINES}
+    except (OSError, AttributeError):
+        return {}
+    return {name: ctypes.cast(routine, ctypes.c_void_p).value for name, routine in found.items()}
+
+
+def public_routines() -> dict[str, object]:
+    """SciPy's tables for Cython, which every build has."""
+    from scipy.linalg import cython_blas, cython_lapack
+
+    return {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}
+
+
+def _link() -> None:
+    # Importing `scipy.linalg` for its tables would add half to the start-up time of every command
+    # and worker, and 16 MiB to the budget of each. So the library itself is asked first.
+    build = scipy.show_config(mode="dicts")["Build Dependencies"]["blas"]
+    ilp64 = bool(build.get("cython blas ilp64"))
+    tables = PathFinder.find_spec("cython_lapack", [str(Path(scipy.__path__[0], "linalg"))])
+    if tables and tables.origin and not (ilp64 or build.get("has ilp64")):
+        for spelling in _SPELLINGS:
+            if routines := exported_routines(tables.origin, spelling):
+                return link(routines, ilp64=False)
+    link(public_routines(), ilp64)
+
+
+_link()

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ooc_elm.errors import OptionError, WorkerError
+from ooc_elm.runtime.dask_cluster import DaskExecutor, open_client
 
 logger = logging.getLogger("ooc_elm")
 R = TypeVar("R")
 
 MAX_RESTARTS = 2
-_CONNECT_SECONDS = 15
 _LIKELY_CAUSE = (
     "The likely cause is the system's out-of-memory killer: lower --mem to what is really free."
 )
@@ -41,30 +41,16 @@ def connect(cluster: Any, threads: int | None) -> Iterator[Cluster | None]:
     if cluster is None:
         yield None
     elif isinstance(cluster, str):
-        with _dask_client(cluster) as client, connect(client, threads) as connected:
+        with open_client(cluster) as client, connect(client, threads) as connected:
             yield connected
     elif hasattr(cluster, "get_executor"):
-        offered = list(cluster.nthreads().values())
-        if not offered:
-            raise WorkerError("The cluster has no workers. Start some with `dask worker ADDRESS`.")
-        yield Cluster(cluster.get_executor(pure=False), len(offered), threads or min(offered))
+        executor = DaskExecutor(cluster)
+        offered = executor.check_workers()
+        yield Cluster(executor, len(offered), threads or min(offered))
     elif hasattr(cluster, "submit"):
         yield Cluster(cluster, getattr(cluster, "_max_workers", None) or 8, threads or 1)
     else:
         raise OptionError(f"cluster must be an address, a dask Client or an Executor: {cluster!r}")
-
-
-def _dask_client(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise OptionError("--cluster needs dask: install ooc-elm with the extra [dask].") from error
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise WorkerError(
-            f"{address}: no dask scheduler answers ({error}). Check the address and the port."
-        ) from error
 
 
 def _serve_parent(parent: int) -> None:
@@ -120,10 +106,8 @@ def run_remotely(
     if cluster:
         try:
             yield from in_order(cluster.executor, calls, 2 * n_workers)
-        except Exception as error:
-            if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":
-                raise WorkerError(f"The cluster's workers died. {_LIKELY_CAUSE}") from error
-            raise
+        except BrokenExecutor as error:
+            raise WorkerError(f"The cluster's workers died. {_LIKELY_CAUSE}") from error
         return
     done = restarts = 0
     while done < len(calls):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import math
 import mmap
+import multiprocessing
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +21,7 @@ from ooc_elm.runtime.sizes import format_size, parse_size
 
 SLACK_BYTES = 14 << 20  # what the allocator keeps, and modules imported late
 _LIKELY_WITHOUT_UNIT = 999
+_INHERITED_LIMIT = re.compile(r"^hierarchical_memory_limit ([1-9]\d*)$", re.MULTILINE)
 _owns_process: ContextVar[bool] = ContextVar("owns_process", default=False)
 
 
@@ -34,11 +37,14 @@ class Budget:
         The part already in use when the job started; 0 in a library call.
     cores
         Cores to keep busy.
+    may_start_workers
+        False in a daemon process, which Python forbids to have children; it uses threads.
     """
 
     total_bytes: int
     baseline_bytes: int
     cores: int
+    may_start_workers: bool = True
 
     @property
     def free_bytes(self) -> int:
@@ -72,6 +78,7 @@ class Budget:
             memory_limit() // 2 if mem is None else parse_size(mem),
             process_bytes() if _owns_process.get() else 0,
             usable_cores() if jobs is None else int(jobs),
+            not multiprocessing.current_process().daemon,
         )
 
 
@@ -130,12 +137,12 @@ def _malloc_trim() -> Callable[[ctypes.c_size_t], int] | None:
 
 def cgroup_memory(root: Path = Path("/")) -> int | None:
     """Return the smallest memory limit of any enclosing cgroup, in bytes."""
-    limits = [
-        limit
-        for folder in _cgroup_folders(root, "memory")
-        for name in ("memory.max", "memory.high", "memory.limit_in_bytes")
-        for limit in _numbers(folder / name)
-    ]
+    limits = []
+    for folder in _cgroup_folders(root, "memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            limits += _numbers(folder / name)
+        # Under version 1, only this line tells of ancestors that a container does not mount.
+        limits += map(int, _INHERITED_LIMIT.findall(_read(folder / "memory.stat")))
     return min(limits, default=None)
 
 

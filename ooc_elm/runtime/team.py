@@ -7,17 +7,15 @@ SYRK and Cholesky, which crash on large matrices (0.3.31, AVX-512, 16,000 column
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from ooc_elm.runtime import blas  # noqa: F401  SciPy's BLAS must be loaded to be limited
+from ooc_elm.runtime.thread_limits import limit_this_thread, serial_libraries
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,50 +24,22 @@ R = TypeVar("R")
 MAX_THREADS = 64
 
 
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _SerialBlas:
-    """Holds BLAS at one thread while any team lives, then restores the caller's setting."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limit: Any = None
-
-    def acquire(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit = _libraries().limit(limits=1)
-            self._users += 1
-
-    def release(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.restore_original_limits()
-
-
-_serial_blas = _SerialBlas()
-
-
 class Team:
     """A context manager that runs pieces of work on `size` threads."""
 
     def __init__(self, size: int = 1) -> None:
         self.size = min(size, MAX_THREADS)
         self._pool: ThreadPoolExecutor | None = None
+        self._limits = ExitStack()
 
     def __enter__(self) -> Team:
-        _serial_blas.acquire()
+        self._limits.enter_context(serial_libraries())
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
-        _serial_blas.release()
+        self._limits.close()
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         def run(item: T) -> R:
@@ -80,7 +50,7 @@ class Team:
         items = list(items)
         if self.size == 1 or len(items) == 1:
             return [run(item) for item in items]
-        self._pool = self._pool or ThreadPoolExecutor(self.size)
+        self._pool = self._pool or ThreadPoolExecutor(self.size, initializer=limit_this_thread)
         return list(self._pool.map(run, items))
 
     def split(self, start: int, stop: int, least: int = 32) -> list[slice]:
