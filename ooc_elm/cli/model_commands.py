@@ -171,6 +171,7 @@ def predict(
     model: str, data: tuple[str, ...], output: str | None, scores: bool, proba: bool, **run: Any
 ) -> None:
     """Write one line for each row of DATA, in order."""
+    from ooc_elm.cli.mistakes import refuse_output_given_as_data
     from ooc_elm.runtime.atomic import check_output
 
     if scores and proba:
@@ -179,6 +180,8 @@ def predict(
         check_output(output, [model])
     what = "scores" if scores else "proba" if proba else "labels"
     loaded = ooc_elm.load_model(model, mem=run["mem"])
+    if output is None:
+        refuse_output_given_as_data(data, loaded.info()["classes"])
     loaded.write_predictions(list(data), output, what=what, **beside_output(output, run))
 
 

@@ -34,15 +34,11 @@ class ForeignFile(RawFile):
     def __init__(self, path: Path, name: str) -> None:
         super().__init__(path, name)
         self.path = path
-        self.stamp = self._stamp()
         self.arrays: list[RawArray | ChunkedArray] = []
         self._hdf5: Any = None
 
-    def check_unchanged(self, stamp: tuple[int, int] | None = None) -> None:
-        if self._stamp() != (stamp or self.stamp):
-            raise DataError(f"{self.name} was changed or replaced while in use. Run the job again.")
-
     def close(self) -> None:
+        self.arrays.clear()  # They refer back to the file, which would keep their buffers alive.
         if self._hdf5 is not None:
             self._hdf5.close()
         super().close()
@@ -103,10 +99,6 @@ class ForeignFile(RawFile):
         else:
             self.arrays.append(ChunkedArray(self, dataset, name))
         return self.arrays[-1]
-
-    def _stamp(self) -> tuple[int, int]:
-        status = os.fstat(self.handle.fileno())
-        return status.st_size, status.st_mtime_ns
 
 
 class RawArray:
