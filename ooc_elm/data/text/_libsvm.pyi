@@ -27,6 +27,8 @@ class Chunk:
     label_text: bytes  # the first spellings, joined; empty for a label met only on bad lines
     label_ends: np.ndarray  # where they part, starting with 0
     kinds: dict[str, tuple[int, int]]  # kind of row: its first line and its number of rows
+    padded_label: float  # a fraction met with and without a trailing zero, or 0
+    rounded: tuple[int, int, float] | None  # line, index and value of a large one that lost digits
     n_faults: int
     # The first few: cause, line, the line's start, its text from the bad field, repeated index.
     faults: list[tuple[str, int, bytes, bytes, int]]

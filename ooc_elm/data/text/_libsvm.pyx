@@ -27,6 +27,10 @@ cdef extern from "scan_rows.h" nogil:
         int64_t start
         uint32_t length, used
 
+    ctypedef struct Rounded:
+        int64_t line, index
+        double value
+
     ctypedef struct Census:
         int64_t colons, commas, line_ends, letters
 
@@ -49,6 +53,8 @@ cdef extern from "scan_rows.h" nogil:
         int64_t first_line[N_KINDS]
         int64_t kind_rows[N_KINDS]
         int has_weights, has_qid
+        Rounded rounded
+        double padded_label
         Fault faults[FAULTS_KEPT]
 
     Power POWERS[]
@@ -111,7 +117,8 @@ cdef class Chunk:
     """The rows, labels and faults of some whole lines; see the stub for the attributes."""
 
     cdef readonly object indptr, indices, values, label_ptr, label_ids, weights, qid
-    cdef readonly object label_numbers, label_ends, label_text, faults, kinds
+    cdef readonly object label_numbers, label_ends, label_text, faults, kinds, rounded
+    cdef readonly double padded_label
     cdef readonly int64_t n_lines, n_rows, n_faults, max_index, zero_line
 
 
@@ -177,6 +184,9 @@ cdef void report(Scan *scan, Chunk chunk) except *:
     cdef Fault fault
     chunk.n_lines, chunk.n_rows, chunk.n_faults = scan.n_lines, scan.n_rows, scan.n_faults
     chunk.max_index, chunk.zero_line = scan.max_index, scan.zero_line
+    chunk.padded_label = scan.padded_label
+    if scan.rounded.line:
+        chunk.rounded = (scan.rounded.line, scan.rounded.index, scan.rounded.value)
     chunk.kinds, chunk.faults = {}, []
     for i in range(N_KINDS):
         if scan.kind_rows[i]:

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import os
-import stat
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
-from typing import Any, cast
 
 import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.locations import STANDARD_INPUT
+from ooc_elm.data.rounding import FLOAT64_REMEDY, Rounded, rounded_column
 from ooc_elm.data.source import BLOCK_BYTES
 from ooc_elm.data.store.writer import StoreWriter
-from ooc_elm.data.text._libsvm import Chunk, scan_lines
+from ooc_elm.data.text._libsvm import PADDING, Chunk, scan_lines
 from ooc_elm.data.text.chunks import (
     LINE_COST,
     MAX_LINE_BYTES,
@@ -31,9 +29,10 @@ from ooc_elm.data.text.chunks import (
 )
 from ooc_elm.data.text.diagnosis import NUL_HINT
 from ooc_elm.data.text.header import take_header
+from ooc_elm.data.text.inputs import open_input, regular_size
 from ooc_elm.data.text.ledger import LineLedger, OddRowsError
 from ooc_elm.data.text.spellings import Spellings
-from ooc_elm.data.text.streams import File, Stream
+from ooc_elm.data.text.streams import Stream
 from ooc_elm.data.text.unpacking import open_text
 from ooc_elm.errors import BudgetError, DataError, OocElmError
 from ooc_elm.runtime.atomic import PathLike
@@ -44,6 +43,7 @@ from ooc_elm.runtime.sizes import format_size
 # The store's writer, its table of labels, and h5py, which loads at the end.
 _RESERVED_BYTES = 28 << 20
 _MIN_WORKING_BYTES = 8 << 20
+_HEAD_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,11 @@ class TextOptions:
     multilabel: bool = False
     skip_bad_lines: bool = False
     unwanted_kinds: tuple[str, ...] = ()
+    may_widen: bool = False
+
+
+class _NeedsFloat64(Exception):
+    """The files must be read again from their start, keeping more digits."""
 
 
 def convert_text(
@@ -61,36 +66,32 @@ def convert_text(
     output: PathLike,
     budget: Budget,
     *,
-    dtype: str = "float32",
+    dtype: str | None = None,
     index_base: int | None = None,
     label_weights: bool = False,
     multilabel: bool = False,
     skip_bad_lines: bool = False,
 ) -> None:
-    """Write the rows of LIBSVM files to the store `output`; the options are those of `convert`."""
+    """Write the rows of LIBSVM files to the store `output`; the options are those of `convert`.
+
+    Without a `dtype`, values are float32 unless that would merge them (see `data.rounding`).
+    """
     names = [os.fspath(path) for path in paths]
-    options = TextOptions(label_weights, multilabel, skip_bad_lines)
+    options = TextOptions(label_weights, multilabel, skip_bad_lines, may_widen=dtype is None)
     while True:
         try:
-            with StoreWriter(output, index_base, dtype) as writer:
+            with StoreWriter(output, index_base, "float32" if dtype is None else dtype) as writer:
                 return TextReader(writer, budget, options).read(names)
+        except _NeedsFloat64:
+            dtype = "float64"
         except OddRowsError as odd:
             if not skip_bad_lines:
                 raise DataError(str(odd)) from None
-            if any(_file_size(name) is None for name in names):
+            if None in map(regular_size, names):
                 raise DataError(
                     f"{odd} Skipping such rows takes a second reading, which a pipe does not allow."
                 ) from None
             options = replace(options, unwanted_kinds=(*options.unwanted_kinds, odd.kind))
-
-
-def _file_size(path: str) -> int | None:
-    """The size of a regular file, which can be read twice; None for a pipe or a device."""
-    if path == STANDARD_INPUT:
-        return None
-    with _blaming_input(path):
-        status = os.stat(path)
-    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 class TextReader:
@@ -103,21 +104,29 @@ class TextReader:
         self._ledger = LineLedger(options.multilabel, options.skip_bad_lines)
         self._spellings = Spellings()
         self._max_index = -1
+        self._can_read_again = False
         self._working_bytes = budget.free_bytes - _RESERVED_BYTES
         if self._working_bytes < _MIN_WORKING_BYTES:
             raise self._over_budget("Reading LIBSVM text", _MIN_WORKING_BYTES)
 
     def read(self, paths: Sequence[str]) -> None:
-        sizes = [_file_size(path) for path in paths]
+        sizes = [regular_size(path) for path in paths]
+        self._can_read_again = None not in sizes
         total = None if None in sizes else sum(filter(None, sizes))
         with progress("Converting", total, "B") as advance:
             for path in paths:
                 name = "standard input" if path == STANDARD_INPUT else path
-                with _blaming_input(name), _opened(path) as file:
+                with open_input(path, name) as file:
                     text, held_bytes = open_text(file, name, self._working_bytes // 2, advance)
                     self._read_text(text, name, self._working_bytes - held_bytes)
                 del text
                 release_memory()
+        if number := self._spellings.padded_fraction:
+            self._ledger.warn(
+                "labels",
+                f"The label {number} is written with and without a trailing zero, and read as one "
+                f"number. If those are different classes, put a letter first: v{number}.",
+            )
         self._ledger.finish(self._spellings.texts)
         writer = self._writer
         writer.multilabel = self._ledger.multilabel
@@ -130,13 +139,15 @@ class TextReader:
         self._ledger.start_file(name, header)
         scan = partial(
             scan_lines,
-            single=self._writer.dtype.itemsize == 4,
             label_weights=self._options.label_weights,
             multilabel=self._options.multilabel or header is not None,
             blank_rows=header is not None,
             skip_bad_lines=self._options.skip_bad_lines,
             unwanted_kinds=self._options.unwanted_kinds,
         )
+        if self._writer.dtype.itemsize == 4 and (rounded := _rounded_in_head(text, scan)):
+            self._avoid_or_report(rounded, name, is_scanning=False)
+        scan = partial(scan, single=self._writer.dtype.itemsize == 4)
         try:
             _pipeline(text, plan_reading(free_bytes, self._budget.cores), scan, self._store)
         except LongLineError as line:
@@ -151,6 +162,9 @@ class TextReader:
                     f"{index_zero}: index 0 appears, but --index-base is 1. Leave the option out."
                 )
             self._writer.index_base = 0
+        if chunk.rounded:
+            line, index, value = chunk.rounded
+            self._avoid_or_report(Rounded(index, value), self._ledger.place(line), is_scanning=True)
         n_rows = self._ledger.add(chunk)
         self._max_index = max(self._max_index, chunk.max_index)
         keys, names = self._spellings.resolve(chunk, index_zero.name)
@@ -158,6 +172,14 @@ class TextReader:
         block = Block(*rows, chunk.weights, chunk.qid, 0, self._max_index + 1)
         if n_rows:
             self._writer.append(block.slice(0, n_rows), names)
+
+    def _avoid_or_report(self, rounded: Rounded, place: object, is_scanning: bool) -> None:
+        if self._options.may_widen and not (is_scanning or self._writer.n_rows):
+            self._writer.dtype = np.dtype(np.float64)
+        elif self._options.may_widen and self._can_read_again:
+            raise _NeedsFloat64
+        else:
+            self._ledger.warn("rounding", f"{place}: {rounded}. {FLOAT64_REMEDY}")
 
     def _long_line(self, line: LongLineError, free_bytes: int) -> OocElmError:
         place = self._ledger.place(1)
@@ -177,6 +199,21 @@ class TextReader:
             f"{task} needs a budget of {format_size(needed + (2 << 20))}; it is "
             f"{format_size(self._budget.total_bytes)}. Raise --mem."
         )
+
+
+def _rounded_in_head(text: Stream, scan: Callable[..., Chunk]) -> Rounded | None:
+    """Look at the first lines in float64. How many does not depend on the budget."""
+    head = text.peek(_HEAD_BYTES + 1)
+    if len(head) <= _HEAD_BYTES:
+        head += b"\n"
+    size = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
+    if not size:
+        return None
+    chunk = scan(bytearray(head + bytes(PADDING)), size, single=False)
+    if found := rounded_column(chunk.indices, chunk.values):
+        return found
+    rounded = scan(bytearray(head + bytes(PADDING)), size, single=True).rounded
+    return rounded and Rounded(*rounded[1:])
 
 
 def _pipeline(
@@ -240,35 +277,3 @@ def _threads(count: int) -> Iterator[Executor]:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[File]:
-    if path != STANDARD_INPUT:
-        with open(path, "rb", buffering=0) as file:
-            yield file
-    elif sys.stdin is None:
-        raise DataError("standard input is closed. Pipe the text in, or name a file.")
-    else:
-        _widen_pipe(sys.stdin)
-        yield cast(File, sys.stdin.buffer)
-
-
-def _widen_pipe(pipe: Any) -> None:
-    """Let the command that feeds the pipe run ahead while a chunk is handed on."""
-    if sys.platform == "linux":
-        import fcntl
-
-        with suppress(OSError):
-            fcntl.fcntl(pipe.fileno(), fcntl.F_SETPIPE_SZ, 1 << 20)
-
-
-@contextmanager
-def _blaming_input(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OocElmError:
-        raise
-    except OSError as error:
-        reason = (error.strerror or str(error)).lower()
-        raise DataError(f"Cannot read {name}: {reason}. Check the path and its access.") from None

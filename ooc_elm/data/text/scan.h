@@ -9,6 +9,8 @@
 #define MAX_ROW_LABELS 100000
 #define FAULTS_KEPT 5
 #define NO_QID (-1) /* as in block.py */
+#define LARGE_FROM 0x1p24 /* where float32 loses units that matter, as in rounding.py */
+#define LARGE_TO 0x1p63
 
 /* The order is that of FAULT_NAMES in _libsvm.pyx. */
 typedef enum {
@@ -44,6 +46,12 @@ typedef struct {
     uint32_t used;
 } Label;
 
+/* The first large value that float32 changed. Line 0 is none. */
+typedef struct {
+    int64_t line, index;
+    double value;
+} Rounded;
+
 /* Kinds of row whose mixture only the whole file can judge. The order is that of ROW_KINDS. */
 enum { ANY_ROW, UNLABELLED, NUMBERED, NAMED, NAMED_WITH_PAIRS, LABEL_SET, WITH_PAIRS, N_KINDS };
 
@@ -68,6 +76,8 @@ typedef struct {
     int64_t first_line[N_KINDS], kind_rows[N_KINDS];
     int has_weights, has_qid;
     uint32_t visit;
+    Rounded rounded;
+    double padded_label; /* a fraction met with and without a trailing zero, or 0 */
     Fault faults[FAULTS_KEPT];
 } Scan;
 

@@ -50,6 +50,9 @@ static uint32_t find_label(Scan *scan, const uint8_t *p, uint32_t length, double
     if (!label->used) {
         label->start = p - scan->text;
         label->length = length;
+    } else if (label->length != length && number != floor(number) &&
+               (p[length - 1] == '0' || scan->text[label->start + label->length - 1] == '0')) {
+        scan->padded_label = number;
     }
     return (uint32_t)(label - scan->labels);
 }

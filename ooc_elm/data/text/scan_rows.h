@@ -72,6 +72,19 @@ static Cause scan_named_field(Row *row) {
     return FINE;
 }
 
+/* Note a value, written from `start` to `end`, if float32 has lost its last digits. */
+static void check_large_value(Scan *scan, Pair pair, const uint8_t *start, const uint8_t *end) {
+    const uint8_t *p = start;
+    double exact;
+    while (p < end && (*p | 0x20) != 'e') p++;
+    if (p < end && p - start <= FLT_DIG + 2) return; /* as short as 1.23457e9 */
+    read_number(start, 0, &exact);
+    if (exact != pair.value && fabs(exact) < LARGE_TO) {
+        Rounded rounded = {scan->n_lines, pair.index, exact};
+        scan->rounded = rounded;
+    }
+}
+
 /* The general loop, compiled once for each pair of types. Blanks, names and faults are tested for
    only after the ordinary reading has failed. */
 INLINE Cause scan_pairs(Scan *scan, Row *row, const int single, const int wide) {
@@ -103,7 +116,10 @@ INLINE Cause scan_pairs(Scan *scan, Row *row, const int single, const int wide) 
         start = LIKELY(colon[1] > ' ') ? colon + 1 : skip_blanks(colon + 1);
         end = read_number(start, single, &pair.value);
         if (!LIKELY(end && (*end == ' ' || ends_token(*end)))) return row->at = p, BAD_VALUE;
-        if (!LIKELY(fabs(pair.value) <= DBL_MAX)) return row->at = p, HUGE_VALUE;
+        if (!LIKELY(fabs(pair.value) < LARGE_FROM)) {
+            if (!(fabs(pair.value) <= DBL_MAX)) return row->at = p, HUGE_VALUE;
+            if (single && !scan->rounded.line) check_large_value(scan, pair, start, end);
+        }
         if (!wide && !LIKELY(pair.index < INT32_MAX)) return NEEDS_WIDE;
         put_pair(indices, values, run.nnz++, pair, single, wide);
         run.unsorted |= pair.index <= run.previous_index;
@@ -175,6 +191,7 @@ static Cause scan_chunk(Scan *scan) {
         if (is_row && !cause && row.kinds & scan->unwanted_kinds) cause = UNWANTED_ROW;
         if (cause) {
             note_fault(scan, &row, cause, line);
+            if (scan->rounded.line == scan->n_lines) scan->rounded.line = 0;
             if (!scan->skip_bad_lines) break;
         } else if (is_row) {
             keep_row(scan, &row);

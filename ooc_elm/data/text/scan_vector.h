@@ -105,6 +105,8 @@ VECTOR INLINE const uint8_t *read_run(const uint8_t *p, const Scan *scan, Run *o
         value /= shape->divisor;
         memcpy(&bits, &value, 8);
         if (single && !LIKELY((bits & 0x1FFFFFFF) != 0x10000000)) break;
+        if (single && !LIKELY(fabs(value) < LARGE_FROM) && (bits & 0x1FFFFFFF) && !scan->rounded.line)
+            break; /* for the general loop to note */
         if (single) ((float *)values)[run.nnz] = (float)value;
         else ((double *)values)[run.nnz] = value;
         indices[run.nnz++] = (int32_t)index;

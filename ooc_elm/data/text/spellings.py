@@ -10,6 +10,7 @@ from ooc_elm.errors import DataError
 
 MAX_TEXT_BYTES = 4 << 20  # of all distinct text labels together
 _MAX_NUMBER_BYTES = 32  # a longer number is given back in its shortest form
+_FEW_LABELS = 1000  # more fractions than this are measurements, however they are written
 _REMEDY = "Check that each row starts with its class, and not with an identifier."
 
 
@@ -20,6 +21,8 @@ class Spellings:
         self._seen = np.empty(0, np.uint64)
         self._text_keys: dict[bytes, int] = {}
         self._text_bytes = 0
+        self._fractions: dict[float, bytes] = {}
+        self._padded = 0.0
 
     def resolve(self, chunk: Chunk, file_name: str) -> tuple[np.ndarray, dict[int, str]]:
         """Return the keys of the chunk's rows, and the spellings of the keys that are new."""
@@ -40,7 +43,22 @@ class Spellings:
                     names.setdefault(int(keys[at]), name)
         if self._text_keys and len(self._seen) > MAX_CLASSES:
             raise _too_many(file_name)
+        if len(self._seen) <= _FEW_LABELS:
+            self._compare_fractions(chunk, np.flatnonzero(~is_text & (lengths > 0)))
         return keys[chunk.label_ids], names
+
+    @property
+    def padded_fraction(self) -> float:
+        """A label written both like 3.1 and like 3.10, which may be two classes; or 0."""
+        return self._padded if len(self._seen) <= _FEW_LABELS else 0.0
+
+    def _compare_fractions(self, chunk: Chunk, numbered: np.ndarray) -> None:
+        self._padded = self._padded or chunk.padded_label
+        for at in numbered[chunk.label_numbers[numbered] % 1 != 0].tolist():
+            number, spelling = float(chunk.label_numbers[at]), _spelling(chunk, at)
+            first = self._fractions.setdefault(number, spelling)
+            if len(first) != len(spelling) and b"0" in (first[-1:], spelling[-1:]):
+                self._padded = self._padded or number
 
     def _is_seen(self, keys: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._seen, keys) != np.searchsorted(self._seen, keys, "right")

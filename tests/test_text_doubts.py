@@ -1,0 +1,139 @@
+"""Text that can be read, but not as it was meant: rounded values, look-alikes, changing files."""
+
+import gzip
+import io
+import os
+import sys
+
+import numpy as np
+import pytest
+from row_helpers import whole
+
+import ooc_elm
+from ooc_elm import DataError
+from ooc_elm.data.opening import open_rows
+from ooc_elm.data.text import chunks, reader
+from ooc_elm.runtime.machine import Budget
+
+BUDGET = Budget(2**30, 0, 1)
+FILLER = "0 1:0.5 2:0.123456789012\n" * 4000  # longer than the head that is looked at first
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def written(text):
+    with open("a.svm", "w") as file:
+        file.write(text)
+    return "a.svm"
+
+
+def column(values):
+    return "".join(f"{row % 2} 1:0.5 3:{value}\n" for row, value in enumerate(values))
+
+
+MERGED = {
+    "dates": ("", ["20250611", "20250612", "20250613"]),
+    "late dates": (FILLER, ["20250612", "20250613"]),
+    "seconds": (FILLER, ["1718000000.25", "-1718000001"]),
+    "exponents": (FILLER, ["1.718000001000000000e+09", "1.718000002000000000e+09"]),
+    "latitudes": ("", ["40.7128001", "40.7128002", "40.7128099"]),
+}
+
+
+@pytest.mark.parametrize(("before", "values"), MERGED.values(), ids=MERGED)
+def test_values_that_float32_merges_are_kept_or_reported(before, values, caplog):
+    path, expected = written(before + column(values)), [float(value) for value in values]
+    with open_rows(path, budget=BUDGET) as rows:
+        assert whole(rows).X.toarray()[-len(values) :, 2].tolist() == expected
+    with ooc_elm.convert(path, dtype="float64") as store:
+        assert whole(store).X.toarray()[-len(values) :, 2].tolist() == expected
+    assert not caplog.messages
+    ooc_elm.convert(path).close()
+    (message,) = caplog.messages
+    assert "feature 3" in message and "--dtype float64" in message
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["0.123456789012", "0.123456789013", "7"],
+        ["1.23457e+09", "2.5e+12", "1e30", "1073741824"],
+        ["1.0000000000000002", "0.9999999999999999", "1"],
+        ["16777216", "-16777215"],
+    ],
+)
+def test_harmless_rounding_is_passed_over(values, caplog):
+    with open_rows(written(column(values)), budget=BUDGET) as rows:
+        assert whole(rows).values.dtype == np.float32
+    ooc_elm.convert("a.svm").close()
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("before", ["", FILLER], ids=["early", "late"])
+def test_a_pipe_keeps_early_dates_and_reports_late_ones(before, monkeypatch, caplog):
+    text = before + column([20250611, 20250613])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    with open_rows("-", budget=BUDGET) as rows:
+        kept = whole(rows).values[-1].item() == 20250613
+    assert kept == (not before)
+    assert ("line 4001: float32 rounds" in caplog.text) == bool(before)
+
+
+def test_a_model_learns_which_day_it_is():
+    days = 20250611 + np.arange(400) % 4
+    path = written("".join(f"{int(day == 20250612)} 1:{day}\n" for day in days))
+    model = ooc_elm.train(path, method="rkelm", hidden=20, C=100, jobs=1)
+    assert (model.predict(path) == (days == 20250612)).all()
+
+
+@pytest.mark.parametrize("chunk_bytes", [8, 1 << 16])
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("2 3 5\n1 0:1\n2 3:1\n", "declares 3 features, but the rows use index 3"),
+        ("2 3 5\n1 1:1\n2 9:1\n", "declares 3 features, but the rows use index 9"),
+        ("2 3 5\n1 0:1\n2 2:1\n", ""),
+        ("2 3 5\n1 1:1\n2 3:1\n", ""),
+        ("15 0:1 1:4 2:6 3:1\n45 0:2 1:6 2:18 3:0\n25 0:3 1:1 2:0 3:1\n", "precomputed kernel"),
+        ("".join(f"1 0:{30 - row} 40:0.5\n" for row in range(12)), "precomputed kernel"),
+        ("15 0:1 1:4 2:6 3:1\n45 0:1 1:6 2:18 3:0\n25 0:3 1:1 2:0 3:1\n", ""),
+        ("".join(f"1 0:{row + 1} 4:0.5\n" for row in range(12)), ""),
+        ("3.1 1:1\n3.2 1:1\n3.10 1:1\n", "label 3.1 is written with and without"),
+        ("+1 1:1\n1.0 1:1\n1.00 1:1\n0.5 1:1\n.5 1:1\n", ""),
+    ],
+)
+def test_warnings(text, warning, chunk_bytes, monkeypatch, caplog):
+    plan = chunks.ReadPlan(chunk_bytes, 0, 1 << 20)
+    monkeypatch.setattr(reader, "plan_reading", lambda free_bytes, cores: plan)
+    ooc_elm.convert(written(text)).close()
+    assert len(caplog.messages) == bool(warning) and warning in caplog.text
+
+
+def overwrite(path):
+    with open(path, "r+b") as file:
+        file.write(b"1")
+
+
+@pytest.mark.parametrize("pack", [bytes, lambda text: gzip.compress(text, 0)], ids=["plain", "gz"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: os.truncate(path, 30 * len(FILLER)),
+        lambda path: os.truncate(path, 30 * len(FILLER) + 4),
+        lambda path: os.truncate(path, 50 * len(FILLER)),
+        overwrite,
+    ],
+    ids=["cut at a line end", "cut in a pair", "grown", "overwritten"],
+)
+def test_a_file_that_changes_while_it_is_read(change, pack, monkeypatch):
+    with open("a.svm", "wb") as file:
+        file.write(pack(FILLER.encode() * 40))
+    os.utime("a.svm", (0, 0))
+    plan = chunks.ReadPlan(1 << 16, 0, 1 << 20)
+    monkeypatch.setattr(reader, "plan_reading", lambda *_: change("a.svm") or plan)
+    with pytest.raises(DataError, match=r"a\.svm changed while it was being read"):
+        ooc_elm.convert("a.svm")
+    assert os.listdir() == ["a.svm"]
