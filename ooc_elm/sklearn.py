@@ -21,6 +21,7 @@ except ImportError as error:
     ) from error
 
 from ooc_elm.data.arrays.in_memory import ArraySource
+from ooc_elm.data.arrays.masks import require_unmasked
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.model.model import Model
 from ooc_elm.training.online import OnlineELM
@@ -110,6 +111,7 @@ class _ELM(base.BaseEstimator):
 
     def _apply(self, method: str, X: Any) -> np.ndarray:
         function = getattr(self.model_, method)
+        require_unmasked(X=X)
         return function(validate_data(self, X, reset=False, **_MATRIX), **self._run())
 
 
@@ -145,6 +147,7 @@ class ELMRegressor(base.RegressorMixin, _ELM):
         return self._apply("predict", X)
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, first: bool) -> tuple[Any, Any, np.ndarray]:
+        require_unmasked(X=X, y=y, weights=sample_weight)
         X, y = validate_data(self, X, y, reset=first, y_numeric=True, **_MATRIX)
         return X, y.astype(np.float64, copy=False), _weights(sample_weight, X)
 
@@ -221,6 +224,7 @@ class ELMClassifier(base.ClassifierMixin, _ELM):
     def _rows(
         self, X: Any, y: Any, sample_weight: Any, first: bool, classes: Any = None
     ) -> tuple[Any, Any, np.ndarray]:
+        require_unmasked(X=X, y=y, weights=sample_weight)
         X, y = validate_data(self, X, y, reset=first, multi_output=True, **_MATRIX)
         weights, indicator = _weights(sample_weight, X), is_multilabel(y)
         if not indicator:
@@ -271,6 +275,7 @@ class ELMTransformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin
         return self.model_.n_hidden
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, first: bool) -> tuple[Any, Any, np.ndarray]:
+        require_unmasked(X=X, weights=sample_weight)
         X = validate_data(self, X, reset=first, **_MATRIX)
         return X, np.zeros(X.shape[0]), _weights(sample_weight, X)
 
@@ -294,8 +299,9 @@ def _canonical(X: Any, y: Any, weights: np.ndarray) -> tuple[Any, Any, np.ndarra
 
     Nodes are drawn by position, so only this makes a weight of 2 the same as a repeated row.
     """
-    hashes = np.concatenate([block.row_hashes() for block in ArraySource(X, y).blocks()])
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    totals = np.bincount(groups, weights)
+    blocks = ArraySource(X, y).blocks()
+    hashes = np.concatenate([np.c_[block.row_hashes(), block.exact_hashes()] for block in blocks])
+    _, firsts, groups = np.unique(hashes, axis=0, return_index=True, return_inverse=True)
+    totals = np.bincount(groups.ravel(), weights)
     kept = firsts[totals > 0]
     return X[kept], y[kept], totals[totals > 0]

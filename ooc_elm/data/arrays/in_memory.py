@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.data.arrays.label_layouts import LabelLayout, labels_of
+from ooc_elm.data.arrays.masks import require_unmasked
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers
 from ooc_elm.data.block import ROW_OVERHEAD_BYTES, Block, checked_rows
 from ooc_elm.data.labels import NO_LABELS
@@ -161,6 +162,7 @@ class ArraySource(MatrixSource):
     """
 
     def __init__(self, X: Any, y: Any = None, weights: Any = None, index_base: int = 0) -> None:
+        require_unmasked(X=X, y=y, weights=weights)
         matrix = _matrix_of(X)
         super().__init__(
             matrix,
@@ -196,8 +198,6 @@ def _dense_of(X: Any) -> Any:
             return _MappedArray(X)
         if type(X).__module__.startswith("h5py"):
             return X
-    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise DataError("X has masked values. Fill them in, for example with X.filled(0).")
     try:
         return np.asarray(X)
     except ValueError as error:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from numbers import Integral
+from itertools import islice
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers, row_place
 from ooc_elm.data.block import pointers_from
-from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind, LabelSummary, label_key
+from ooc_elm.data.labels import KINDS, MAX_CLASSES, LabelCounter, LabelKind, LabelSummary, label_key
 from ooc_elm.data.source import BLOCK_ROWS
 from ooc_elm.errors import DataError
+
+logger = logging.getLogger("ooc_elm")
 
 Names = dict[int, str]
 
@@ -29,6 +33,7 @@ class LabelLayout:
     kind: LabelKind = "none"
     multilabel = False
     largest_set = 0  # Known once `summary` is.
+    _merged_texts: tuple[str, str] | None = None
 
     def read(self, rows: RowNumbers, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' label pointers and keys, and note spellings in `names`."""
@@ -41,11 +46,21 @@ class LabelLayout:
         return counter.summary(self.kind, self.multilabel)
 
     def _count(self, counter: LabelCounter) -> None:
+        names: Names = {}
         for rows in self._batches():
-            names: Names = {}
+            if len(names) > MAX_CLASSES:
+                names = {}
+            n_known = len(names)
             pointers, keys = self.read(rows, names)
             self.largest_set = max(self.largest_set, int(np.diff(pointers).max()))
-            counter.add(keys, names)
+            counter.add(keys, dict(islice(names.items(), n_known, None)))
+        if self._merged_texts:
+            logger.warning(
+                "%s: the labels %r and %r spell the same number, so they are one class. If they "
+                "are different classes, put a letter before every label.",
+                self.name,
+                *self._merged_texts,
+            )
 
     def _batches(self) -> Iterator[slice]:
         for start in range(0, self.n_rows, BLOCK_ROWS):
@@ -65,7 +80,9 @@ class LabelLayout:
         if names is not None:
             self.kind = max(self.kind, kind, key=KINDS.index)
             if kind != "real":
-                names.setdefault(key, str(label))
+                first = names.setdefault(key, str(label))
+                if first != str(label):
+                    self._merged_texts = self._merged_texts or (first, str(label))
         return key
 
 
@@ -190,9 +207,9 @@ def labels_of(y: Any) -> LabelLayout:
         return LabelSets([y], "y")
     if isinstance(y, list | tuple):
         if any(isinstance(item, _COLLECTIONS) for item in y):
-            return array_labels(np.array(y), "y") if _is_indicator(y) else LabelSets(y, "y")
+            return _nested_labels(y)
         # As objects, since NumPy would round large integers and turn a NaN among strings to text.
-        array = np.array(y) if all(type(item) is float for item in y) else np.array(y, object)
+        array = np.array(y) if all(isinstance(item, float) for item in y) else np.array(y, object)
         return LabelColumn(array, "y")
     array = np.atleast_1d(np.asarray(y))
     if (
@@ -200,16 +217,27 @@ def labels_of(y: Any) -> LabelLayout:
         and array.ndim == 1
         and any(isinstance(i, _COLLECTIONS) for i in array)
     ):
-        return LabelSets(array, "y")
+        return _nested_labels(array)
     return array_labels(array, "y")
 
 
-def _is_indicator(rows: Sequence[Any]) -> bool:
-    """Tell nested lists of 0 and 1 from label sets, in which nothing would repeat."""
-    ordered = all(isinstance(row, list | tuple | np.ndarray) for row in rows)
-    return (
-        ordered
-        and all(len(row) == len(rows[0]) for row in rows)
-        and all(np.isscalar(item) and item in (0, 1) for row in rows for item in row)
-        and any(len(set(row)) < len(row) for row in rows)
+def _nested_labels(rows: Sequence[Any] | np.ndarray) -> LabelLayout:
+    """Tell an array that was turned into nested lists from a list of labels for each row."""
+    is_table = all(
+        isinstance(row, list | tuple | np.ndarray) and len(row) == len(rows[0]) for row in rows
     )
+    if not is_table or not all(np.isscalar(item) for row in rows for item in row):
+        return LabelSets(rows, "y")
+    if len(rows[0]) == 1:
+        return labels_of([row[0] for row in rows])
+    if not len(rows[0]) or not all(isinstance(i, Real | np.bool_) for row in rows for i in row):
+        return LabelSets(rows, "y")
+    table = np.array(list(rows), np.float64)
+    if table.shape[1] == 2 and (table == (0, 1)).all():
+        logger.warning(
+            "Every row of y is [0, 1], which is read as the set of the labels 0 and 1. Write "
+            "{0, 1} to say so, or give a NumPy array if it is a row of a 0/1 matrix."
+        )
+    elif np.isin(table, (0, 1)).all() or (table != np.floor(table)).any():
+        return array_labels(table, "y")  # which refuses several real targets
+    return LabelSets(rows, "y")

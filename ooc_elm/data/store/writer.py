@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,11 +17,14 @@ import xxhash
 
 from ooc_elm.data.block import NO_QID, Block, drop_zeros, index_dtype, pointers_from
 from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind
+from ooc_elm.data.rounding import FLOAT64_REMEDY, rounded_column, rounded_units
 from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS, SourceInfo
 from ooc_elm.data.store import layout
 from ooc_elm.errors import DataError, OptionError, OutputError
 from ooc_elm.runtime.atomic import PathLike, atomic_output, output_error, require_space
 from ooc_elm.runtime.hdf5 import DATA_FORMAT, write_hdf5
+
+logger = logging.getLogger("ooc_elm")
 
 # HDF5's own header fits before this offset, where it is made to place the blocks.
 _BLOCKS_OFFSET = layout.PAGE_BYTES
@@ -89,7 +93,7 @@ class StoreWriter:
         self._sync: Future[None] | None = None
         self._longest_row = 0
         self._highest_index = -1
-        self._saw_index_zero = False
+        self._saw_index_zero = self._warned_of_rounding = False
 
     def __enter__(self) -> StoreWriter:
         with ExitStack() as stack:
@@ -147,10 +151,20 @@ class StoreWriter:
                 f"{self.path}, row {row}: {block.values[huge[0]]:g} is too large for float32. "
                 "Use --dtype float64."
             )
+        if self.dtype == np.float32 and not self._warned_of_rounding:
+            self._warn_of_rounding(block)
         if values.all():
             return replace(block, values=values)
         indptr, indices, values = drop_zeros(block.indptr, block.indices, values)
         return replace(block, indptr=indptr, indices=indices, values=values)
+
+    def _warn_of_rounding(self, block: Block) -> None:
+        rounded = rounded_units(block.indices, block.values)
+        if not (rounded or self.n_rows):
+            rounded = rounded_column(block.indices, block.values)
+        if rounded:
+            logger.warning("%s: %s. %s", self.path, rounded, FLOAT64_REMEDY)
+            self._warned_of_rounding = True
 
     def _hold(self, piece: Block, n_bytes: int) -> None:
         self._pending.append(piece.copy())
