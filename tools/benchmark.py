@@ -30,8 +30,9 @@ from experiment import (
     score_of,
     train_record,
 )
-from measuring import best_seconds, gemm_seconds_per_row, syrk_seconds_per_row
 from peers import PeerJob, time_peer
+
+from ooc_elm.nightly.yardsticks import best_seconds, gemm_seconds_per_row, syrk_seconds_per_row
 
 # Each peer's C for the unrepeated rows. The likely fastest is first, as it sets the others' limit.
 _PEER_C = {

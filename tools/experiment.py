@@ -16,7 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import Measured, hardware, run_measured, usable_cores
+
+from ooc_elm.nightly.measuring import Measured, hardware, run_measured
+from ooc_elm.runtime.machine import usable_cores
 
 OOC_ELM = (sys.executable, "-m", "ooc_elm")
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#777777")

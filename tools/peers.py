@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 import psutil
 from experiment import DataFolder, Record, checked
-from measuring import run_measured
 from scipy import sparse
 from threadpoolctl import threadpool_limits
+
+from ooc_elm.nightly.measuring import run_measured
 
 _MODULES = {"hpelm": "hpelm", "scikit-elm": "skelm"}
 _DENSE_LIMIT = 16 * 10**9

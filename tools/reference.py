@@ -19,6 +19,7 @@ import click
 import ooc_elm
 from ooc_elm import sklearn
 from ooc_elm.cli.main import cli
+from ooc_elm.nightly import run_nightly
 from ooc_elm.report.writing import write_report
 from ooc_elm.training.options import Options
 
@@ -139,6 +140,8 @@ def api_page() -> Iterator[str]:
         yield from _entry(name, getattr(sklearn, name))
     yield "## ooc_elm.report.writing"
     yield from _entry("write_report", write_report)
+    yield from ("## ooc_elm.nightly", "See also [the guide](nightly.md).")
+    yield from _entry("run_nightly", run_nightly)
 
 
 def pages() -> dict[Path, str]:

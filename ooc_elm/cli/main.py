@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from ooc_elm import __version__
-from ooc_elm.cli import data_commands, model_commands, report_command
+from ooc_elm.cli import data_commands, model_commands, nightly_command, report_command
 from ooc_elm.cli.terminal import reporting, tell
 from ooc_elm.errors import OocElmError
 
@@ -45,7 +45,12 @@ class _Commands(click.Group):
 @click.group(
     "ooc-elm",
     cls=_Commands,
-    commands=[*data_commands.COMMANDS, *model_commands.COMMANDS, report_command.report],
+    commands=[
+        *data_commands.COMMANDS,
+        *model_commands.COMMANDS,
+        report_command.report,
+        nightly_command.nightly,
+    ],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "show_default": True,

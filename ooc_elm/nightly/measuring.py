@@ -1,4 +1,4 @@
-"""Time, peak memory and the BLAS limit, for the tools in this folder."""
+"""A command's time and peak memory, measured from outside it."""
 
 from __future__ import annotations
 
@@ -16,10 +16,9 @@ from typing import IO, Any
 
 import numpy as np
 import psutil
-from scipy.linalg.blas import sgemm, ssyrk
-from threadpoolctl import threadpool_limits
 
-_TILE_HEIGHTS = (512, 1024, 2048)
+from ooc_elm.runtime.machine import usable_cores
+
 _POLL_SECONDS = 0.02
 _TREE_SECONDS = 0.1
 _PSS_CPU_SHARE = 0.02
@@ -173,54 +172,6 @@ def run_measured(
 def _text(file: IO[bytes]) -> str:
     file.seek(0)
     return file.read().decode(errors="replace")
-
-
-def best_seconds(call: Callable[[], Any], repeats: int = 3) -> float:
-    """The shortest wall time of `repeats` calls."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def _random(*shape: int) -> np.ndarray:
-    """A float32 matrix in Fortran order, which BLAS takes without a copy."""
-    return np.random.default_rng(0).random(shape[::-1], dtype=np.float32).T
-
-
-def _best_per_row(prepare: Callable[[int], Callable[[], Any]], threads: int, repeats: int) -> float:
-    with threadpool_limits(threads):
-        return min(best_seconds(prepare(rows), repeats) / rows for rows in _TILE_HEIGHTS)
-
-
-def syrk_seconds_per_row(n_hidden: int, threads: int, repeats: int = 3) -> float:
-    """What float32 SYRK alone takes to add one row to the Gram matrix, at its best."""
-    gram = np.zeros((n_hidden, n_hidden), np.float32, order="F")
-
-    def prepare(rows: int) -> Callable[[], Any]:
-        tile = _random(n_hidden, rows)
-        return lambda: ssyrk(1.0, tile, beta=1.0, c=gram, overwrite_c=True)
-
-    return _best_per_row(prepare, threads, repeats)
-
-
-def gemm_seconds_per_row(n_features: int, n_hidden: int, threads: int, repeats: int = 3) -> float:
-    """What float32 GEMM alone takes to project one dense row, at its best."""
-    weights = _random(n_hidden, n_features)
-
-    def prepare(rows: int) -> Callable[[], Any]:
-        tile, out = _random(n_features, rows), _random(n_hidden, rows)
-        return lambda: sgemm(1.0, weights, tile, c=out, overwrite_c=True)
-
-    return _best_per_row(prepare, threads, repeats)
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def hardware() -> str:
