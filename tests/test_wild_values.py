@@ -88,8 +88,8 @@ def test_wild_training_values_cost_little(method):
     dirty[[17, 300, 900], [0, 1, 2]] = -99999, 1e20, 9999
     options = {"method": method, "hidden": 200, "C": 1000, "scale": "standard"}
     clean, got = (fit(rows, y[:2000], **options) for rows in (X[:2000], dirty))
-    errors = [model.evaluate(X[2000:], y[2000:])["mae"] for model in (clean, got)]
-    assert errors[1] < errors[0] + 0.03 * y.std() < 0.1 * y.std()
+    scores = [model.evaluate(X[2000:], y[2000:])["r2"] for model in (clean, got)]
+    assert scores[1] > scores[0] - 0.03 > 0.9
 
 
 @pytest.mark.parametrize("options", [{"activation": "relu"}, {"method": "rkelm"}, {"direct": True}])

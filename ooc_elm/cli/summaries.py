@@ -153,15 +153,37 @@ def _trial_line(trial: Result) -> tuple[str, str]:
     return f"{_number(trial['score']):<7} {trial['method']}", details
 
 
+def _show_classes(result: Result) -> None:
+    """Of many classes, those with the most rows missed."""
+    support, recall = result["support"], result["recall"]
+    by_misses = sorted(range(len(support)), key=lambda k: support[k] * ((recall[k] or 0) - 1))
+    which = "Each class"
+    if len(support) > _SHOWN_CLASSES:
+        which = f"The {_SHOWN_CLASSES} classes with the most rows missed"
+    click.echo(f"\n{which}:")
+    print_table(
+        (
+            result["classes"][k],
+            f"precision {_number(result['precision'][k]):<9} recall {_number(recall[k]):<9} "
+            + _count(round(support[k]), "row"),
+        )
+        for k in sorted(by_misses[:_SHOWN_CLASSES])
+    )
+
+
 def show_evaluation(result: Result, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
+    headline = _HEADLINES[result["task"]]
+    lines = result | {f"constant_{headline}": result["constant"].get(headline)}
     print_table(
         (name, _number(v))
-        for name, v in result.items()
-        if not isinstance(v, list) and name != "confusion_matrix"
+        for name, v in lines.items()
+        if not isinstance(v, list | dict) and name not in ("confusion_matrix", "rare_class")
     )
+    if "recall" in result:
+        _show_classes(result)
     matrix = result.get("confusion_matrix")
     if matrix and len(matrix) <= _SHOWN_CLASSES:
         names = [printable(name)[:12] for name in result["classes"]]

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ooc_elm.model import probabilities
+from ooc_elm.model import intervals, probabilities
 
 _THRESHOLD_BINS = 512
 # A label needs this many held-out positives to get a threshold of its own.
 _OWN_THRESHOLD_POSITIVES = 5
+# For two classes, these metrics are best at some other cut than the higher score.
+CUT_METRICS = ("f1", "macro_f1", "balanced_accuracy")
 
 
 @dataclass(eq=False)
@@ -18,13 +20,16 @@ class Decision:
     """`link` has the parameters of the probabilities.
 
     A label of a set is predicted where its score passes its threshold. `threshold` serves labels
-    that come later.
+    that come later. Of two classes, the second is predicted where its score leads by more than
+    `cut`. `residuals` has the errors of a regression, for intervals.
     """
 
     task: str
     link: np.ndarray = field(default_factory=lambda: np.array(probabilities.CLASS_PRIOR))
     threshold: float = 0.5
     thresholds: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    cut: float = 0.0
+    residuals: np.ndarray | None = None
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         if self.task == "multilabel":
@@ -35,12 +40,14 @@ class Decision:
         """Each row's column; a boolean matrix for label sets; the values for regression."""
         if self.task == "regression":
             return scores[:, 0]
+        if self.cut:
+            return (scores[:, 1] - scores[:, 0] > self.cut).astype(np.int64)
         return scores > self.thresholds if self.task == "multilabel" else scores.argmax(axis=1)
 
     def for_columns(self, old_columns: np.ndarray) -> Decision:
         """The same for other classes, given their former columns, with -1 for a new one."""
         if self.task != "multilabel":
-            return self
+            return self if old_columns.tolist() == [0, 1] else replace(self, cut=0.0)
         return replace(self, thresholds=np.r_[self.thresholds, self.threshold][old_columns])
 
 
@@ -49,12 +56,34 @@ def fit_decision(
 ) -> Decision:
     """Fit on (n_rows, n_outputs) scores that no fit has seen, and the 0/1 matrix `truth`."""
     if task == "regression":
-        return Decision(task)
+        return Decision(task, residuals=intervals.fit_residuals(scores[:, 0], truth[:, 0], weights))
     weights = weights * len(weights) / (weights.sum() or 1)
     if task == "classification":
         return Decision(task, probabilities.fit_classes(scores, truth, weights))
     link = probabilities.fit_labels(scores, truth, weights)
     return Decision(task, link, *fit_thresholds(scores, truth, weights, per_label))
+
+
+def fit_cut(metric: str, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
+    """The cut between two classes that is best by one of `CUT_METRICS`; 0 for anything else."""
+    if metric not in CUT_METRICS or scores.shape[1] != 2 or not (weights @ truth > 0).all():
+        return 0.0
+    margins, places = np.unique(scores[:, 1] - scores[:, 0], return_inverse=True)
+    if len(margins) < 2:
+        return 0.0
+    # Each class's weight at or below each margin but the last, and above it.
+    running = np.array([np.bincount(places, weights * column).cumsum() for column in truth.T])
+    totals = running[:, -1]
+    below, above = running[:, :-1], totals[:, None] - running[:, :-1]
+    if metric == "balanced_accuracy":
+        merit = below[0] / totals[0] + above[1] / totals[1]
+    else:
+        merit = above[1] / (above.sum(axis=0) + totals[1])
+        if metric == "macro_f1":
+            merit += below[0] / (below.sum(axis=0) + totals[0])
+    tied = np.flatnonzero(merit >= merit.max() - 1e-12)
+    best = tied[len(tied) // 2]
+    return float(margins[best : best + 2].mean())
 
 
 def fit_thresholds(

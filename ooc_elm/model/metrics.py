@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.model.decision import Decision
+from ooc_elm.model.ranking import Ranking, histograms, n_cells
 
 CALIBRATION_BINS = 15
 MAX_CONFUSION_CLASSES = 1000
 PRECISION_RANKS = (1, 3, 5)
-_AUC_CELLS = 1 << 17
-_LOGIT_RANGE = 36
+LOWER_IS_BETTER = ("rmse", "mae", "log_loss")
+_CURVE_ROWS = 10
 
 Counts = dict[str, np.ndarray]
 
 
 def counts_bytes(n_outputs: int) -> int:
-    return 32 * max(_AUC_CELLS, 64 * n_outputs) + 32 * min(n_outputs, MAX_CONFUSION_CLASSES) ** 2
+    return 32 * n_outputs * n_cells(n_outputs) + 32 * min(n_outputs, MAX_CONFUSION_CLASSES) ** 2
 
 
 def add_counts(total: Counts, part: Counts) -> None:
@@ -54,10 +55,11 @@ def count(
         }
     columns = np.arange(scores.shape[1]) if columns is None else columns
     chosen = decision.chosen(scores)
-    if decision.task == "multilabel":
-        return counts | _count_sets(scores, chosen, truth, weights, columns)
     probabilities = np.zeros(truth.shape)
     probabilities[:, columns] = decision.probabilities(scores)
+    counts |= histograms(probabilities, truth, weights)
+    if decision.task == "multilabel":
+        return counts | _count_sets(scores, chosen, truth, weights, columns)
     return counts | _count_classes(probabilities, columns[chosen], truth.argmax(axis=1), weights)
 
 
@@ -67,20 +69,14 @@ def _count_classes(
     rows, n_classes = np.arange(len(chosen)), probabilities.shape[1]
     right, confidence = weights * (chosen == actual), probabilities[rows, chosen]
     bins = (confidence * CALIBRATION_BINS).astype(np.int64).clip(0, CALIBRATION_BINS - 1)
-    n_cells = max(64, _AUC_CELLS // n_classes)
-    clipped = probabilities.clip(1e-15, 1 - 1e-15)
-    position = np.log(clipped / (1 - clipped)) / (2 * _LOGIT_RANGE) + 0.5
-    cells = (position * n_cells).astype(np.int64) + np.arange(n_classes) * n_cells
     counts = {
         "hits": np.bincount(actual, right, n_classes),
         "actual": np.bincount(actual, weights, n_classes),
         "predicted": np.bincount(chosen, weights, n_classes),
-        "log_loss": -weights @ np.log(clipped[rows, actual]),
+        "log_loss": -weights @ np.log(probabilities[rows, actual].clip(1e-15, 1 - 1e-15)),
         "calibration": np.array(
             [np.bincount(bins, w, CALIBRATION_BINS) for w in (weights, weights * confidence, right)]
         ),
-        "ranked": np.bincount(cells.ravel(), np.repeat(weights, n_classes), n_classes * n_cells),
-        "ranked_positive": np.bincount(cells[rows, actual], weights, n_classes * n_cells),
     }
     if n_classes <= MAX_CONFUSION_CLASSES:
         counts["confusion"] = np.bincount(actual * n_classes + chosen, minlength=n_classes**2)
@@ -108,6 +104,11 @@ def _count_sets(
 
 def summarise(task: str, counts: Counts) -> dict[str, Any]:
     """The metrics of a task as plain numbers and lists; one that is undefined is None."""
+    summary = _summarise_model(task, counts) | {"constant": summarise_constant(task, counts)}
+    return summary if task == "regression" else summary | {"rare_class": rare_class_curves(counts)}
+
+
+def _summarise_model(task: str, counts: Counts) -> dict[str, Any]:
     weight = float(counts["weight"]) or 1.0
     if task == "regression":
         spread = float(counts["target_squares"])
@@ -118,6 +119,14 @@ def summarise(task: str, counts: Counts) -> dict[str, Any]:
         }
     hits, actual, predicted = counts["hits"], counts["actual"], counts["predicted"]
     f1 = 2 * hits / np.maximum(actual + predicted, 1e-300)
+    ranking = Ranking.of(counts)
+    average_precisions = ranking.average_precision()
+    by_class = {
+        "support": actual.tolist(),
+        "precision": _listed(hits / np.where(predicted > 0, predicted, np.nan)),
+        "recall": _listed(hits / np.where(actual > 0, actual, np.nan)),
+        "class_average_precision": _listed(average_precisions),
+    }
     if task == "multilabel":
         ranked = counts["hits_by_rank"]
         return {
@@ -125,6 +134,8 @@ def summarise(task: str, counts: Counts) -> dict[str, Any]:
             "macro_f1": float(f1.mean()),
             "exact_match": float(counts["exact"] / weight),
             **{f"precision_at_{k}": float(ranked[:k].sum() / k / weight) for k in PRECISION_RANKS},
+            "average_precision": _mean(average_precisions),
+            **by_class,
         }
     macro_f1 = float(f1.sum() / max(1, np.count_nonzero(actual + predicted)))
     recalls = hits[actual > 0] / actual[actual > 0]
@@ -135,7 +146,8 @@ def summarise(task: str, counts: Counts) -> dict[str, Any]:
         "balanced_accuracy": float(recalls.sum() / max(1, len(recalls))),
         "f1": float(f1[1]) if len(f1) == 2 else macro_f1,
         "macro_f1": macro_f1,
-        "auc": _auc(*(counts[name].reshape(len(f1), -1) for name in ("ranked", "ranked_positive"))),
+        "auc": _mean(ranking.auc()),
+        "average_precision": _mean(average_precisions[1:] if len(f1) == 2 else average_precisions),
         "log_loss": float(counts["log_loss"] / weight),
         "ece": float(np.abs(confidence - right).sum() / weight),
         "calibration": [
@@ -144,13 +156,62 @@ def summarise(task: str, counts: Counts) -> dict[str, Any]:
             if size
         ],
         "confusion_matrix": None if confusion is None else confusion.reshape(len(f1), -1).tolist(),
+        **by_class,
     }
 
 
-def _auc(everything: np.ndarray, positive: np.ndarray) -> float | None:
-    """One class against the rest, averaged, from histograms of the probabilities."""
-    negative = everything - positive
-    pairs = positive.sum(axis=1) * negative.sum(axis=1)
-    ordered = (positive * (negative.cumsum(axis=1) - negative / 2)).sum(axis=1)
-    defined = pairs > 1e-9
-    return float((ordered[defined] / pairs[defined]).mean()) if defined.any() else None
+def summarise_constant(task: str, counts: Counts) -> dict[str, float | None]:
+    """For each metric, the best score of a model that gives all of these rows one answer.
+
+    That of `mae` needs the median, which counts do not give.
+    """
+    weight = float(counts["weight"]) or 1.0
+    if task == "regression":
+        return {"rmse": float(counts["target_squares"] / weight) ** 0.5, "r2": 0.0}
+    shares = counts["actual"] / weight
+    present = shares[shares > 0]
+    if not len(present):
+        return {}
+    f1 = 2 * shares / (1 + shares)
+    if task == "multilabel":
+        commonest = np.sort(shares)[::-1].cumsum()
+        micro_f1 = 2 * commonest / (np.arange(1, len(shares) + 1) + shares.sum())
+        return {
+            "micro_f1": float(micro_f1.max()),
+            "macro_f1": float(f1.mean()),
+            "average_precision": float(present.mean()),
+            **{f"precision_at_{k}": float(commonest[:k][-1] / k) for k in PRECISION_RANKS},
+        }
+    is_binary, macro_f1 = len(shares) == 2, float(f1.max() / len(present))
+    return {
+        "accuracy": float(shares.max()),
+        "balanced_accuracy": 1 / len(present),
+        "f1": float(f1[1]) if is_binary else macro_f1,
+        "macro_f1": macro_f1,
+        "auc": 0.5,
+        "average_precision": float(shares[1] if is_binary else present.mean()),
+        "log_loss": float(-present @ np.log(present)),
+    }
+
+
+def rare_class_curves(counts: Counts) -> dict[str, Any] | None:
+    """The curves of the rarest class that has enough rows for them, or else of the commonest."""
+    actual = counts["actual"]
+    if not (usable := (actual > 0) & (actual < counts["weight"])).any():
+        return None
+    # Cells stand in for rows, whose number the weights hide.
+    ranking = Ranking.of(counts)
+    enough = usable & (np.count_nonzero(ranking.positive, axis=1) >= _CURVE_ROWS)
+    if len(actual) == 2 and "log_loss" in counts:
+        return ranking.curves(int(actual[1] <= actual[0]))
+    sizes = np.where(enough, actual, np.inf) if enough.any() else np.where(usable, -actual, 0)
+    return ranking.curves(int(sizes.argmin()))
+
+
+def _listed(values: np.ndarray) -> list[float | None]:
+    return [None if np.isnan(value) else value for value in values.tolist()]
+
+
+def _mean(values: np.ndarray) -> float | None:
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if len(defined) else None

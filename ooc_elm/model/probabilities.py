@@ -8,6 +8,7 @@ rises with the score, so the likeliest class is the predicted one. Label sets ge
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,10 +16,12 @@ import numpy as np
 CLASS_PRIOR = (1.0, 1.0, 0.3, 0.0)
 LABEL_PRIOR = (4.0, -2.0)
 _PRIOR_WEIGHT = 0.5
-_MAX_STEPS = 30
+_MAX_CALLS = 400
+# So many scores settle four parameters.
+_FITTED_SCORES = 150_000
 
-# The loss at some parameters, with its gradient and expected curvature.
-_Objective = Callable[[np.ndarray], tuple[float, np.ndarray, np.ndarray]]
+# The loss at some parameters, with its gradient.
+_Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 def class_probabilities(link: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -29,21 +32,30 @@ def label_probabilities(link: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-(link[0] * scores + link[1]).clip(-700, 700)))
 
 
+def unshifted(probabilities: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+    """Undo class weights, which multiply each class's odds. A class of weight 0 stays at 0."""
+    odds = probabilities / np.where(class_weights > 0, class_weights, np.inf)
+    return odds / odds.sum(axis=1, keepdims=True).clip(1e-300)
+
+
 def fit_classes(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    step = 1 + scores.size // _FITTED_SCORES
+    scores, truth, weights = scores[::step], truth[::step], weights[::step]
     # One imagined row of doubt keeps the fit finite when no held-out row is wrong.
     doubt = 1 / (len(scores) + 2)
     goal = (1 - doubt) * truth + doubt / truth.shape[1]
-    weights, top = weights * truth.any(axis=1), scores.max(axis=1, keepdims=True)
+    weights, top = weights * truth.any(axis=1), scores.max(axis=1)
 
-    def objective(link: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def objective(link: np.ndarray) -> tuple[float, np.ndarray]:
         a, b, u = np.exp(link[0]), np.exp(link[1]), _stretched(link, scores)
-        logits, slope = a * np.arcsinh(u), a / np.hypot(1, u)
+        logits = a * np.arcsinh(u)
         p = _softmax(logits)
-        jacobian = [logits, slope * u, -b * slope, -b * slope * top]
-        for column in jacobian:
-            column -= np.einsum("ij,ij->i", p, column)[:, None]
         loss = -weights @ np.einsum("ij,ij->i", goal, np.log(p + 1e-300))
-        return loss, *_derivatives(jacobian, (p - goal) * weights[:, None], p * weights[:, None])
+        by_logit = (p - goal) * weights[:, None]
+        by_u = by_logit * a / np.sqrt(1 + u * u)
+        by_shift = -b * by_u.sum(axis=1)
+        gradient = np.vdot(by_logit, logits), np.vdot(by_u, u), by_shift.sum(), by_shift @ top
+        return loss, np.array(gradient)
 
     return _minimise(objective, np.array(CLASS_PRIOR))
 
@@ -53,11 +65,11 @@ def fit_labels(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np
     scores, doubt = scores.clip(-2, 3), 1 / (scores.size + 2)
     goal, weights = truth * (1 - 2 * doubt) + doubt, weights[:, None]
 
-    def objective(link: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def objective(link: np.ndarray) -> tuple[float, np.ndarray]:
         p = label_probabilities(link, scores).clip(1e-15, 1 - 1e-15)
         loss = -(weights * (goal * np.log(p) + (1 - goal) * np.log1p(-p))).sum()
-        jacobian = [scores, np.ones_like(scores)]
-        return loss, *_derivatives(jacobian, weights * (p - goal), weights * p * (1 - p))
+        errors = weights * (p - goal)
+        return loss, np.array([np.vdot(errors, scores), errors.sum()])
 
     return np.maximum(_minimise(objective, np.array(LABEL_PRIOR)), [0.1, -np.inf])
 
@@ -71,35 +83,20 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def _derivatives(
-    jacobian: list[np.ndarray], errors: np.ndarray, curvatures: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    gradient = [np.vdot(column, errors) for column in jacobian]
-    weighted = (column * curvatures for column in jacobian)
-    return np.array(gradient), np.array([[np.vdot(a, b) for b in jacobian] for a in weighted])
-
-
 def _minimise(objective: _Objective, prior: np.ndarray) -> np.ndarray:
-    """Levenberg-Marquardt steps, with a weak pull towards `prior`."""
+    """The best parameters, with a weak pull towards `prior`."""
+    # Importing scipy.optimize would take 35 MB of the budget and a third of a second.
+    from iminuit import Minuit
 
-    def penalised(point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    @lru_cache(1)
+    def penalised(*point: float) -> tuple[float, np.ndarray]:
         with np.errstate(all="ignore"):
-            loss, gradient, curvature = objective(point)
-        pull = _PRIOR_WEIGHT * (point - prior)
-        return loss + pull @ (point - prior) / 2, gradient + pull, curvature
+            loss, gradient = objective(np.array(point))
+        gap = point - prior
+        if not np.isfinite([loss, *gradient]).all():
+            return 1e30, gap
+        return loss + _PRIOR_WEIGHT * gap @ gap / 2, gradient + _PRIOR_WEIGHT * gap
 
-    point, damping = prior, 0.01
-    loss, gradient, curvature = penalised(point)
-    for _ in range(_MAX_STEPS if np.isfinite(curvature).all() else 0):
-        stiffness = np.diag(_PRIOR_WEIGHT + damping * curvature.diagonal())
-        step = np.linalg.solve(curvature + stiffness, gradient)
-        moved = point - step / max(1, np.abs(step).max() / 2)
-        trial = penalised(moved)
-        if not trial[0] <= loss:
-            damping *= 10
-            continue
-        gain, point, damping = loss - trial[0], moved, damping / 10
-        loss, gradient, curvature = trial
-        if gain < 0.01:
-            break
-    return point
+    search = Minuit(lambda x: penalised(*x)[0], prior, grad=lambda x: penalised(*x)[1])
+    search.errordef, search.errors, search.strategy, search.tol = Minuit.LIKELIHOOD, 0.1, 0, 1
+    return np.array(search.migrad(_MAX_CALLS, iterate=1).values)
