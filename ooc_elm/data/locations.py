@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,23 @@ from ooc_elm.runtime.hdf5 import is_hdf5
 STANDARD_INPUT = "-"
 
 _NPY_SIGNATURE = b"\x93NUMPY"
+_HEAD_BYTES = 256
+# A zip archive names its first member from byte 30 on.
+_ADVICE = {
+    rb"(?s)PK\x03\x04.{26}(indices|row|offsets)\.npy": (
+        "a matrix from scipy.sparse.save_npz, whose rows cannot be read in place. In Python, make "
+        "a store of it and its labels y: ooc_elm.write_dataset([(scipy.sparse.load_npz(path), y)], "
+        '"data.h5").'
+    ),
+    rb"(?s)PK\x03\x04.{26}[ -~]+\.npy(\x01\0|\x93NUMPY)": (
+        "a NumPy .npz archive, whose rows cannot be read in place. Unzip it, and name the .npy "
+        "files in it."
+    ),
+    rb"MATLAB 5\.0 MAT-file": (
+        "a MATLAB file of version 7 or older, whose rows cannot be read in place. Save it with "
+        "-v7.3, or load it with scipy.io.loadmat and call ooc_elm.write_dataset."
+    ),
+}
 
 
 def paths_in(data: Any) -> list[PathLike]:
@@ -39,13 +57,23 @@ def source_path(spec: PathLike) -> Path:
 
 
 def is_npy(path: PathLike) -> bool:
+    return _head(path).startswith(_NPY_SIGNATURE)
+
+
+def advice_on_arrays(path: PathLike) -> str | None:
+    """Say what a file of arrays is that cannot be read in place, and what to do about it."""
+    head = _head(path)
+    return next((advice for start, advice in _ADVICE.items() if re.match(start, head)), None)
+
+
+def _head(path: PathLike) -> bytes:
     if not os.path.isfile(path):
-        return False
+        return b""
     try:
         with open(path, "rb") as file:
-            return file.read(len(_NPY_SIGNATURE)) == _NPY_SIGNATURE
+            return file.read(_HEAD_BYTES)
     except OSError:
-        return False
+        return b""
 
 
 def is_text(path: PathLike) -> bool:
@@ -53,4 +81,4 @@ def is_text(path: PathLike) -> bool:
     if os.fspath(path) == STANDARD_INPUT:
         return True
     file, member = split_spec(path)
-    return member is None and not is_hdf5(file) and not is_npy(file)
+    return member is None and not (is_hdf5(file) or is_npy(file) or advice_on_arrays(file))

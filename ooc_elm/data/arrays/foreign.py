@@ -11,13 +11,15 @@ from typing import Any
 
 import xxhash
 
-from ooc_elm.data.arrays.in_files import ForeignFile
+from ooc_elm.data.arrays.hdf5_layouts import find_matrix, labels_in, matrix_at
+from ooc_elm.data.arrays.hdf5_nodes import Node, flush_callers_files
+from ooc_elm.data.arrays.in_files import ForeignFiles, Stamps, damaged
 from ooc_elm.data.arrays.in_memory import MatrixSource
-from ooc_elm.data.arrays.label_layouts import LabelColumn, LabelLayout, array_labels
-from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, row_place
+from ooc_elm.data.arrays.label_layouts import LabelLayout, array_labels
+from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, dense_matrix
 from ooc_elm.data.block import Block
-from ooc_elm.data.labels import MAX_CLASSES, LabelSummary
-from ooc_elm.data.locations import is_npy, split_spec
+from ooc_elm.data.labels import LabelSummary
+from ooc_elm.data.locations import advice_on_arrays, is_npy, split_spec
 from ooc_elm.data.source import content_digest, require_opening
 from ooc_elm.errors import DataError, OocElmError
 from ooc_elm.runtime.atomic import PathLike
@@ -28,7 +30,8 @@ from ooc_elm.runtime.machine import Budget
 _DIGEST_BYTES = 64 * 1024**2
 # libhdf5's metadata cache and conversion buffers.
 _HDF5_BYTES = 6 * 1024**2
-_NAMES_SHOWN = 12
+# Dense files are counted this far. Every value beyond is planned for as if it were non-zero.
+_COUNTED_BYTES = 1024**3
 
 
 class ForeignSource:
@@ -51,15 +54,17 @@ class ForeignSource:
         self._name, self._index_base = str(spec), index_base
         self._file_names = {self.path: str(path)}
         self._labels = None if labels is None else self._locate_labels(labels)
-        self._stamps: dict[Path, tuple[int, int]] = {}
-        self._files: dict[Path, ForeignFile] = {}
+        self._stamps: Stamps = {}
+        self._files = ForeignFiles(self._stamps)
         self._source: MatrixSource | None = None
         self._identity: str | None = None
+        for named in self._file_names:
+            flush_callers_files(named)
         try:
             source = self._open(summarised=False)
-            buffers = [array.buffer_bytes for f in self._files.values() for array in f.arrays]
-            require_opening(budget, sum(buffers) + source.measuring_bytes, self._name)
-            self.info = source.describe(exact=False, buffer_bytes=sum(buffers) + _HDF5_BYTES)
+            buffer_bytes = self._files.buffer_bytes
+            require_opening(budget, buffer_bytes + source.measuring_bytes, self._name)
+            self.info = source.describe(buffer_bytes + _HDF5_BYTES, _COUNTED_BYTES)
         except BaseException:
             self.close()
             raise
@@ -67,7 +72,7 @@ class ForeignSource:
         self.n_rows, self.n_features, self.nnz = source.n_rows, source.n_columns, self.info.nnz
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_files": {}, "_source": None}
+        return {**self.__dict__, "_files": ForeignFiles(self._stamps), "_source": None}
 
     def __enter__(self) -> ForeignSource:
         return self
@@ -107,9 +112,8 @@ class ForeignSource:
         return twin
 
     def close(self) -> None:
-        for file in self._files.values():
-            file.close()
-        self._files, self._source = {}, None
+        self._files.close()
+        self._source = None
 
     def _rows(self) -> MatrixSource:
         if self._source is None:
@@ -121,141 +125,46 @@ class ForeignSource:
     def _locate_labels(self, labels: PathLike) -> tuple[Path, str | None]:
         """Take `labels` for a file if it is one of a kind we read, else for a name in ours."""
         path, member = split_spec(labels)
-        if is_hdf5(path) or is_npy(path):
+        if is_hdf5(path) or is_npy(path) or advice_on_arrays(path):
             self._file_names.setdefault(path.absolute(), str(path))
             return path.absolute(), member
         if is_npy(self.path):
             raise DataError(f"--labels {labels} is not a .npy or HDF5 file. Check the path.")
         return self.path, os.fspath(labels)
 
-    def _file(self, path: Path) -> ForeignFile:
-        if path not in self._files:
-            file = self._files[path] = ForeignFile(path, self._file_names[path])
-            file.check_unchanged(self._stamps.setdefault(path, file.stamp))
-        return self._files[path]
-
     def _open(self, summarised: bool) -> MatrixSource:
-        file, targets = self._file(self.path), None
+        path, targets = self.path, None
         try:
-            matrix = _matrix_in(file, self._member, self._name)
+            matrix = self._matrix()
             if self._labels:
-                file = self._file(self._labels[0])
-                targets = _labels_in(file, self._labels[1])
+                path, member = self._labels
+                targets = self._targets(path, member)
         except OocElmError:
             raise
         except (*H5PY_FAILURES, AttributeError) as error:
-            raise DataError(
-                f"{file.name} is damaged or cut short ({error}). Copy or make it again."
-            ) from error
+            raise damaged(self._file_names[path], error) from error
         if targets and summarised:
             targets.summary = self.info.labels
         return MatrixSource(matrix, targets, None, self._index_base)
 
+    def _matrix(self) -> DenseMatrix | CsrMatrix:
+        if is_npy(self.path) and self._member is None:
+            return dense_matrix(self._npy_array(self.path), self._name)
+        return matrix_at(find_matrix(self._root(self.path, self._member), self._member), self._name)
 
-def _matrix_in(file: ForeignFile, member: str | None, name: str) -> DenseMatrix | CsrMatrix:
-    if is_npy(file.path) and member is None:
-        array: Any = file.npy_array()
-    else:
-        node = _find(file, member or ("X" if _is_anndata(file) else None), "the rows")
-        layout = _text(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format", "")))
-        if layout.startswith("csc"):
-            raise DataError(
-                f"{name} is stored by columns (CSC), so its rows cannot be streamed. "
-                "Save it again after `adata.X = adata.X.tocsr()`."
-            )
-        if layout.startswith("csr"):
-            n_rows, n_columns = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
-            indptr, indices, data = (
-                file.hdf5_array(node[p]) for p in ("indptr", "indices", "data")
-            )
-            return CsrMatrix(indptr, indices, data, (n_rows, n_columns), name)
-        array = file.hdf5_array(node)
-    if len(array.shape) != 2 or array.dtype.hasobject:
-        raise DataError(
-            f"{name} has shape {array.shape} and dtype {array.dtype}. Name a two-dimensional "
-            "array of numbers."
-        )
-    return DenseMatrix(array, name)
+    def _targets(self, path: Path, member: str | None) -> LabelLayout:
+        if is_npy(path) and member is None:
+            return array_labels(self._npy_array(path), self._file_names[path], one_hot=True)
+        return labels_in(self._root(path, member), member)
 
+    def _npy_array(self, path: Path) -> Any:
+        return self._files.npy_array(self._files.open(path, self._file_names[path]))
 
-def _labels_in(file: ForeignFile, member: str | None) -> LabelLayout:
-    if is_npy(file.path) and member is None:
-        return array_labels(file.npy_array(), file.name, one_hot=True)
-    if member and _is_anndata(file) and not member.startswith("/"):
-        obs = file.hdf5["obs"]
-        if member not in obs:
-            columns = _listing([column for column in obs if not column.startswith("_")])
-            raise DataError(f"{file.name} has no column {member!r} in obs. It has: {columns}.")
-        member = f"obs/{member}"
-    node = _find(file, member, "the labels")
-    name = f"{file.name}:{node.name}"
-    layout = _text(node.attrs.get("encoding-type", ""))
-    if layout == "categorical":
-        return _categorical(file, node["codes"], node["categories"], name)
-    if "categories" in node.attrs:  # As AnnData wrote them before version 0.8.
-        return _categorical(file, node, file.hdf5[node.attrs["categories"]], name)
-    if layout.startswith("nullable"):
-        return LabelColumn(_Unmasked(file, node, name), name)
-    return array_labels(file.hdf5_array(node), name, one_hot=True)
-
-
-def _categorical(file: ForeignFile, codes: Any, categories: Any, name: str) -> LabelLayout:
-    if not hasattr(categories, "shape"):
-        categories = categories["values"]
-    if len(categories) > MAX_CLASSES:
-        raise DataError(f"{name} has more than {MAX_CLASSES:,} categories. Choose another column.")
-    return LabelColumn(file.hdf5_array(codes), name, categories[:])
-
-
-class _Unmasked:
-    """An AnnData column that may have missing values, which labels must not."""
-
-    def __init__(self, file: ForeignFile, node: Any, name: str) -> None:
-        self._values, self._mask = file.hdf5_array(node["values"]), file.hdf5_array(node["mask"])
-        self.shape, self.dtype, self._name = self._values.shape, self._values.dtype, name
-
-    def __getitem__(self, rows: Any) -> Any:
-        if (mask := self._mask[rows]).any():
-            place = row_place(self._name, rows, int(mask.argmax()))
-            raise DataError(f"{place}: the label is missing. Drop the rows that have no label.")
-        return self._values[rows]
-
-
-def _find(file: ForeignFile, member: str | None, purpose: str) -> Any:
-    """Return the named object, or else the file's only dataset."""
-    import h5py
-
-    if not is_hdf5(file.path):
-        raise DataError(f"{file.name} is not an HDF5 file, so it has no {member!r} in it.")
-    if member and member in file.hdf5:
-        return file.hdf5[member]
-    found: list[str] = []
-
-    def note(name: str, node: Any) -> bool | None:
-        if isinstance(node, h5py.Dataset):
-            found.append(f"/{name}")
-        return len(found) > _NAMES_SHOWN or None
-
-    file.hdf5.visititems(note)
-    if member is None and len(found) == 1:
-        return file.hdf5[found[0]]
-    if member is None and "identity" in file.hdf5.attrs and "blocks" in file.hdf5:
-        raise DataError(f"{file.name} is a converted file, not a matrix of {purpose}.")
-    problem = f"has no {member!r}" if member else "is not an ooc-elm data file"
-    raise DataError(
-        f"{file.name} {problem}. Name the dataset that holds {purpose}, as in "
-        f"{file.name}:/NAME. It has: {_listing(found)}."
-    )
-
-
-def _is_anndata(file: ForeignFile) -> bool:
-    return is_hdf5(file.path) and "obs" in file.hdf5 and "var" in file.hdf5
-
-
-def _text(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-
-def _listing(names: list[str]) -> str:
-    more = ", ..." if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more or "none"
+    def _root(self, path: Path, member: str | None) -> Node:
+        name = self._file_names[path]
+        self._files.open(path, name)  # A file that has gone or changed is named as such.
+        if advice := advice_on_arrays(path):
+            raise DataError(f"{name} is {advice}")
+        if not is_hdf5(path):
+            raise DataError(f"{name} is not an HDF5 file, so it has no {member!r} in it.")
+        return Node.root_of(self._files, path, name)

@@ -1,12 +1,14 @@
-"""Arrays in other programs' files, read a few rows at a time."""
+"""Other programs' files, which are watched for changes, and arrays that lie plainly in them."""
 
 from __future__ import annotations
 
 import math
 import os
 import threading
-from contextlib import suppress
-from importlib import import_module
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +20,16 @@ from ooc_elm.data.source import BLOCK_BYTES
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.hdf5 import H5PY_FAILURES
 
-# Rows of chunks larger than this are read in parts, at the price of decompressing them again.
-_BAND_BYTES = 32 * 1024**2
-# HDF5 spends some kilobytes on each chunk that one read touches.
-_CHUNKS_AT_ONCE = 256
-_CHUNK_OVERHEAD_BYTES = 8 * 1024
+# Rows that are cheap only when read together are kept in bands of up to this size.
+BAND_BYTES = 32 * 1024**2
+# A piece of a column this long costs more to copy than to ask for.
+_COLUMN_PIECE_BYTES = 4096
+_COLUMNS_AT_ONCE = 4096
 _METADATA_CACHE_BYTES = 256 * 1024
-_STRING_BYTES = 128
 _READ_AHEAD_BYTES = 8 * 1024**2
+
+# A file's size and time of change.
+Stamps = dict[Path, tuple[int, int]]
 
 
 class ForeignFile(RawFile):
@@ -34,75 +38,110 @@ class ForeignFile(RawFile):
     def __init__(self, path: Path, name: str) -> None:
         super().__init__(path, name)
         self.path = path
-        self.arrays: list[RawArray | ChunkedArray] = []
-        self._hdf5: Any = None
+        self._opened = ExitStack()
+        self._close_hdf5 = weakref.finalize(self, self._opened.close)
 
     def close(self) -> None:
-        self.arrays.clear()  # They refer back to the file, which would keep their buffers alive.
-        if self._hdf5 is not None:
-            self._hdf5.close()
+        self._close_hdf5()
         super().close()
 
-    @property
+    @cached_property
     def hdf5(self) -> Any:
-        if self._hdf5 is None:
-            import h5py
+        """The root group. Links to other files must not be left to it; see `hdf5_nodes`."""
+        import h5py
 
-            try:
-                self._hdf5 = h5py.File(self.path, "r", rdcc_nbytes=0, locking=False)
-            except OSError:  # HDF5 insists on the same locking if this process has it open.
-                self._hdf5 = h5py.File(self.path, "r", rdcc_nbytes=0)
-            if not os.path.samestat(os.stat(self.path), os.fstat(self.handle.fileno())):
-                raise DataError(f"{self.name} was replaced while in use. Run the job again.")
-            # Left alone, the cache of chunk indexes grows with the file.
-            config = self._hdf5.id.get_mdc_config()
-            config.set_initial_size = True
-            config.initial_size = config.min_size = config.max_size = _METADATA_CACHE_BYTES
-            self._hdf5.id.set_mdc_config(config)
-        return self._hdf5
+        # Given a handle, HDF5 takes no lock, and does not tie the caller's own opening to ours.
+        handle = self._opened.enter_context(open(self.path, "rb", buffering=0))  # noqa: SIM115
+        if not os.path.sameopenfile(handle.fileno(), self.handle.fileno()):
+            raise _changed(self.name)
+        try:
+            file = self._opened.enter_context(h5py.File(handle, "r", rdcc_nbytes=0))
+        except H5PY_FAILURES as error:
+            raise damaged(self.name, error) from error
+        # Left alone, the cache of chunk indexes grows with the file.
+        config = file.id.get_mdc_config()
+        config.set_initial_size = True
+        config.initial_size = config.min_size = config.max_size = _METADATA_CACHE_BYTES
+        file.id.set_mdc_config(config)
+        return file
 
-    def npy_array(self) -> RawArray:
+
+class ForeignFiles:
+    """The files behind one matrix and its labels, which must all stay as they were first seen.
+
+    Attributes
+    ----------
+    stamps
+        How each file was first seen. Whoever opens the same files again passes these on.
+    buffer_bytes
+        What the arrays that have been opened in them hold while they are read.
+    """
+
+    def __init__(self, stamps: Stamps) -> None:
+        self.stamps = stamps
+        self.buffer_bytes = 0
+        self._files: dict[Path, ForeignFile] = {}
+        self._others: list[ForeignFiles] = []
+
+    def open(self, path: Path, name: str) -> ForeignFile:
+        path = path.absolute()
+        if path not in self._files:
+            file = self._files[path] = ForeignFile(path, name)
+            file.check_unchanged(self.stamps.setdefault(path, file.stamp))
+        return self._files[path]
+
+    def watch(self, path: Path) -> None:
+        """Check a file that something else reads."""
+        status = os.stat(path)
+        stamp = status.st_size, status.st_mtime_ns
+        if self.stamps.setdefault(path, stamp) != stamp:
+            raise _changed(str(path))
+
+    def subset(self) -> ForeignFiles:
+        """Return a set of files that can be closed by itself, and is closed with these."""
+        self._others.append(ForeignFiles(self.stamps))
+        return self._others[-1]
+
+    def close(self) -> None:
+        for opened in (*self._others, *self._files.values()):
+            opened.close()
+        self._files, self._others = {}, []
+
+    def npy_array(self, file: ForeignFile) -> RawArray | BandedArray:
         """Read the header of a .npy file."""
         try:
-            self.handle.seek(0)
-            old = np.lib.format.read_magic(self.handle) == (1, 0)
+            file.handle.seek(0)
+            old = np.lib.format.read_magic(file.handle) == (1, 0)
             read = (
                 np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
             )
-            shape, fortran, dtype = read(self.handle)
+            shape, by_column, dtype = read(file.handle)
         except Exception as error:  # NumPy's header parser lets through the tokenizer's errors.
-            raise DataError(f"{self.name} has a damaged .npy header. Save it again.") from error
+            raise DataError(f"{file.name} has a damaged .npy header. Save it again.") from error
         if dtype.hasobject:
             raise DataError(
-                f"{self.name} holds pickled objects, which are never loaded. Save it with a "
+                f"{file.name} holds pickled objects, which are never loaded. Save it with a "
                 "numeric or string dtype."
             )
-        array = RawArray(self, self.handle.tell(), shape, dtype, fortran)
-        self.arrays.append(array)
-        return array
+        return self.plain_array(file, file.handle.tell(), shape, dtype, by_column)
 
-    def hdf5_array(self, dataset: Any) -> RawArray | ChunkedArray:
-        import h5py
-
-        name = f"{self.name}:{dataset.name}"
-        if not isinstance(dataset, h5py.Dataset) or not dataset.shape:
-            raise DataError(f"{name} is not an array. Name a dataset of rows.")
-        plain = (
-            dataset.dtype.kind in "fiu"
-            and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
-            and dataset.file == self.hdf5
-            and dataset.size
-            and dataset.id.get_storage_size() == dataset.nbytes
-        )
-        if plain and (offset := dataset.id.get_offset()):
-            self.arrays.append(RawArray(self, offset, dataset.shape, dataset.dtype))
+    def plain_array(
+        self, file: RawFile, offset: int, shape: tuple[int, ...], dtype: np.dtype, by_column: bool
+    ) -> RawArray | BandedArray:
+        """Open an array whose bytes lie in one piece, row after row or column after column."""
+        if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > file.size:
+            raise DataError(f"{file.name} is cut short. Copy or save it again.")
+        array: RawArray | BandedArray
+        if by_column and len(shape) == 2 and min(shape) > 1 and dtype.itemsize:
+            array = _by_column(file, offset, shape, dtype)
         else:
-            self.arrays.append(ChunkedArray(self, dataset, name))
-        return self.arrays[-1]
+            array = RawArray(file, offset, shape, dtype)
+        self.buffer_bytes += array.buffer_bytes
+        return array
 
 
 class RawArray:
-    """An array whose bytes lie in one piece.
+    """An array whose rows follow one another in a file.
 
     It is read by position: its rows are copied into CSR form anyway, and a mapping would turn
     a truncated file into a bus error.
@@ -110,74 +149,52 @@ class RawArray:
 
     buffer_bytes = WINDOW_BYTES + BLOCK_BYTES
 
-    def __init__(
-        self,
-        file: ForeignFile,
-        offset: int,
-        shape: tuple[int, ...],
-        dtype: np.dtype,
-        fortran: bool = False,
-    ) -> None:
+    def __init__(self, file: RawFile, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.shape, self.dtype = shape, dtype
-        self._file, self._offset, self._by_column = file, offset, fortran and len(shape) == 2
-        if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > file.size:
-            raise DataError(f"{file.name} is cut short. Copy or save it again.")
+        self._file, self._offset = file, offset
 
     def __getitem__(self, rows: RowNumbers) -> np.ndarray:
         n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-        if self._by_column:
-            part = np.empty((n_rows, self.shape[1]), self.dtype, order="F")
-            for number, column in enumerate(part.T):
-                self._fill(
-                    column, self._offset + number * self.shape[0] * self.dtype.itemsize, rows
-                )
-        else:
-            part = np.empty((n_rows, *self.shape[1:]), self.dtype)
-            self._fill(part, self._offset, rows)
-            if isinstance(rows, slice) and n_rows:
-                end = self._offset + rows.stop * part.strides[0]
-                self._file.prefetch(end, min(8 * part.nbytes, _READ_AHEAD_BYTES))
-        self._file.check_unchanged()
-        return part
-
-    def _fill(self, part: np.ndarray, offset: int, rows: RowNumbers) -> None:
+        part = np.empty((n_rows, *self.shape[1:]), self.dtype)
         if not part.nbytes:
-            return
-        size = part.nbytes // len(part)
+            return part
+        size = part.nbytes // n_rows
         if isinstance(rows, slice):
-            self._file.read_into(part.reshape(-1).view(np.uint8).data, offset + size * rows.start)
+            start = self._offset + size * rows.start
+            self._file.read_into(part.reshape(-1).view(np.uint8).data, start)
+            self._file.prefetch(start + part.nbytes, min(8 * part.nbytes, _READ_AHEAD_BYTES))
         else:
             firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
             lengths = np.diff(firsts, append=len(rows))
-            self._file.gather(offset + size * rows[firsts], size * lengths, part, size * firsts)
+            starts = self._offset + size * rows[firsts]
+            self._file.gather(starts, size * lengths, part, size * firsts)
+        self._file.check_unchanged()
+        return part
 
 
-class ChunkedArray:
-    """An HDF5 dataset read through h5py, keeping the last band of chunks that it decompressed."""
+class BandedArray:
+    """An array that is read a band of rows at a time, and keeps the last one.
 
-    def __init__(self, file: ForeignFile, dataset: Any, name: str) -> None:
-        _require_filters(dataset, name)
-        self.shape, self.dtype = dataset.shape, dataset.dtype
-        self._file, self._dataset, self._name = file, dataset, name
-        item_bytes = _STRING_BYTES if self.dtype.hasobject else self.dtype.itemsize
-        row_bytes = max(1, math.prod(self.shape[1:]) * item_bytes)
-        chunks = dataset.chunks or (max(1, WINDOW_BYTES // row_bytes), *self.shape[1:])
-        chunk_bytes = math.prod(chunks) * item_bytes
-        across = math.prod(
-            -(-size // max(1, chunk))
-            for size, chunk in zip(self.shape[1:], chunks[1:], strict=True)
-        )
-        self._band_rows = max(1, min(chunks[0], max(_BAND_BYTES, chunk_bytes) // row_bytes))
-        bands = min(BLOCK_BYTES // (self._band_rows * row_bytes), _CHUNKS_AT_ONCE // max(1, across))
-        self._load_rows = self._band_rows * max(1, bands)
-        self._first, self._loaded = 0, np.empty(0)
+    `read_rows` returns a range of rows, and holds `reading_bytes` besides. A range starts at a
+    multiple of `band_rows`. It has that many rows, or `streamed_rows` when they are read in order.
+    """
+
+    def __init__(
+        self,
+        read_rows: Callable[[int, int], np.ndarray],
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        *,
+        row_bytes: int,
+        band_rows: int,
+        streamed_rows: int,
+        reading_bytes: int,
+    ) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.buffer_bytes = min(streamed_rows, shape[0]) * row_bytes + reading_bytes
+        self._read_rows, self._band_rows, self._streamed_rows = read_rows, band_rows, streamed_rows
+        self._first, self._band = 0, np.empty(0)
         self._lock = threading.Lock()
-        # A filter holds its input and its output, which it grows by doubling.
-        self.buffer_bytes = (
-            min(self._load_rows, self.shape[0]) * row_bytes
-            + 3 * chunk_bytes
-            + max(across, _CHUNKS_AT_ONCE) * _CHUNK_OVERHEAD_BYTES
-        )
 
     def __getitem__(self, rows: RowNumbers) -> np.ndarray:
         in_order = isinstance(rows, slice)
@@ -185,40 +202,54 @@ class ChunkedArray:
         part, done = np.empty((len(numbers), *self.shape[1:]), self.dtype), 0
         with self._lock:
             while done < len(numbers):
-                if not self._first <= numbers[done] < self._first + len(self._loaded):
-                    self._load(int(numbers[done]), self._load_rows if in_order else self._band_rows)
-                stop = int(np.searchsorted(numbers, self._first + len(self._loaded)))
-                part[done:stop] = self._loaded[numbers[done:stop] - self._first]
+                row = int(numbers[done])
+                if not self._first <= row < self._first + len(self._band):
+                    self._load(row, self._streamed_rows if in_order else self._band_rows)
+                stop = int(np.searchsorted(numbers, self._first + len(self._band)))
+                places = numbers[done:stop] - self._first
+                wanted = slice(places[0], places[-1] + 1) if in_order else places
+                part[done:stop] = self._band[wanted]
                 done = stop
         return part
 
     def _load(self, row: int, n_rows: int) -> None:
-        self._first, self._loaded = row - row % self._band_rows, np.empty(0)
-        self._file.check_unchanged()
-        try:
-            loaded = self._dataset[self._first : self._first + n_rows]
-        except H5PY_FAILURES as error:
-            raise DataError(
-                f"{self._name} is damaged near row {row} ({error}). Copy or save it again."
-            ) from error
-        self._file.check_unchanged()
-        if self._first + len(loaded) <= row:
-            raise DataError(f"{self._name} has no row {row}: it shrank while in use.")
-        self._loaded = loaded
+        self._first, self._band = row - row % self._band_rows, np.empty(0)
+        self._band = self._read_rows(self._first, min(self._first + n_rows, self.shape[0]))
 
 
-def _require_filters(dataset: Any, name: str) -> None:
-    from h5py import h5z
+def _by_column(file: RawFile, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> BandedArray:
+    """Every column costs a read, so each read must fetch many more rows than a wide block has."""
+    (n_rows, n_columns), size = shape, dtype.itemsize
 
-    options = dataset.id.get_create_plist()
-    for number in range(options.get_nfilters()):
-        code, _, _, label = options.get_filter(number)
-        if not h5z.filter_avail(code):
-            with suppress(ImportError):
-                import_module("hdf5plugin")  # Importing it registers Blosc, Zstandard and others.
-        if not h5z.filter_avail(code):
-            filter_name = label.decode(errors="replace") or code
-            raise DataError(
-                f"{name} is compressed with the HDF5 filter {filter_name}, which is not "
-                "installed. Run `pip install hdf5plugin`, or save it with gzip."
-            )
+    def read_rows(start: int, stop: int) -> np.ndarray:
+        columns = np.empty((n_columns, stop - start), dtype)
+        for first in range(0, n_columns, _COLUMNS_AT_ONCE):
+            numbers = np.arange(first, min(first + _COLUMNS_AT_ONCE, n_columns))
+            lengths = np.full(len(numbers), size * (stop - start))
+            starts = offset + size * (numbers * n_rows + start)
+            file.gather(starts, lengths, columns, numbers * lengths)
+        file.check_unchanged()
+        return columns.T
+
+    row_bytes = n_columns * size
+    band_rows = max(1, min(_COLUMN_PIECE_BYTES // size, BAND_BYTES // row_bytes))
+    return BandedArray(
+        read_rows,
+        shape,
+        dtype,
+        row_bytes=row_bytes,
+        band_rows=band_rows,
+        streamed_rows=band_rows * max(1, BLOCK_BYTES // (band_rows * row_bytes)),
+        reading_bytes=RawArray.buffer_bytes,
+    )
+
+
+def damaged(name: str, error: Exception) -> DataError:
+    return DataError(
+        f"{name} is damaged or cut short ({error}). Copy or make it again, or close it in the "
+        "program that is writing it."
+    )
+
+
+def _changed(name: str) -> DataError:
+    return DataError(f"{name} was changed or replaced while in use. Run the job again.")

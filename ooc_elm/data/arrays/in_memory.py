@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ooc_elm.data.arrays.hdf5_layouts import matrix_at
+from ooc_elm.data.arrays.hdf5_nodes import Node
+from ooc_elm.data.arrays.in_files import ForeignFiles
 from ooc_elm.data.arrays.label_layouts import LabelLayout, labels_of
 from ooc_elm.data.arrays.masks import require_unmasked
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers
@@ -37,6 +41,7 @@ class MatrixSource:
 
     shareable = False
     column_names: Sequence[str] = ()
+    _buffer_bytes = 0
 
     def __init__(
         self,
@@ -60,16 +65,19 @@ class MatrixSource:
 
     @cached_property
     def info(self) -> SourceInfo:
-        return self.describe(exact=True)
+        return self.describe(self._buffer_bytes)
 
     @property
     def measuring_bytes(self) -> int:
         """What `describe` needs: a run of dense rows as read, as converted, and as a mask."""
         return 2 * self._matrix.block_bytes(self.n_columns) if self.dense_width else 0
 
-    def describe(self, exact: bool, buffer_bytes: int = 0) -> SourceInfo:
-        """Measure the rows; `buffer_bytes` is what the arrays underneath hold while read."""
-        nnz, longest_row = self._matrix.measure(exact)
+    def describe(self, buffer_bytes: int, counted_bytes: float = math.inf) -> SourceInfo:
+        """Measure the rows, looking at no more than `counted_bytes` of dense ones.
+
+        `buffer_bytes` is what the arrays underneath hold while they are read.
+        """
+        nnz, longest_row = self._matrix.measure(counted_bytes)
         row_bytes = ROW_OVERHEAD_BYTES * min(self.n_rows, BLOCK_ROWS)
         block_bytes = self._matrix.block_bytes(longest_row) + row_bytes
         labels = self._targets.summary if self._targets else NO_LABELS
@@ -152,7 +160,8 @@ class ArraySource(MatrixSource):
     Parameters
     ----------
     X : (n_rows, n_columns), or (n_columns,) for one row
-        A dense array, list, data frame or memory map, or any SciPy sparse matrix.
+        A dense array, list, data frame or memory map, any SciPy sparse matrix, an h5py dataset,
+        or the `X` of a backed AnnData object.
     y : optional
         One number or string a row, a 0/1 matrix, or a collection of labels a row.
     weights : (n_rows,), optional
@@ -163,7 +172,12 @@ class ArraySource(MatrixSource):
 
     def __init__(self, X: Any, y: Any = None, weights: Any = None, index_base: int = 0) -> None:
         require_unmasked(X=X, y=y, weights=weights)
-        matrix = _matrix_of(X)
+        if (item := _hdf5_item(X)) is None:
+            matrix = _matrix_of(X)
+        else:
+            files = ForeignFiles({})
+            matrix = matrix_at(Node(files, None, item), "X")
+            self._buffer_bytes = files.buffer_bytes
         super().__init__(
             matrix,
             None if y is None else labels_of(y),
@@ -173,6 +187,13 @@ class ArraySource(MatrixSource):
         names = list(getattr(X, "columns", ()))
         if all(isinstance(name, str) for name in names):
             self.column_names = names
+
+
+def _hdf5_item(X: Any) -> Any:
+    """Return h5py's object for a matrix in a file that the caller has open, or None."""
+    item = X.group if type(X).__module__.startswith("anndata") and hasattr(X, "group") else X
+    is_vector = len(getattr(item, "shape", ())) == 1
+    return item if type(item).__module__.startswith("h5py") and not is_vector else None
 
 
 def _matrix_of(X: Any) -> DenseMatrix | CsrMatrix:
@@ -196,8 +217,6 @@ def _dense_of(X: Any) -> Any:
         # Dropping the pages of a copy-on-write map would undo the caller's changes.
         if isinstance(X, np.memmap) and X.mode in ("r", "r+", "w+") and X.size:
             return _MappedArray(X)
-        if type(X).__module__.startswith("h5py"):
-            return X
     try:
         return np.asarray(X)
     except ValueError as error:

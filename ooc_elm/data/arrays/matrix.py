@@ -20,8 +20,6 @@ RowNumbers = slice | np.ndarray
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-# What a dense file's density is estimated from.
-_PROBES, _PROBE_ROWS = 4, 256
 
 
 def row_place(name: str, rows: RowNumbers, position: int) -> str:
@@ -68,18 +66,18 @@ class DenseMatrix:
             return indptr, indices[:nnz].astype(np.int64) + index_base, values[:nnz]
         return indptr, indices[:nnz], values[:nnz]
 
-    def measure(self, exact: bool) -> tuple[int, int]:
-        """Return the non-zeros and the longest row, or an estimate and a bound."""
-        if exact or self.n_rows <= _PROBES * _PROBE_ROWS:
-            nnz = longest = 0
-            for run in self.runs(slice(0, self.n_rows)):
-                lengths = np.count_nonzero(self._dense(slice(*run)), axis=1)
-                nnz, longest = nnz + int(lengths.sum()), max(longest, int(lengths.max()))
-            return nnz, longest
-        step = min(self._run_rows, _PROBE_ROWS)
-        starts = [self.n_rows * probe // _PROBES for probe in range(_PROBES)]
-        seen = sum(np.count_nonzero(self._dense(slice(at, at + step))) for at in starts)
-        return int(seen) * self.n_rows // (_PROBES * step), self.n_columns
+    def measure(self, max_bytes: float) -> tuple[int, int]:
+        """Return the non-zeros and the longest row. Rows past `max_bytes` count as full."""
+        nnz = longest = 0
+        for start, stop in self.runs(slice(0, self.n_rows)):
+            n_counted = start * self.n_columns
+            seen_bytes = n_counted * self.array.dtype.itemsize
+            # Nearly full rows leave little to gain by counting on.
+            if seen_bytes >= (max_bytes / 64 if nnz >= 0.95 * n_counted else max_bytes):
+                return nnz + (self.n_rows - start) * self.n_columns, self.n_columns
+            lengths = np.count_nonzero(self._dense(slice(start, stop)), axis=1)
+            nnz, longest = nnz + int(lengths.sum()), max(longest, int(lengths.max()))
+        return nnz, longest
 
     def block_bytes(self, longest_row: int) -> int:
         return self._row_bytes() * min(self._run_rows, self.n_rows)
@@ -94,6 +92,16 @@ class DenseMatrix:
         except (TypeError, ValueError) as error:
             raise DataError(f"{self.name} must hold only numbers: {error}.") from error
         return dense if dense.flags.aligned else dense.copy()
+
+
+def dense_matrix(array: Any, name: str) -> DenseMatrix:
+    """Check that an array in a file is a matrix."""
+    if len(array.shape) != 2 or array.dtype.hasobject:
+        raise DataError(
+            f"{name} has shape {array.shape} and dtype {array.dtype}. Name a two-dimensional "
+            "array of numbers."
+        )
+    return DenseMatrix(array, name)
 
 
 class CsrMatrix:
@@ -138,7 +146,7 @@ class CsrMatrix:
         indices = indices.astype(index_dtype(index_base + self.n_columns - 1), copy=False)
         return indptr, indices + index_base if index_base else indices, values
 
-    def measure(self, exact: bool) -> tuple[int, int]:
+    def measure(self, max_bytes: float) -> tuple[int, int]:
         """Return the stored values and the longest row, from the pointers alone."""
         nnz = longest = 0
         for start in range(0, self.n_rows, BLOCK_ROWS):
