@@ -1,0 +1,1 @@
+"""The kinds of model whose scores a `Model` blends."""

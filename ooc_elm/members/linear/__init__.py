@@ -1,0 +1,1 @@
+"""The linear member: a model of the raw features."""

@@ -1,0 +1,196 @@
+"""Training the linear model: from nothing, again from its weights, or on more rows alone."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from ooc_elm.data.block import Block
+from ooc_elm.data.source import RowSource
+from ooc_elm.hidden.rows import FeatureTable
+from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.members.linear.batches import Preparer
+from ooc_elm.members.linear.descent import Stopping
+from ooc_elm.members.linear.features import count_features
+from ooc_elm.members.linear.model import LinearModel
+from ooc_elm.members.linear.plan import Shape, feature_limit, pass_seconds, plan_linear
+from ooc_elm.members.linear.priors import Anchor, Moments, Penalty
+from ooc_elm.members.linear.solver import Solver
+from ooc_elm.passes.gram import OverflowingRows
+from ooc_elm.passes.job import Job
+from ooc_elm.passes.targets import Targets
+from ooc_elm.runtime.progress import Advance, progress
+
+logger = logging.getLogger("ooc_elm")
+M = TypeVar("M", bound=LinearModel)
+
+# Predictions stop changing at about the looser tolerance, so only quick passes go beyond it.
+_QUICK_SECONDS, _TIGHT, LOOSE = 0.01, 1e-10, 3e-5
+# Fewer features than this are not worth keeping if there are more.
+LEAST_FEATURES = 1000
+
+
+@dataclass(frozen=True)
+class LinearSettings:
+    scale: str
+    C: float
+    passes: int
+    loss: str = "squared"
+
+
+@dataclass(eq=False)
+class Folds:
+    """Held-out rows, dealt in turn into `count` folds; with none, they are not among the rows.
+
+    With `distinct`, a row's copies leave with it.
+    """
+
+    block: Block
+    count: int
+    distinct: bool = True
+
+    def rows(self, fold: int) -> Block:
+        if self.count == 1:
+            return self.block
+        return self.block.take(np.arange(fold, self.block.n_rows, self.count))
+
+
+@dataclass(eq=False)
+class Outcome:
+    """`scores` are the held-out rows', from fits without them. `n_used` features occur."""
+
+    model: LinearModel
+    scores: np.ndarray
+    passes: int
+    converged: bool
+    n_used: int
+
+
+def fit_linear(
+    source: RowSource,
+    targets: Targets,
+    scaling: Scaling,
+    settings: LinearSettings,
+    folds: Folds,
+    job: Job,
+) -> Outcome:
+    """Raises `BudgetError` if too few features fit, and `OverflowingRows`."""
+    features, n_used = choose_features(source, targets, scaling, job)
+    solver = open_solver(source, targets, scaling, features, job, folds)
+    loss, penalty, cap = settings.loss, Penalty(settings.C), settings.passes
+    model = LinearModel(scaling, features, solver.start(loss), loss, settings.C, cap)
+    model.table = solver.preparer.features
+    # The fit to all rows starts from the last fold's, so it needs fewer passes.
+    fold_cap = max(2, 2 * cap // 3) if folds.count else 0
+    final_cap = cap if folds.count > 1 else max(1, cap - fold_cap)
+    scores, n_passes = np.zeros((folds.block.n_rows, targets.n_outputs)), 0
+    with _fitting(folds.count * fold_cap + final_cap) as advance:
+        for fold in range(folds.count):
+            # From nothing each time: a start that has seen the fold's rows would leak them.
+            solver.start(loss, model.weights)
+            left_out = fold if folds.distinct else folds.rows(fold)
+            stopping = Stopping(fold_cap, LOOSE)
+            effort = solver.solve(model.weights, loss, penalty, stopping, left_out, advance)
+            scores[fold :: folds.count] = model.codes(folds.rows(fold))
+            n_passes += effort.passes
+        stopping = _stopping(solver, final_cap)
+        effort = solver.solve(model.weights, loss, penalty, stopping, advance=advance)
+        model.moments = solver.moments(effort.curvatures)
+    scores = scores if folds.count else model.codes(folds.block)
+    return Outcome(model, scores, n_passes + effort.passes, effort.converged, n_used)
+
+
+def refit_linear(model: M, source: RowSource, targets: Targets, job: Job) -> M:
+    """The model of these rows alone, found from the old weights, whose columns are `targets`'."""
+    features, _ = choose_features(source, targets, model.scaling, job)
+    solver = open_solver(source, targets, model.scaling, features, job)
+    weights = model.weights_for(features, solver.plan.shape.dtype)
+    with _fitting(model.passes) as advance:
+        stopping = _stopping(solver, model.passes)
+        effort = solver.solve(weights, model.loss, Penalty(model.C), stopping, advance=advance)
+        moments = solver.moments(effort.curvatures)
+    return replace(model, features=features, weights=weights, moments=moments)
+
+
+def update_linear(model: M, source: RowSource, targets: Targets, job: Job) -> M:
+    """Learn more rows, with the model's moments standing in for the old ones."""
+    if model.moments is None:
+        return model
+    features, _ = choose_features(source, targets, model.scaling, job, model.features)
+    solver = open_solver(source, targets, model.scaling, features, job, is_update=True)
+    weights = model.weights_for(features, solver.plan.shape.dtype)
+    slots, old = model.table.slots(features), model.moments
+    old = replace(old, sums=np.r_[old.sums, 0][slots], squares=np.r_[old.squares, 0][slots])
+    # Each panel is read from `weights` for the last time before it is written back.
+    anchor = Anchor(weights, old, model.C)
+    with _fitting(model.passes) as advance:
+        stopping = _stopping(solver, model.passes)
+        effort = solver.solve(weights, model.loss, anchor, stopping, advance=advance)
+        new = solver.moments(effort.curvatures)
+    totals = old.weight + new.weight, old.sums + new.sums, old.squares + new.squares
+    moments = Moments(*totals, effort.curvatures)
+    return replace(model, features=features, weights=weights, moments=moments)
+
+
+def choose_features(
+    source: RowSource, targets: Targets, scaling: Scaling, job: Job, known: np.ndarray | None = None
+) -> tuple[np.ndarray, int]:
+    """The `known` features and the commonest others that fit, and how many there are in all."""
+    info, needed = source.info, scaling.centred if known is None else known
+    most = min(info.n_features, info.nnz + info.longest_row) + len(needed)
+    shape = Shape.of(info, targets, most, len(scaling.centred), known is not None)
+    limit = max(feature_limit(shape, job.budget), min(most, LEAST_FEATURES), len(needed))
+    census = count_features(source, limit, job)
+    is_new = FeatureTable(needed).slots(census.features) < 0
+    others = replace(census, features=census.features[is_new], counts=census.counts[is_new])
+    features = np.sort(np.r_[needed, others.commonest(limit - len(needed)).features])
+    n_used = census.n_used + len(needed) - int((~is_new).sum())
+    if len(features) < n_used:
+        _require(replace(shape, n_features=len(features)), job)
+        logger.warning(
+            "The direct links keep the commonest %s of %s features. A larger --mem keeps more.",
+            f"{len(features):,}",
+            f"{n_used:,}",
+        )
+    return features, n_used
+
+
+def open_solver(
+    source: RowSource,
+    targets: Targets,
+    scaling: Scaling,
+    features: np.ndarray,
+    job: Job,
+    folds: Folds | None = None,
+    is_update: bool = False,
+) -> Solver:
+    shape = Shape.of(source.info, targets, len(features), len(scaling.centred), is_update)
+    _require(shape, job)
+    preparer = Preparer(scaling, FeatureTable(features), targets)
+    if folds and folds.distinct and folds.count:
+        held = FeatureTable(folds.block.row_hashes().view(np.int64))
+        preparer = replace(preparer, held=held, n_folds=folds.count)
+    return Solver(source, preparer, plan_linear(shape, job.budget), job)
+
+
+def _require(shape: Shape, job: Job) -> None:
+    planned_bytes = plan_linear(shape, job.budget).planned_bytes
+    job.require(planned_bytes, f"With {shape.n_features:,} features it")
+
+
+def _stopping(solver: Solver, passes: int) -> Stopping:
+    return Stopping(passes, _TIGHT if pass_seconds(solver.plan.shape) < _QUICK_SECONDS else LOOSE)
+
+
+@contextmanager
+def _fitting(passes: int) -> Iterator[Advance]:
+    try:
+        with progress("Direct links", passes, "passes") as advance:
+            yield advance
+    except FloatingPointError:
+        raise OverflowingRows("They overflow. See --direct-scale.") from None
