@@ -72,5 +72,10 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"ooc_elm.{_HOMES[name]}"), name)
 
 
+def _restore(name: str, *content: Any) -> Any:
+    """What pickles call, under this name for good, so that every other module is free to move."""
+    return __getattr__(name)._restored(*content)
+
+
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]

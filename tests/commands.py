@@ -20,8 +20,8 @@ if {task_flops}:
     planner.TASK_FLOPS, planner._FLOPS_PER_RESULT_BYTE = {task_flops}, 0
 offer, tasks = Checkpoints.offer, itertools.count(1)
 
-def offer_and_wait(self, prepared, totals, n_done):
-    offer(self, prepared, totals, n_done)
+def offer_and_wait(self, totals, n_done):
+    offer(self, totals, n_done)
     if next(tasks) in {hold_at}:
         print(n_done, flush=True)
         sys.stdin.readline()

@@ -46,7 +46,7 @@ def test_a_formula_is_saved_as_text_and_checked_again(options, tmp_path):
     model.save(path)
     assert_same_model(load_model(path), model, X, 1e-12)
     assert np.mean(model.predict(X) == Y) > 0.7
-    model._learner.state.frozen.layer.response.name = "print(x)"
+    model._state.nodes.layer.response.name = "print(x)"
     model.save(path)
     with pytest.raises(ModelError, match="not allowed"):
         load_model(path)

@@ -216,9 +216,9 @@ def test_single_rows_do_not_drift():
 def test_a_hundred_thousand_rotations_keep_the_batch_factor():
     rows, y = blobs(100_050, 4)
     start = fit(rows[:50], y[:50], method="rkelm", hidden=8, C=1e4)
-    factor, whole = start._learner._factor, fit(rows, y, like=start)._learner._factor
+    factor, whole = start._state.nodes.factor, fit(rows, y, like=start)._state.nodes.factor
     codes, weight = (
-        start.transform(rows[50:]) - start._learner.state.frozen.coding.shift,
+        start.transform(rows[50:]) - start._state.nodes.coding.shift,
         np.ones(1),
     )
     for row in codes[:, None]:

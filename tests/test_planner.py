@@ -11,10 +11,11 @@ from support import blobs, fit
 from ooc_elm import BudgetError
 from ooc_elm.data.labels import NO_LABELS
 from ooc_elm.data.source import SourceInfo
+from ooc_elm.members.nodes.planning import NodePlanner
+from ooc_elm.methods.method import NodeSettings
 from ooc_elm.passes.gram import gram_footprint
+from ooc_elm.passes.sizing import Sizing
 from ooc_elm.runtime.machine import Budget
-from ooc_elm.training.budgeting import Sizing
-from ooc_elm.training.options import Options
 
 MIB, GIB = 2**20, 2**30
 # What merging a byte of a worker's sums costs, in float32 operations.
@@ -25,7 +26,12 @@ def sizing(mem, cores, n_rows=10**8, width=60_000, length=80):
     info = SourceInfo(
         "rows", n_rows, width, n_rows * length, 1, False, 4 * length, 12 * MIB, False, NO_LABELS
     )
-    return Sizing(info, 20, Budget(mem, 60 * MIB, cores), shareable=True)
+    return NodePlanner(Sizing(info, 20, Budget(mem, 60 * MIB, cores), shareable=True))
+
+
+def settings_of(method, hidden, precision=None):
+    free = frozenset() if precision else frozenset({"precision"})
+    return NodeSettings(method, hidden, precision=precision or "int8", free=free)
 
 
 @settings(max_examples=60)
@@ -39,7 +45,7 @@ def sizing(mem, cores, n_rows=10**8, width=60_000, length=80):
 )
 def test_a_plan_fits_or_its_advice_does(mem, cores, n_rows, hidden, method, precision):
     sizes = sizing(mem * MIB, cores, n_rows)
-    options = Options(method=method, hidden=hidden, precision=precision)
+    options = settings_of(method=method, hidden=hidden, precision=precision)
     try:
         plan = sizes.checked_plan(options)
     except BudgetError as error:
@@ -49,11 +55,11 @@ def test_a_plan_fits_or_its_advice_does(mem, cores, n_rows, hidden, method, prec
             assert sizes.fits(replace(options, hidden=int(advice[1])))
     else:
         assert plan == sizes.plan(options) and plan.planned_bytes <= mem * MIB
-        assert 1 <= plan.gram.processes * plan.gram.threads <= cores
+        assert 1 <= plan.main_pass.processes * plan.main_pass.threads <= cores
 
 
 def test_memory_does_not_grow_with_the_rows_or_the_largest_index():
-    options = Options(method="fsvd", hidden=1000)
+    options = settings_of(method="fsvd", hidden=1000)
     plans = [
         sizing(8 * GIB, 2, n_rows, width).plan(options).planned_bytes
         for n_rows, width in [(10**7, 2**40), (10**11, 2**40), (10**7, 2**62)]
@@ -66,16 +72,20 @@ def test_memory_does_not_grow_with_the_rows_or_the_largest_index():
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_large_machines_are_kept_busy_and_merging_is_cheap(cores, hidden, precision):
     sizes = sizing(8 * GIB, cores)
-    plan = sizes.checked_plan(Options(method="fsvd", hidden=hidden, precision=precision)).gram
+    plan = sizes.checked_plan(
+        settings_of(method="fsvd", hidden=hidden, precision=precision)
+    ).main_pass
     assert plan.processes * plan.threads >= 0.9 * cores
-    footprint = gram_footprint(sizes.info, hidden, 20, precision, 0)
+    footprint = gram_footprint(sizes.sizing.info, hidden, 20, precision, 0)
     round_of_tasks = plan.task_rows * footprint.flops / plan.threads
     # The aim is a tenth; cutting the rows into equal rounds can halve a task.
     assert plan.processes * footprint.result * MERGING_FLOPS <= 0.2 * round_of_tasks
 
 
 def test_small_jobs_stay_in_process():
-    assert not sizing(8 * GIB, 8, 5000).plan(Options(method="fsvd", hidden=500)).gram.remote
+    assert (
+        not sizing(8 * GIB, 8, 5000).plan(settings_of(method="fsvd", hidden=500)).main_pass.remote
+    )
 
 
 def test_a_refusal_names_the_bytes_and_a_size_that_trains():

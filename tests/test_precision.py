@@ -7,14 +7,14 @@ from support import assert_close, assert_same_model, blobs, fit, one_hot, ridge_
 
 from ooc_elm import grow, load_model, merge
 from ooc_elm.ridge import _int8, accumulate
-from ooc_elm.training import precision
+from ooc_elm.tuning import rules
 
 X, Y = blobs(3000)
 PROBE = X[:100]
 
 
 def packed_sums(model):
-    sums = model._learner.sums
+    sums = model._state.sums
     return np.concatenate([*(values for *_, values in sums.pieces()), sums.cross.ravel()])
 
 
@@ -24,7 +24,7 @@ def test_every_kernel_and_the_fallback_give_the_exact_integer_sums(kernel, jobs,
     monkeypatch.setattr(accumulate, "integer_kernel", lambda: kernel)
     model = fit(X, Y, hidden=203, precision="int8", activation="hardlimit", jobs=jobs)
     assert model.info()["gram_kernel"] == (kernel or "exact float32 SYRK")
-    shift, step = model._learner.state.frozen.layer.coding
+    shift, step = model._state.nodes.layer.coding
     codes = np.c_[np.ones(len(X)), np.rint((model.transform(X) - shift) / step)]
     expected = np.r_[(codes.T @ codes)[np.tril_indices(204)], (one_hot(Y).T @ codes).ravel()]
     assert (packed_sums(model) == expected).all()
@@ -77,10 +77,10 @@ HARD = {
 @pytest.mark.parametrize("with_pilot", [False, True])
 @pytest.mark.parametrize("name", HARD)
 def test_auto_is_never_worse_than_float64(name, with_pilot, monkeypatch):
-    monkeypatch.setattr(precision, "FLOAT32_WORK", 0)
+    monkeypatch.setattr(rules, "FLOAT32_WORK", 0)
     if with_pilot:
-        monkeypatch.setattr(precision, "PILOT_WORK", 0)
-        monkeypatch.setattr(precision, "INT8_HIDDEN", 0)
+        monkeypatch.setattr(rules, "PILOT_WORK", 0)
+        monkeypatch.setattr(rules, "INT8_HIDDEN", 0)
     rows, y, options = HARD[name]
     auto, exact = (
         fit(rows[:2000], y[:2000], hidden=100, precision=p, **options) for p in ("auto", "float64")

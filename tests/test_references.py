@@ -35,7 +35,7 @@ def drawn_rows(model, rows):
     """The numbers of the rows that the nodes were made from, in order."""
     hashes = np.concatenate([block.feature_hashes() for block in ArraySource(rows).blocks()])
     numbers = {value: number for number, value in enumerate(hashes.tolist())}
-    (nodes,) = model._learner.state.frozen.layer.parts
+    (nodes,) = model._state.nodes.layer.parts
     return np.array([numbers[value] for value in nodes.row_hashes.tolist()])
 
 
@@ -247,11 +247,11 @@ def test_choices_are_scored_on_the_validation_rows():
 def test_the_linear_part_is_ridge_on_the_features():
     rows, y = documents(150, 300)
     model = fit(rows, y, direct=True, direct_scale="none", direct_c=0.1, direct_passes=200)
-    linear, probe = model._learner.state.linear, documents(20, 300, seed=1)[0]
+    share, probe = model.info()["members"]["linear"], documents(20, 300, seed=1)[0]
     beta, constant = ridge(dense(rows), one_hot(y), 0.1)
     nodes = model.transform(probe) @ model.beta + model.intercept
-    assert linear.share > 0
-    expected = (1 - linear.share) * nodes + linear.share * (probe @ beta + constant)
+    assert share > 0
+    expected = (1 - share) * nodes + share * (probe @ beta + constant)
     assert_close(model.decision_function(probe), expected, 1e-3)
 
 

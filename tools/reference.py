@@ -20,8 +20,8 @@ import ooc_elm
 from ooc_elm import sklearn
 from ooc_elm.cli.main import cli
 from ooc_elm.nightly import run_nightly
+from ooc_elm.options import Request
 from ooc_elm.report.writing import write_report
-from ooc_elm.training.options import Options
 
 DOCS = Path(__file__).parents[1] / "docs"
 _NOTICE = "<!-- Written by tools/reference.py. Change the code, then run that. -->"
@@ -112,7 +112,7 @@ def _entry(name: str, item: Any) -> Iterator[str]:
 
 
 def _keyword_rows() -> Iterator[tuple[str, str, str, str]]:
-    for option in fields(Options):
+    for option in fields(Request):
         kind = option.metadata["kind"]
         values = ", ".join(kind) if isinstance(kind, tuple) else kind.__name__
         default = "auto" if option.default is None else str(option.default)

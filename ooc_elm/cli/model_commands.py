@@ -14,7 +14,7 @@ from ooc_elm.cli import summaries
 from ooc_elm.cli.options import FILE, budget_options, flag, input_options, json_option, option_group
 from ooc_elm.data.names import default_output
 from ooc_elm.errors import OptionError
-from ooc_elm.training.options import ALIASES, Options, flag_of
+from ooc_elm.options import ALIASES, Request, flag_of
 
 
 class _Suggested(click.ParamType):
@@ -40,7 +40,7 @@ def _training_option(option: Field[Any]) -> Callable[[Any], Any]:
         switch = f"{name}/{flag_of('no_' + option.name)}"
         return click.option(switch, default=None, help=f"{text}  [default: auto]")
     default = "auto" if option.default is None else str(option.default)
-    if isinstance(kind, tuple):
+    if isinstance(kind, tuple | list):
         choices = list(dict.fromkeys([default, *kind]))
         text += f" One of {', '.join(choices)}."
         suggested = _Suggested(choices + list(ALIASES) * (option.name == "method"))
@@ -98,7 +98,7 @@ def _publish(model: Any, output: str, slim: bool, as_json: bool) -> None:
 @click.option(
     "-o", "--output", type=FILE, help="The model file.  [default: train.h5 gives train.model.h5]"
 )
-@option_group(*map(_training_option, fields(Options)))
+@option_group(*map(_training_option, fields(Request)))
 @click.option("--test", type=FILE, help="Evaluate on these rows at the end.  [default: none]")
 @click.option(
     "--test-labels",

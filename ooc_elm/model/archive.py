@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import json
-import os
-import threading
-import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 import numpy as np
 import xxhash
 
 from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.model import format1
 from ooc_elm.passes.planner import SLACK_BYTES, require
 from ooc_elm.ridge.sums import Addable, Piece, packed_size, piece_bounds, unpacked
-from ooc_elm.runtime.hdf5 import create_hdf5, open_hdf5
+from ooc_elm.runtime.hdf5 import MODEL_FORMAT, create_hdf5, open_hdf5
 from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.open_file import OpenFile
 from ooc_elm.runtime.records import flatten, rebuild
 
-VERSION = 1
+VERSION = 2
 # Smaller sums are read at once, so that small models hold no file open.
 _EAGER_BYTES = 1 << 20
 
@@ -35,28 +34,23 @@ def _damaged(path: object, part: str) -> ModelError:
 
 
 class StoredSums:
-    """Sums that are still in their file, which stays open in case its name is taken over."""
+    """Sums that are still in their file."""
 
     def __init__(
-        self, file: BinaryIO, offset: int, checksum: str, cross: np.ndarray, traffic: float
+        self, file: OpenFile, offset: int, checksum: str, cross: np.ndarray, gross_trace: float
     ) -> None:
-        self.cross, self.gross_trace = cross, traffic
-        self._name, self._offset, self._checksum = file.name, offset, checksum
-        self._file = os.fdopen(os.dup(file.fileno()), "rb", buffering=0)
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
+        self.cross, self.gross_trace = cross, gross_trace
+        self._file, self._offset, self._checksum = file, offset, checksum
 
     def pieces(self) -> Iterator[Piece]:
         hasher = xxhash.xxh3_64()
         for first, last in piece_bounds(self.cross.shape[1]):
             values = np.zeros(packed_size(last) - packed_size(first), "<f8")
-            with self._lock:
-                self._file.seek(self._offset + 8 * packed_size(first))
-                self._file.readinto(values.data)
+            self._file.read_into(values, self._offset + 8 * packed_size(first))
             hasher.update(values.data)
             yield first, last, values
         if hasher.hexdigest() != self._checksum:
-            raise _damaged(self._name, "the Gram matrix")
+            raise _damaged(self._file.name, "the Gram matrix")
 
     def __reduce__(self) -> Any:
         return unpacked(self).__reduce__()
@@ -109,14 +103,21 @@ def read_archive(
                 raise _damaged(path, name)
             return array
 
+        if file.attrs["version"] == 1:
+            if format_name != MODEL_FORMAT:
+                raise ModelError(
+                    f"{path} is from release 1.0.0. Leave out --resume to start again."
+                )
+            records = (*records, *format1.RECORDS)
         try:
             content = rebuild(header["content"], read_array, records)
         except OptionError as error:
             raise ModelError(f"{path} cannot be used: {error}") from error
         if not content["sums"]:
             return content["state"], None
-        gram = _dataset(file, "sums/gram")
-        sums = StoredSums(handle, gram.id.get_offset(), checksums["/sums/gram"], **content["sums"])
+        gram, small = _dataset(file, "sums/gram"), content["sums"]
+        place = (OpenFile.sharing(handle), gram.id.get_offset(), checksums["/sums/gram"])
+        sums = StoredSums(*place, small["cross"], small["traffic"])
         return content["state"], unpacked(sums) if gram.nbytes < _EAGER_BYTES else sums
 
 

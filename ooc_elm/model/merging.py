@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from ooc_elm.errors import ModelError, OptionError
-from ooc_elm.model.learning import outputs_of, require_solving
+from ooc_elm.model.learning import solved
 from ooc_elm.model.model import Model, as_model, checked_penalty
-from ooc_elm.model.state import State, select_columns
-from ooc_elm.ridge.sums import Sums
+from ooc_elm.model.state import State
+from ooc_elm.passes.job import Job
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.records import array_bytes, digest
 
@@ -31,62 +32,62 @@ def merge(
     They must share a hidden layer, as `train(..., like=model)` gives. C is the first one's unless
     given. Models named by path are read one at a time.
     """
-    budget = Budget.resolve(mem, jobs)
+    job = Job(Budget.resolve(mem, jobs))
     items = [models] if isinstance(models, Model | str | Path) else list(models)
     if not items:
         raise OptionError("There is nothing to merge. Give at least one model.")
-    first = as_model(items[0], mem)._learner
-    first_sums = first.sums_for("merge" if len(items) > 1 else "be solved again")
-    state = first.unsolved.for_targets(first.unsolved.targets)
-    state.C = state.C if C is None else checked_penalty(C)
-    require_solving(state, budget, 2 * array_bytes(state))
-    sums = Sums(state.frozen.layer.n_hidden, state.targets.n_outputs)
-    sums.add(first_sums)
-    hashes = {state.tally.row_hash}
+    first = as_model(items[0], mem)._state
+    first.require("merge" if len(items) > 1 else "solve")
+    final_C = first.nodes.C if C is None else checked_penalty(C)
+    job = job.holding(2 * array_bytes(first.slim()))
+    total, hashes = _sum(first.emptied(first.targets), first, job), {first.tally.row_hash}
     for number, item in enumerate(items[1:], 2):
-        learner = as_model(item)._learner
-        name, other = f"model {number}" if isinstance(item, Model) else str(item), learner.unsolved
-        other_sums = learner.sums_for("merge")
-        if difference := _difference(state, other):
+        name = f"model {number}" if isinstance(item, Model) else str(item)
+        other = as_model(item)._state
+        other.require("merge")
+        if difference := _difference(total, other):
             raise ModelError(
                 f"Cannot merge {name} with the first model: they differ in {difference}. "
                 "Train the shards with --like MODEL, so that they share one hidden layer."
             )
         if other.tally.n_rows and other.tally.row_hash in hashes:
             logger.warning("%s learned the same rows as an earlier model; they count twice.", name)
-        if C is None and other.C != state.C:
-            logger.info("%s has C = %g; the first model's %g is used.", name, other.C, state.C)
+        if C is None and final_C != other.nodes.C:
+            logger.info(
+                "%s has C = %g; the first model's %g is used.", name, other.nodes.C, final_C
+            )
         hashes.add(other.tally.row_hash)
-        widened = state.for_targets(state.targets.union(other.targets))
-        if (columns := outputs_of(widened, state)) is not None:
-            require_solving(widened, budget, 2 * array_bytes(state))
-            sums.cross = select_columns(sums.cross.T, columns).T.copy()
-        state = widened
-        sums.add(other_sums, outputs=outputs_of(other, state))
-        state.tally.add(other.tally, outputs=outputs_of(other, state))
-    merged = Model(state, sums)
-    merged._learner.solve(state, sums, budget)
-    return merged
+        total = _sum(total, other, job)
+    return Model(solved(total, final_C, job.budget))
+
+
+def _sum(total: State, other: State, job: Job) -> State:
+    targets = total.targets.union(other.targets)
+    total, other = total.for_targets(targets), other.for_targets(targets)
+    total.tally.add(other.tally)
+    members = {name: m.merged(other.members[name], job) for name, m in total.members.items()}
+    return replace(total, members=members)
 
 
 def _difference(a: State, b: State) -> str | None:
     """Name the first thing in which two frozen parts differ."""
-    x, y = a.frozen, b.frozen
     values = {
         "task": (a.targets.task, b.targets.task),
-        "method": (x.settings["method"], y.settings["method"]),
-        "the number of hidden nodes": (x.layer.n_hidden, y.layer.n_hidden),
-        **{name: (x.settings.get(name), y.settings.get(name)) for name in _NAMED_SETTINGS},
-        "precision": (x.layer.precision, y.layer.precision),
-        "seed": (x.settings["seed"], y.settings["seed"]),
-        "index base": (x.indexing.base, y.indexing.base),
+        "method": (a.settings["method"], b.settings["method"]),
+        "the number of hidden nodes": (a.nodes.layer.n_hidden, b.nodes.layer.n_hidden),
+        **{name: (a.settings.get(name), b.settings.get(name)) for name in _NAMED_SETTINGS},
+        "precision": (a.nodes.layer.precision, b.nodes.layer.precision),
+        "seed": (a.settings["seed"], b.settings["seed"]),
+        "index base": (a.indexing.base, b.indexing.base),
+        "their members": tuple(", ".join(sorted(state.members)) for state in (a, b)),
     }
     for name, (ours, theirs) in values.items():
         if ours != theirs:
             return f"{name} ({ours} and {theirs})"
-    records = {
-        "the scaling fitted to their rows": (x.layer.scaling, y.layer.scaling),
-        "the hidden nodes drawn from their rows": (x.layer.parts, y.layer.parts),
-        "class weights": tuple((s.targets.weighted_keys, s.targets.class_weights) for s in (a, b)),
-    }
-    return next((name for name, (p, q) in records.items() if digest(p) != digest(q)), None)
+    ours, theirs = _frozen_parts(a), _frozen_parts(b)
+    return next((name for name in ours if digest(ours[name]) != digest(theirs[name])), None)
+
+
+def _frozen_parts(state: State) -> dict[str, object]:
+    parts = {k: v for member in state.members.values() for k, v in member.frozen_parts().items()}
+    return parts | {"class weights": (state.targets.weighted_keys, state.targets.class_weights)}

@@ -5,23 +5,23 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ooc_elm import _restore
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.source import is_source
 from ooc_elm.errors import ModelError, OptionError
-from ooc_elm.model import scoring
+from ooc_elm.model import format1, learning, scoring
 from ooc_elm.model.archive import read_archive, write_archive
-from ooc_elm.model.learning import Learner, require_solving
 from ooc_elm.model.output import prediction_writer
+from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.state import RECORDS, State
 from ooc_elm.passes.job import start_job
-from ooc_elm.ridge.sums import Addable, unpacked
+from ooc_elm.ridge.sums import Addable
 from ooc_elm.runtime.atomic import check_output
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT
 from ooc_elm.runtime.machine import Budget
@@ -32,18 +32,23 @@ _DIRECT_ROWS = 4
 
 
 class Model:
-    """A hidden layer and its output weights, made by `train`, `load_model`, `merge` or `grow`.
+    """A trained model, made by `train`, `load_model`, `merge` or `grow`.
 
     In every method, `data` is a dense or sparse matrix, a path or a `Dataset`. The keywords
     `**run` are those of the command line: `mem`, `jobs`, `tmp_dir`, `cluster`, `labels`,
     `label_weights`, `multilabel` and `skip_bad_lines`.
     """
 
-    def __init__(self, state: State, sums: Addable | None) -> None:
-        self._learner = Learner(state, sums)
+    def __init__(self, state: State, sums: Addable | None = None) -> None:
+        self._state = state.with_sums(sums) if sums else state
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._learner.state, self._learner.sums)
+        self._state.nodes.current_coefficients()
+        return _restore, ("Model", pack(self._state, self._state.sums))
+
+    @classmethod
+    def _restored(cls, packed: Packed) -> Model:
+        return cls(*unpack(packed, RECORDS))
 
     def __repr__(self) -> str:
         return f"<Model {self.method}, {self.task}, {self.n_hidden} nodes, {self.n_rows} rows>"
@@ -51,67 +56,67 @@ class Model:
     @property
     def method(self) -> str:
         """fsvd, svd, elm, rkelm or kelm."""
-        return self._learner.unsolved.frozen.settings["method"]
+        return self._state.settings["method"]
 
     @property
     def task(self) -> str:
         """classification, regression or multilabel."""
-        return self._learner.unsolved.targets.task
+        return self._state.targets.task
 
     @property
     def classes(self) -> np.ndarray:
         """The sorted labels, one for each column of the scores; empty for regression."""
-        return self._learner.unsolved.targets.classes.copy()
+        return self._state.targets.classes.copy()
 
     @property
     def n_hidden(self) -> int:
         """The number of hidden nodes."""
-        return self._learner.unsolved.frozen.layer.n_hidden
+        return self._state.nodes.layer.n_hidden
 
     @property
     def n_rows(self) -> int:
         """The number of rows learned and not forgotten."""
-        return self._learner.unsolved.tally.n_rows
+        return self._state.tally.n_rows
 
     @property
     def C(self) -> float:
         """The inverse of the ridge penalty."""
-        return self._learner.unsolved.C
+        return self._state.nodes.C
 
     @property
     def beta(self) -> np.ndarray:
-        """(n_hidden, n_outputs); without direct links, scores = H @ beta + intercept."""
-        state = self._learner.state
-        return state.coefficients[1:] / state.frozen.coding.step[:, None]
+        """(n_hidden, n_outputs); with no member but the nodes, scores = H @ beta + intercept."""
+        nodes = self._state.nodes
+        return nodes.current_coefficients()[1:] / nodes.coding.step[:, None]
 
     @property
     def intercept(self) -> np.ndarray:
         """One constant an output; zeros for a plain model."""
-        state = self._learner.state
-        coding, constant = state.frozen.coding, state.coefficients[0]
+        coding, constant = self._state.nodes.coding, self._state.nodes.current_coefficients()[0]
         return constant - coding.shift @ self.beta if coding.intercept else np.zeros_like(constant)
 
     @property
     def thresholds(self) -> np.ndarray:
         """For label sets, the score above which each label is predicted; otherwise empty."""
-        return self._learner.unsolved.decision.thresholds.copy()
+        return self._state.decision.thresholds.copy()
 
     def info(self) -> dict[str, Any]:
         """What `ooc-elm info --json` prints: the model now, and the report of its training."""
-        state = self._learner.unsolved
-        settings = state.frozen.settings | {"hidden": self.n_hidden, "C": self.C}
+        state = self._state
+        settings = state.settings | {"hidden": self.n_hidden, "C": self.C}
         return copy.deepcopy(state.report) | {
             "method": self.method,
             "task": self.task,
             "n_rows": self.n_rows,
-            "n_features": max(0, state.tally.largest_index + 1 - state.frozen.indexing.base),
+            "n_features": max(0, state.tally.largest_index + 1 - state.indexing.base),
             "n_hidden": self.n_hidden,
+            "members": dict(state.shares),
             "C": self.C,
-            "precision": state.frozen.layer.precision,
+            "precision": state.nodes.layer.precision,
             "classes": list(state.targets.names),
-            "index_base": state.frozen.indexing.base if state.frozen.indexing.known else None,
+            "index_base": state.indexing.base if state.indexing.known else None,
             "settings": copy.deepcopy(settings),
-            "updatable": self._learner.sums is not None,
+            "updatable": state.sums is not None,
         }
 
     def decision_function(self, data: Any, **run: Any) -> np.ndarray:
@@ -121,7 +126,7 @@ class Model:
 
     def predict(self, data: Any, **run: Any) -> Any:
         """An array of labels or values; for label sets, a list of lists."""
-        state = self._learner.state
+        state = self._state
         chosen = self._gather(data, run, state.decision.chosen)
         if self.task == "multilabel":
             return [state.targets.classes[row].tolist() for row in chosen]
@@ -130,7 +135,7 @@ class Model:
     def predict_proba(self, data: Any, **run: Any) -> np.ndarray:
         """The (n_rows, n_classes) probabilities, calibrated on held-out rows in training."""
         self._require_classes()
-        return self._gather(data, run, self._learner.state.decision.probabilities)
+        return self._gather(data, run, self._state.decision.probabilities)
 
     def transform(self, data: Any, **run: Any) -> np.ndarray:
         """H, the (n_rows, n_hidden) outputs of the hidden nodes."""
@@ -146,58 +151,57 @@ class Model:
             self._require_classes()
         if output is not None:
             check_output(output, input_paths(data, run.get("labels")))
-        state = self._learner.state
+        state = self._state
         with (
             start_job(**run) as (job, reading),
-            scoring.rows_for(state.frozen.indexing, job, data, **reading) as source,
+            scoring.rows_for(state.indexing, job, data, **reading) as source,
             prediction_writer(state, what, output, source.info.n_rows) as write,
         ):
             scoring.stream_rows(state, source, job, write)
 
     def evaluate(self, data: Any, y: Any = None, **run: Any) -> dict[str, Any]:
         """The task's metrics, as `ooc-elm evaluate --json` prints them. Every row counts once."""
-        state = self._learner.state
+        state = self._state
         with (
             start_job(**run) as (job, reading),
-            scoring.rows_for(state.frozen.indexing, job, data, y, **reading) as source,
+            scoring.rows_for(state.indexing, job, data, y, **reading) as source,
         ):
             return scoring.evaluate_rows(state, source, job)
 
     def update(self, data: Any, y: Any = None, *, weights: Any = None, **run: Any) -> Model:
         """Learn more rows in place, as if they had been there in training. Returns the model."""
-        return self._change(self._learner.update, data, y, weights, run)
+        return self._change("update", data, y, weights, run)
 
     def forget(self, data: Any, y: Any = None, *, weights: Any = None, **run: Any) -> Model:
         """Unlearn rows in place; refused if the sums show that they were never learned."""
-        return self._change(self._learner.forget, data, y, weights, run)
+        return self._change("forget", data, y, weights, run)
 
     def solve(self, C: float, *, mem: str | int | None = None, jobs: int | None = None) -> Model:
         """Solve again in place for another C, without the data. Returns the model."""
-        sums, budget = self._learner.sums_for("be solved again"), Budget.resolve(mem, jobs)
-        state = replace(self._learner.state, C=checked_penalty(C))
-        require_solving(state, budget)
-        self._learner.solve(state, unpacked(sums), budget)
+        self._state.require("solve")
+        self._state = learning.solved(self._state, checked_penalty(C), Budget.resolve(mem, jobs))
         return self
 
     def save(self, path: str | Path, *, slim: bool = False) -> None:
         """Write the model atomically. A slim file has no sums, and can only predict."""
         check_output(path)
-        write_archive(path, MODEL_FORMAT, self._learner.state, None if slim else self._learner.sums)
+        self._state.nodes.current_coefficients()
+        state = self._state.slim() if slim else self._state
+        write_archive(path, MODEL_FORMAT, state, state.sums)
 
     def _require_classes(self) -> None:
         if self.task == "regression":
             raise ModelError("A regression model has no probabilities. Predict its values instead.")
 
-    def _change(
-        self, change: Callable[..., None], data: Any, y: Any, weights: Any, run: dict[str, Any]
-    ) -> Model:
-        self._learner.sums_for("forget" if change.__name__ == "forget" else "learn more rows")
-        frozen = self._learner.unsolved.frozen
+    def _change(self, action: str, data: Any, y: Any, weights: Any, run: dict[str, Any]) -> Model:
+        state = self._state
+        state.require(action)
+        change = {"update": learning.updated, "forget": learning.forgotten}[action]
         with (
             start_job(**run) as (job, reading),
-            scoring.rows_for(frozen.indexing, job, data, y, weights=weights, **reading) as source,
+            scoring.rows_for(state.indexing, job, data, y, weights=weights, **reading) as source,
         ):
-            change(source, job)
+            self._state = change(state, source, job)
         return self
 
     def _gather(
@@ -207,11 +211,11 @@ class Model:
         convert: Callable[[np.ndarray], np.ndarray],
         hidden: bool = False,
     ) -> np.ndarray:
-        state = self._learner.state
+        state = self._state
         if not hidden and not run and not (paths_in(data) or is_source(data)):
-            data = ArraySource(data, index_base=state.frozen.indexing.base)
+            data = ArraySource(data, index_base=state.indexing.base)
             if 0 < data.n_rows <= _DIRECT_ROWS:
-                state.frozen.indexing.check_columns("X", data.dense_width, data.column_names)
+                state.indexing.check_columns("X", data.dense_width, data.column_names)
                 parts = []
                 for block in data.blocks():
                     parts.append(convert(scoring.block_scores(state, block, Team())))
@@ -219,7 +223,7 @@ class Model:
                 return parts[0] if len(parts) == 1 else np.concatenate(parts)
         with (
             start_job(**run) as (job, reading),
-            scoring.rows_for(state.frozen.indexing, job, data, **reading) as source,
+            scoring.rows_for(state.indexing, job, data, **reading) as source,
         ):
             example = convert(np.zeros((1, self.n_hidden if hidden else state.targets.n_outputs)))
             out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0
@@ -248,6 +252,8 @@ def checked_penalty(C: Any) -> float:
 def load_model(path: str | Path, *, mem: str | int | None = None) -> Model:
     """Read a model file. Its sums are read only when they are needed."""
     state, sums = read_archive(path, MODEL_FORMAT, RECORDS, Budget.resolve(mem))
+    if isinstance(state, format1.State):
+        state = State(**format1.upgraded(vars(state)))
     if not isinstance(state, State):
         raise ModelError(f"{path} does not hold a model. Check the path.")
     return Model(state, sums)

@@ -16,19 +16,14 @@ from ooc_elm.errors import DataError
 from ooc_elm.model import metrics
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.state import State
-from ooc_elm.passes.gram import encoding_footprint
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import Footprint
 from ooc_elm.passes.targets import Targets
-from ooc_elm.runtime.blas import gemm
 from ooc_elm.runtime.records import array_bytes
 from ooc_elm.runtime.team import Team
 
 logger = logging.getLogger("ooc_elm")
-
-# Rows whose codes a thread widens to float64 at once.
-_SCORED_ROWS = 128
 
 
 @contextmanager
@@ -41,24 +36,14 @@ def rows_for(
         yield ShiftedSource(source, shift) if shift else source
 
 
-def code_scores(codes: np.ndarray, coefficients: np.ndarray, team: Team) -> np.ndarray:
-    """[1, codes] @ coefficients, summed in float64."""
-    if len(codes) == 1:
-        return coefficients[0] + codes @ coefficients[1:]
-    out = np.tile(coefficients[0], (len(codes), 1))
-    team.map(
-        lambda rows: gemm(
-            codes[rows].astype(np.float64, copy=False), coefficients[1:], out[rows], keep=1
-        ),
-        [slice(start, start + _SCORED_ROWS) for start in range(0, len(codes), _SCORED_ROWS)],
-    )
-    return out
-
-
 def block_scores(state: State, block: Block, team: Team) -> np.ndarray:
-    scores = code_scores(state.frozen.layer.codes(block, team), state.coefficients, team)
-    if state.linear:
-        scores += state.linear.share * (state.linear.scores(block) - scores)
+    """The members' scores, each times its share. A member without a share is not asked."""
+    first, *others = (
+        state.members[name].scores(block, team) * share
+        for name, share in state.shares.items()
+        if share
+    )
+    scores = sum(others, first)
     if not np.isfinite(scores).all():
         raise DataError(
             "Some rows have values so far beyond the training rows' that their scores overflow. "
@@ -68,7 +53,7 @@ def block_scores(state: State, block: Block, team: Team) -> np.ndarray:
 
 
 def block_outputs(state: State, block: Block, team: Team) -> np.ndarray:
-    return state.frozen.layer.outputs(state.frozen.layer.codes(block, team))
+    return state.nodes.outputs(block, team)
 
 
 @dataclass(eq=False)
@@ -100,17 +85,26 @@ class _EvaluateTask:
 
 
 def _footprint(state: State, info: SourceInfo, width: int) -> Footprint:
-    layer = state.frozen.layer
-    table_bytes = 16 * len(state.linear.features) if state.linear else 0
-    base = encoding_footprint(
-        info, layer.n_hidden, layer.precision, layer.lookup_bytes() + table_bytes
+    """The members score a tile one after another, so only what they keep adds up."""
+    parts = [member.scoring_footprint(info) for member in state.members.values()]
+    return Footprint(
+        held=sum(part.held for part in parts),
+        shared=sum(part.shared for part in parts) + array_bytes(state.tally),
+        in_process=max(part.in_process for part in parts),
+        in_worker=max(part.in_worker for part in parts),
+        tile_row=max(part.tile_row for part in parts) + (16 + 16 * len(parts)) * width,
+        slice_row=max(part.slice_row for part in parts),
+        n_hidden=max(part.n_hidden for part in parts),
+        flops=sum(part.flops for part in parts),
     )
-    return replace(
-        base,
-        shared=base.shared + array_bytes([state.coefficients, state.linear, state.tally]),
-        tile_row=base.tile_row + 32 * width,
-        flops=base.flops + 4 * layer.n_hidden * state.targets.n_outputs,
-    )
+
+
+def _for_scoring(state: State) -> State:
+    """Without the sums, which workers do not need, and with every look-up table built."""
+    slim = state.slim()
+    for member in slim.members.values():
+        member.prepare()
+    return slim
 
 
 def stream_rows(
@@ -121,10 +115,10 @@ def stream_rows(
     hidden: bool = False,
 ) -> None:
     """Hand `receive` the scores, or with `hidden` the node outputs, in row order."""
-    width = state.frozen.layer.n_hidden if hidden else state.targets.n_outputs
+    width = state.nodes.layer.n_hidden if hidden else state.targets.n_outputs
     footprint = replace(_footprint(state, source.info, width), result_row=8 * width)
     plan = job.plan(source, footprint, "Predicting")
-    state.frozen.layer.prepared()
+    state = _for_scoring(state)
     n_unseen = 0
 
     def absorb(result: tuple[list[np.ndarray], int], n_done: int) -> None:
@@ -146,10 +140,13 @@ def evaluate_rows(state: State, source: RowSource, job: Job) -> dict[str, Any]:
         metrics.counts_bytes(truth.n_outputs),
     )
     footprint = replace(
-        base, held=base.held + counts_bytes, in_process=counts_bytes, in_worker=counts_bytes
+        base,
+        held=base.held + counts_bytes,
+        in_process=base.in_process + counts_bytes,
+        in_worker=base.in_worker + counts_bytes,
     )
     plan = job.plan(source, footprint, "Evaluating")
-    state.frozen.layer.prepared()
+    state = _for_scoring(state)
     counts = metrics.Counts()
 
     def absorb(part: metrics.Counts, n_done: int) -> None:

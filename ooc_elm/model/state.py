@@ -3,114 +3,96 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ooc_elm.data.block import Block
-from ooc_elm.hidden import _sparse
-from ooc_elm.hidden.layer import Layer, Nodes
-from ooc_elm.hidden.projections import DrawnRows, RandomWeights, Weights
-from ooc_elm.hidden.responses import Response
-from ooc_elm.hidden.rows import FeatureTable, Rows, slices
-from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.errors import ModelError
+from ooc_elm.members.layered import LayeredMember
+from ooc_elm.members.member import Member, select_columns
+from ooc_elm.members.table import MEMBER_RECORDS
+from ooc_elm.model import format1
 from ooc_elm.model.decision import Decision
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.passes.tally import Tally
 from ooc_elm.passes.targets import Targets
-from ooc_elm.ridge.solver import Coding
+from ooc_elm.ridge.sums import Addable
 
-
-@dataclass(eq=False)
-class Linear:
-    """Direct links: ridge on the raw features, whose scores have `share` of the model's.
-
-    `weights` is (features + 1, n_outputs), with the intercept last.
-    """
-
-    scaling: Scaling
-    features: np.ndarray
-    weights: np.ndarray
-    share: float = 0.5
-
-    @cached_property
-    def table(self) -> FeatureTable:
-        return FeatureTable(self.features)
-
-    def scores(self, block: Block) -> np.ndarray:
-        out = np.tile(self.weights[-1], (block.n_rows, 1))
-        for start, stop in slices(block):
-            rows = self.scaling.apply(Rows.of(block, start, stop))
-            slots = self.table.slots(rows.indices)
-            _sparse.add_weight_rows(
-                rows.indptr, slots, rows.values, self.weights[:-1], out[start:stop]
-            )
-        return out
-
-
-@dataclass(eq=False)
-class Frozen:
-    """What is fixed when training starts. `settings` has the resolved options that made it."""
-
-    settings: dict[str, Any]
-    layer: Layer
-    indexing: Indexing
-
-    @property
-    def coding(self) -> Coding:
-        return Coding(*self.layer.coding, intercept=not self.settings["plain"])
+# Release 1.0.0's pickles look for these here.
+Frozen, Linear = format1.Frozen, format1.Linear
 
 
 @dataclass(eq=False)
 class State:
-    """A model without its sums. `coefficients` is (1 + n_hidden, n_outputs), for [1, codes]."""
+    """A blend of members: the model's scores are theirs, each times its share.
 
-    frozen: Frozen
+    `members` always has "nodes". `settings` has the training options that repeat the model, and
+    `report` the summary of its training.
+    """
+
+    settings: dict[str, Any]
+    indexing: Indexing
     targets: Targets
     tally: Tally
-    C: float
-    coefficients: np.ndarray
+    members: dict[str, Member]
+    shares: dict[str, float]
     decision: Decision
-    linear: Linear | None
     report: dict[str, Any]
 
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(format1.upgraded(fields) if "frozen" in fields else fields)
+
+    @property
+    def nodes(self) -> LayeredMember:
+        return cast(LayeredMember, self.members["nodes"])
+
+    @property
+    def sums(self) -> Addable | None:
+        """The nodes' sums, which a file keeps beside the records."""
+        return getattr(self.nodes, "sums", None)
+
+    def with_sums(self, sums: Addable) -> State:
+        nodes = replace(self.nodes, sums=sums)  # type: ignore[call-arg]
+        return replace(self, members=self.members | {"nodes": nodes})
+
+    def require(self, action: str) -> None:
+        """Raise the first member's reason for not being able to do `action`."""
+        for member in self.members.values():
+            if reason := member.refusal(action):
+                raise ModelError(reason)
+
     def for_targets(self, targets: Targets) -> State:
-        """A copy for other classes, whose coefficients must be solved again."""
-        old = (
-            self.targets.columns(targets.keys) if targets.task != "regression" else np.zeros(1, int)
-        )
+        """A copy, with a tally of its own, for these classes. New ones score 0."""
+        is_same = targets is self.targets or targets.task == "regression"
+        old = np.arange(targets.n_outputs) if is_same else self.targets.columns(targets.keys)
         tally = replace(
             self.tally,
             label_counts=select_columns(self.tally.label_counts, old),
             seen=self.tally.seen.copy(),
         )
-        linear = self.linear
-        if linear and targets is not self.targets:
-            linear = replace(linear, weights=select_columns(linear.weights, old))
+        if is_same:
+            return replace(self, tally=tally)
+        members = {name: member.for_columns(old) for name, member in self.members.items()}
         decision = self.decision.for_columns(old)
-        return replace(self, targets=targets, tally=tally, decision=decision, linear=linear)
+        return replace(self, targets=targets, tally=tally, members=members, decision=decision)
+
+    def emptied(self, targets: Targets) -> State:
+        """The same frozen part and penalties for these classes, with no rows learned."""
+        members = {name: member.emptied() for name, member in self.members.items()}
+        state = replace(self, members=members).for_targets(targets)
+        return replace(state, tally=Tally.empty(targets.n_outputs))
+
+    def without_member(self, name: str) -> State:
+        """The others divide its share among them."""
+        members = {other: member for other, member in self.members.items() if other != name}
+        rest = sum(self.shares[other] for other in members)
+        shares = {other: self.shares[other] / rest if rest else 0.0 for other in members}
+        settings = self.settings | self.members[name].absent
+        shares = shares if rest else shares | {"nodes": 1.0}
+        return replace(self, settings=settings, members=members, shares=shares)
+
+    def slim(self) -> State:
+        return replace(self, members={name: m.slim() for name, m in self.members.items()})
 
 
-def select_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Pick along the last axis, with zeros for -1."""
-    return np.ascontiguousarray(np.where(columns >= 0, values[..., columns], 0))
-
-
-RECORDS = (
-    State,
-    Frozen,
-    Indexing,
-    Linear,
-    Decision,
-    Tally,
-    Targets,
-    Layer,
-    Nodes,
-    Response,
-    Scaling,
-    Rows,
-    DrawnRows,
-    RandomWeights,
-    Weights,
-)
+RECORDS = (State, Indexing, Decision, Tally, Targets, *MEMBER_RECORDS)

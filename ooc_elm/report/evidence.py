@@ -11,8 +11,8 @@ from ooc_elm.data.source import BlockSource, RowSource
 from ooc_elm.model import scoring
 from ooc_elm.model.metrics import CALIBRATION_BINS
 from ooc_elm.model.state import State
+from ooc_elm.passes.draws import Draw
 from ooc_elm.passes.job import Job
-from ooc_elm.training.draws import Draw
 
 SAMPLE_ROWS = 2000
 _SAMPLE_SCORES = 400_000

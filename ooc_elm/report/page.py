@@ -7,10 +7,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ooc_elm.options import METRICS
 from ooc_elm.passes.planner import MIB
 from ooc_elm.report import markup, plots
 from ooc_elm.report.evidence import Evidence
-from ooc_elm.training.options import METRICS
 
 _MODEL_COLUMNS = ("method", "task", "n_rows", "n_features", "n_hidden", "C", "precision")
 _TRIAL_COLUMNS = (

@@ -31,12 +31,12 @@ def write_report(
     check_output(output, input_paths(model, data, run.get("labels")))
     title = "ooc-elm report" + ("" if isinstance(model, Model) else f": {Path(model).name}")
     model = as_model(model, run.get("mem"))
-    info, state = model.info(), model._learner.state
+    info, state = model.info(), model._state
     found = evidence.from_training(info)
     with start_job(**run) as (job, reading):
         job.require(job.budget.baseline_bytes + _DRAWING_BYTES, "Drawing the report")
         if data is not None:
-            with rows_for(state.frozen.indexing, job, data, y, **reading) as source:
+            with rows_for(state.indexing, job, data, y, **reading) as source:
                 found.append(evidence.from_rows(state, source, job))
     del model, state
     release_memory()

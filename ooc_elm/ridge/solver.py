@@ -37,6 +37,12 @@ class Factor:
         if not coding.intercept:
             self._uncentring = np.r_[-1, coding.shift / coding.step]
 
+    def following(self, sums: Sums) -> Factor:
+        """This factor for sums that share its Gram matrix."""
+        factor = Factor(sums, self._coding)
+        factor.rows_added = self.rows_added
+        return factor
+
     def factorise(self, C: float, team: Team) -> bool:
         """False if rounding in the sums outweighs the penalty."""
         gram, lower = self.sums.gram, self.sums.spare

@@ -133,3 +133,10 @@ def unpacked(sums: Addable) -> Sums:
     whole = Sums(sums.cross.shape[1] - 1, len(sums.cross))
     whole.add(sums)
     return whole
+
+
+def with_cross(sums: Addable, cross: np.ndarray) -> Addable:
+    """The same Gram matrix, shared and not copied, with other targets."""
+    other = object.__new__(type(sums))
+    vars(other).update(vars(sums), cross=np.ascontiguousarray(cross))
+    return other

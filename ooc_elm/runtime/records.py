@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+# The metadata of a field that is not part of its record. It needs a default.
+UNSTORED = {"stored": False}
+
 
 def flatten(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
     """The JSON form of `value`. Its arrays go into `arrays`, under their paths in the tree."""
@@ -17,11 +20,11 @@ def flatten(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
         arrays[path] = value
         return {"array": path}
     if is_dataclass(value):
-        members = {f.name: getattr(value, f.name) for f in fields(value)}
+        members = {f.name: getattr(value, f.name) for f in fields(value) if f.metadata != UNSTORED}
         return {"record": type(value).__name__, **flatten(members, arrays, path)}
     if isinstance(value, dict):
         return {"members": {k: flatten(v, arrays, f"{path}/{k}") for k, v in value.items()}}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | frozenset):
         return [flatten(item, arrays, f"{path}/{i}") for i, item in enumerate(value)]
     return value.item() if isinstance(value, np.generic) else value
 
@@ -63,6 +66,8 @@ def array_bytes(value: Any) -> int:
         seen.add(id(item))
         if isinstance(item, np.ndarray):
             return item.nbytes
+        if isinstance(item, dict):
+            return sum(map(count, item.values()))
         if isinstance(item, list | tuple):
             return sum(map(count, item))
         return sum(map(count, vars(item).values())) if hasattr(item, "__dict__") else 0

@@ -16,7 +16,7 @@ class Stopwatch:
     def __call__(self, phase: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self._seconds[phase] += time.perf_counter() - start
+        self._seconds[phase] = self._seconds.get(phase, 0) + time.perf_counter() - start
 
     def seconds(self) -> dict[str, float]:
         everything = self._seconds | {"total": time.perf_counter() - self._start}

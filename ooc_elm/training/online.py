@@ -9,16 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from ooc_elm import _restore
 from ooc_elm.data.block import Block
+from ooc_elm.data.labels import LabelSummary
 from ooc_elm.data.source import BlockSource, RowSource, row_range
 from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.members.table import layered_member
+from ooc_elm.methods.method import NodeSettings
+from ooc_elm.methods.table import METHODS
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import Model
+from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.scoring import rows_for
+from ooc_elm.model.state import RECORDS
+from ooc_elm.options import Request
 from ooc_elm.passes.job import start_job
 from ooc_elm.passes.targets import Targets
-from ooc_elm.training.options import Options
-from ooc_elm.training.problem import infer_task
+from ooc_elm.training.task import infer_task
 from ooc_elm.training.train import train
 
 # Until the layer is frozen, it is made again whenever the held rows have grown by this factor.
@@ -49,21 +56,35 @@ class OnlineELM:
         hidden = hidden if centres is None else np.shape(centres)[0]
         self._keywords = {"method": method, "hidden": hidden, "direct": False} | options
         unknown = dict(self._keywords)
-        self._options = Options.take_from(unknown)
+        self._request = request = Request.take_from(unknown)
         if unknown:
             raise TypeError(f"OnlineELM got an unexpected keyword argument {next(iter(unknown))!r}")
-        if self._options.method == "kelm" or not self._options.hidden:
+        settings = NodeSettings.of(request, method="fsvd")
+        if "update" not in layered_member(settings.method).exact or not request.hidden:
             raise OptionError("Online learning needs a number for hidden, and any method but kelm.")
-        rows_a_node = (
-            1 if self._options.method in ("rkelm", "elm") else 1 / self._options.subset_ratio
-        )
-        self._rows_to_hold = math.ceil(self._options.hidden * rows_a_node)
+        rows_a_node = METHODS[settings.method].rows_a_node(settings)
+        self._rows_to_hold = math.ceil(request.hidden * rows_a_node)
         self._centres, self._index_base, self._run = centres, index_base, {"mem": mem, "jobs": jobs}
         self._indexing: Indexing | None = None
         self._held: Block | None = None
         self._model: Model | None = None
         self._frozen = False
         self._rows_at_fit = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = {name: value for name, value in vars(self).items() if name != "_request"}
+        records = {name: fields.pop(name) for name in ("_indexing", "_held")}
+        return _restore, ("OnlineELM", fields, pack(records))
+
+    @classmethod
+    def _restored(cls, fields: dict[str, Any], packed: Packed) -> OnlineELM:
+        online = cls.__new__(cls)
+        online.__setstate__(fields | unpack(packed, (*RECORDS, Block, LabelSummary))[0])
+        return online
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields, _request=Request.take_from(dict(fields["_keywords"])))
+        vars(self).pop("_options", None)  # release 1.0.0 had it
 
     @property
     def frozen(self) -> bool:
@@ -129,14 +150,14 @@ class OnlineELM:
         self._held = held
 
     def _task(self, labels: Any, n_rows: int) -> str:
-        return self._options.task or infer_task(labels, n_rows)[0]
+        return self._request.task or infer_task(labels, n_rows)[0]
 
     def _fit(self, held: Block) -> Model:
         assert self._indexing is not None
         keywords: dict[str, Any] = self._keywords | self._run
         if self._centres is None:
             keywords["hidden"] = math.ceil(
-                int(self._options.hidden or 1) * held.n_rows / self._rows_to_hold
+                int(self._request.hidden or 1) * held.n_rows / self._rows_to_hold
             )
         source = _Tail(BlockSource(held, "The first chunk"), 0, self._indexing)
         base = self._indexing.base if self._indexing.known else None

@@ -105,7 +105,7 @@ class HeldOut:
         return cls(rows.take(first[order]), scheme, True, counts)
 
     @cached_property
-    def watch(self) -> MarkedRows | None:
+    def marked(self) -> MarkedRows | None:
         if not self.distinct:
             return None
         hashes = FeatureTable(self.block.row_hashes().view(np.int64))

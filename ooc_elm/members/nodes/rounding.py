@@ -13,7 +13,11 @@ _COMPARED_ROWS = 96
 TOLERATED_NOISE = {"float64": np.inf, "float32": 0.002, "int8": 0.02}
 # Beyond this share of the nodes' deviation, float32 has lost the inputs' digits.
 TOLERATED_FLOAT32_ERROR = 1e-3
-WIDER = {"int8": "float32", "float32": "float64"}
+_NARROW_TO_WIDE = ["int8", "float32", "float64"]
+
+
+def wider_than(precision: str) -> list[str]:
+    return _NARROW_TO_WIDE[_NARROW_TO_WIDE.index(precision) + 1 :]
 
 
 def in_precision(layer: Layer, precision: str, sample: Block) -> tuple[Layer, np.ndarray, float]:

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from ooc_elm.errors import DataError
 from ooc_elm.hidden.rows import FeatureTable, Rows, count_distinct
+from ooc_elm.methods.method import NodeSettings
+from ooc_elm.methods.table import applicable, response_of
+from ooc_elm.options import Request
+from ooc_elm.passes.draws import CHUNK_VALUES, Draw, gather
+from ooc_elm.ridge.penalties import walk
 from ooc_elm.runtime.progress import Advance
-from ooc_elm.training.criterion import walk
-from ooc_elm.training.draws import CHUNK_VALUES, Draw, gather
-from ooc_elm.training.options import Options
-from ooc_elm.training.pilot import Pilot, PilotSize, Trial
-from ooc_elm.training.problem import applicable, response_of
-
-COARSE_PILOT = PilotSize(4000, 500)
-FINE_PILOT = PilotSize(10_000, 1300, 2_000_000)
-# A method or scaling this close to the best stays in the race.
-_CLOSE = 1.06
-_TIE = 0.005
-_PLATEAU = 1.015
-_SPARSE_GAIN, _DENSE_GAIN = 0.3, 1.5
+from ooc_elm.tuning import rules
+from ooc_elm.tuning.pilot import Pilot, PilotSize, Trial
 
 
 @dataclass(frozen=True)
@@ -41,25 +35,25 @@ class Candidate:
 class Search:
     """Fills in the options that describe the nodes. `methods` are those to choose from."""
 
-    options: Options
+    request: Request
     methods: list[str]
     draw: Draw
     _spreads: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def scales(self) -> list[str]:
-        if self.options.scale or self.options.plain:
-            return [self.options.scale or "none"]
+        if self.request.scale or self.request.plain:
+            return [self.request.scale or "none"]
         return self.draw.statistics.likely_kinds()
 
-    def guess(self) -> Options:
+    def guess(self) -> NodeSettings:
         """The settings that rules of thumb give, without any trial."""
         return self._resolve(Candidate(self.methods[0], self.scales[0]))
 
     def is_needed(self) -> bool:
         """Whether anything is left to search. With method, nodes and C given, rules decide."""
-        options, first = self.options, Candidate(self.methods[0], self.scales[0])
-        if options.method and options.hidden and options.C:
+        request, first = self.request, Candidate(self.methods[0], self.scales[0])
+        if request.method and request.hidden and request.C:
             return False
         variants = [replace(first, sharpness=1), *self._variants(first)]
         settled = all(self._resolve(other) == self._resolve(first) for other in variants)
@@ -79,8 +73,8 @@ class Search:
             finalists.append(best if varied == best else self._sharpen(run, varied, 2))
         trials = [(c, trial) for c in _ranked(run, finalists) if (trial := run(c))]
         if not trials:
-            raise pilot.failure or DataError("No setting could be trained on these rows.")
-        return [(c, trial) for c, trial in trials if trial.loss <= _CLOSE * trials[0][1].loss]
+            raise pilot.failure
+        return [(c, trial) for c, trial in trials if trial.loss <= rules.CLOSE * trials[0][1].loss]
 
     def fine(
         self, pilot: Pilot, candidates: list[Candidate], n_hidden: int, advance: Advance
@@ -89,8 +83,8 @@ class Search:
         run = self._runner(pilot, advance)
         best = self._sharpen(run, _ranked(run, candidates)[0], 1)
         # More nodes favour sharper ones, so a larger run takes the sharp end of a plateau.
-        limit = _loss(run(best)) * _PLATEAU
-        for _ in range(3 if n_hidden > 1.5 * FINE_PILOT.n_hidden else 0):
+        limit = _loss(run(best)) * rules.PLATEAU
+        for _ in range(3 if n_hidden > 1.5 * PilotSize(*rules.FINE_PILOT).n_hidden else 0):
             sharper = replace(best, sharpness=best.sharpness + 1)
             if not _loss(run(sharper)) <= limit:
                 break
@@ -99,14 +93,14 @@ class Search:
         return run(_ranked(run, [replace(best, scale=self.scales[0]), best])[0])
 
     def _runner(self, pilot: Pilot, advance: Advance) -> Callable[[Candidate], Trial | None]:
-        trials: dict[str, Trial | None] = {}
+        trials: dict[NodeSettings, Trial | None] = {}
 
         def run(candidate: Candidate) -> Trial | None:
-            options = self._resolve(candidate)
-            if options.flags() not in trials:
-                trials[options.flags()] = pilot.trial(options)
+            settings = self._resolve(candidate)
+            if settings not in trials:
+                trials[settings] = pilot.trial(settings)
                 advance(1)
-            return trials[options.flags()]
+            return trials[settings]
 
         return run
 
@@ -117,40 +111,47 @@ class Search:
         def loss_at(softness: int) -> float:
             return _loss(run(replace(start, sharpness=-softness)))
 
-        softness = walk(loss_at, -start.sharpness, (stride,), 6 * stride, _TIE)
+        softness = walk(loss_at, -start.sharpness, (stride,), 6 * stride, rules.SHARPNESS_TIE)
         return replace(start, sharpness=-softness)
 
     def _variants(self, best: Candidate) -> list[Candidate]:
         offset = 1 - (self._resolve(replace(best, offset=None)).offset or 0)
         variants = [replace(best, offset=offset), replace(best, degree=2)]
-        if self.options.method is None and not self.options.plain:
+        if self.request.method is None and not self.request.plain:
             variants += [
                 replace(best, activation="relu"),
                 replace(best, activation="sin", sharpness=-2),
             ]
         return variants
 
-    def _resolve(self, candidate: Candidate) -> Options:
-        options = self.options.filled(method=candidate.method, scale=candidate.scale)
-        options = options.filled(activation=candidate.activation or "sigmoid", kernel="rbf")
-        response, factor = response_of(options), 2 ** (candidate.sharpness / 2)
-        options = options.filled(offset=candidate.offset).filled(degree=candidate.degree or 3)
+    def _resolve(self, candidate: Candidate) -> NodeSettings:
+        """The candidate's settings, wherever the request has blanks."""
+        settings = NodeSettings.of(
+            self.request,
+            method=candidate.method,
+            scale=candidate.scale,
+            activation=candidate.activation or "sigmoid",
+            kernel="rbf",
+            offset=candidate.offset,
+            degree=candidate.degree or 3,
+        )
+        response, factor = response_of(settings), 2 ** (candidate.sharpness / 2)
+        guesses = {}
         if response.is_kernel:
-            options = options.filled(offset=float(response.name == "polynomial"))
-            if response.uses_gamma and options.gamma is None:
-                variance, square = self._spread(str(options.scale))
+            guesses["offset"] = float(response.name == "polynomial")
+            if response.uses_gamma and settings.gamma is None:
+                variance, square = self._spread(settings.scale)
                 unit = variance if response.uses_distance else square
                 if response.function == "formula" and "d" in response.formula.names:
                     unit **= 0.5
-                options = options.filled(gamma=_rounded(factor / unit))
-        elif not options.plain and None in (options.gain, options.offset):
+                guesses["gamma"] = _rounded(factor / unit)
+        elif not settings.plain and None in (settings.gain, settings.offset):
             sparse = self.draw.statistics.is_sparse
-            gain = (_SPARSE_GAIN if sparse else _DENSE_GAIN) * factor
+            gain = (rules.SPARSE_GAIN if sparse else rules.DENSE_GAIN) * factor
             scale_free = response.name in ("relu", "hardlimit")
-            options = options.filled(
-                gain=1.0 if scale_free else _rounded(gain), offset=float(not sparse)
-            )
-        return applicable(options)
+            guesses = {"gain": 1.0 if scale_free else _rounded(gain), "offset": float(not sparse)}
+        blanks: dict[str, Any] = {k: v for k, v in guesses.items() if getattr(settings, k) is None}
+        return applicable(replace(settings, **blanks))
 
     def _spread(self, scale: str) -> tuple[float, float]:
         """The scaled rows' mean squared distance from their mean, and from 0."""
@@ -179,7 +180,7 @@ def _ranked(
 ) -> list[Candidate]:
     """Best first. A later candidate must win by a margin, since earlier ones are likelier."""
     items = list(candidates)
-    return sorted(items, key=lambda c: _loss(run(c)) * (1 if c is items[0] else _PLATEAU))
+    return sorted(items, key=lambda c: _loss(run(c)) * (1 if c is items[0] else rules.PLATEAU))
 
 
 def _rounded(value: float) -> float:

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.hidden.projections import DENSE_SHARE, dense_limit
 from ooc_elm.hidden.rows import count_distinct
-from ooc_elm.training.draws import CHUNK_VALUES, Draw
+from ooc_elm.passes.draws import CHUNK_VALUES, Draw
+from ooc_elm.passes.planner import SLACK_BYTES
+from ooc_elm.runtime.machine import Budget
 
 _ROWS = 2048
 _MARGIN = 1.15
@@ -23,7 +25,10 @@ class Census:
     n_common: int = 0
 
     @classmethod
-    def of(cls, source: RowSource) -> Census:
+    def of(cls, source: RowSource, budget: Budget) -> Census:
+        reading = source.info.read_bytes + 32 * (CHUNK_VALUES + source.info.longest_row)
+        if SLACK_BYTES + reading > budget.free_bytes:
+            return cls()
         sample = Draw(source, 0, 1, hold_out=False).sample(_ROWS, CHUNK_VALUES - CHUNK_VALUES // 8)
         _, counts = count_distinct(sample.indices)
         return cls(sample.nnz, len(counts), int((counts >= DENSE_SHARE / 2 * sample.n_rows).sum()))

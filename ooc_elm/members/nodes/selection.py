@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ooc_elm.errors import DataError
 from ooc_elm.hidden.layer import Layer
-from ooc_elm.model.scoring import code_scores
-from ooc_elm.passes.gram import Totals
-from ooc_elm.passes.targets import Targets
+from ooc_elm.members.layered import code_scores
+from ooc_elm.members.member import Problem, Verdict
+from ooc_elm.passes.gram import OverflowingRows, Totals
+from ooc_elm.ridge.penalties import TIE, penalty_at, position_of, walk
 from ooc_elm.ridge.solver import Coding, Factor
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.team import Team
-from ooc_elm.training.criterion import TIE, Criterion, Verdict, penalty_at, position_of, walk
-from ooc_elm.training.draws import HeldOut
 
 SCORED_ROWS = 512
 MAX_PREFIXES = 6
@@ -54,19 +52,18 @@ class Selection:
     totals: Totals
     layer: Layer
     intercept: bool
-    held: HeldOut
-    targets: Targets
-    criterion: Criterion
+    problem: Problem
     team: Team
     keep_codes: bool = True
     code_errors: np.ndarray | None = None
 
     def __post_init__(self) -> None:
+        self.held, self.judge = self.problem.held, self.problem.judge
         self._factor = Factor(self.totals.sums, Coding(*self.layer.coding, self.intercept))
         self._codes: dict[int, np.ndarray] = {}
-        self._target_spread = float(self.criterion.truth.var(axis=0).sum())
+        self._target_spread = float(self.judge.truth.var(axis=0).sum())
         # All copies of a left-out row leave with it.
-        weights = self.targets.encode(self.held.block).weights
+        weights = self.problem.targets.encode(self.held.block).weights
         self._left_weights = weights * self.totals.copies if self.held.distinct else weights
 
     def choose(self, C: float | None, sizes: list[int], start: float | None = None) -> Choice:
@@ -94,7 +91,9 @@ class Selection:
                 strides = (2, 1) if start is None else (1,)
                 position = walk(loss_at, position_of(start or self._first_guess()), strides, _REACH)
                 if position not in kept:
-                    raise DataError("No C gives finite scores. Scale the inputs: --scale maxabs.")
+                    raise OverflowingRows(
+                        "No C gives finite scores. Scale the inputs: --scale maxabs."
+                    )
                 best = kept[position]
                 # The walk may have stopped only because rounding spoiled the next C.
                 best.noise = max(best.noise, noises.get(position + 1, 0) / 10)
@@ -119,14 +118,14 @@ class Selection:
             all_scores = self._left_out_scores(whitened, sizes)
         else:
             all_scores = self._held_scores(whitened, sizes)
-        verdicts = [self.criterion(scores) for scores in all_scores]
+        verdicts = [self.judge(scores) for scores in all_scores]
         curve += [
             {"C": C, "n_hidden": n, "score": v.value} for n, v in zip(sizes, verdicts, strict=True)
         ]
         least = min(verdict.loss for verdict in verdicts)
         best = next(i for i, verdict in enumerate(verdicts) if verdict.loss <= least * (1 + TIE))
         choice = Choice(C, sizes[best], verdicts[best], all_scores[best])
-        error = max(self.criterion.squared_error(choice.scores), _LEAST_ERROR * self._target_spread)
+        error = max(self.judge.squared_error(choice.scores), _LEAST_ERROR * self._target_spread)
         choice.noise = self._rounding(whitened[: choice.n_hidden + 1]) / (error or 1)
         return choice
 
@@ -142,7 +141,7 @@ class Selection:
 
     def _held_scores(self, whitened: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
         solutions = [self._factor.coefficients(self.team, whitened[: n + 1]) for n in sizes]
-        scores = [np.empty_like(self.criterion.truth) for _ in sizes]
+        scores = [np.empty_like(self.judge.truth) for _ in sizes]
         for rows, codes in self._tiles():
             for out, solution in zip(scores, solutions, strict=True):
                 out[rows] = code_scores(codes[:, : len(solution) - 1], solution, self.team)
@@ -150,7 +149,7 @@ class Selection:
 
     def _left_out_scores(self, whitened: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
         """Exact: a row with leverage h and fit f is predicted as (f - h t) / (1 - h) without it."""
-        truth = self.criterion.truth
+        truth = self.judge.truth
         scores = [np.empty_like(truth) for _ in sizes]
         for rows, codes in self._tiles():
             features = self._factor.whitened_rows(codes, self.team)

@@ -1,0 +1,91 @@
+"""What the members with one hidden layer share: scores are [1, codes] @ coefficients."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ooc_elm.data.block import Block
+from ooc_elm.data.source import SourceInfo
+from ooc_elm.errors import DataError
+from ooc_elm.hidden.layer import Layer
+from ooc_elm.members.member import Member, Problem
+from ooc_elm.passes.gram import encoding_footprint
+from ooc_elm.passes.planner import Footprint
+from ooc_elm.ridge.solver import Coding
+from ooc_elm.runtime.blas import gemm
+from ooc_elm.runtime.team import Team
+
+# Rows whose codes a thread widens to float64 at once.
+_SCORED_ROWS = 128
+
+
+@dataclass(eq=False)
+class LayeredMember(Member):
+    """`coefficients` is (1 + n_hidden, n_outputs)."""
+
+    layer: Layer
+    has_intercept: bool
+    C: float
+    coefficients: np.ndarray
+
+    title: ClassVar[str] = "hidden nodes"
+    report_key: ClassVar[str] = "nodes"
+    absent: ClassVar[dict[str, Any]] = {}
+    # Whether training holds all rows in memory, as centres and as held-out rows at once.
+    holds_all_rows: ClassVar[bool] = False
+
+    @property
+    def coding(self) -> Coding:
+        return Coding(*self.layer.coding, self.has_intercept)
+
+    def current_coefficients(self) -> np.ndarray:
+        return self.coefficients
+
+    def scores(self, block: Block, team: Team) -> np.ndarray:
+        return code_scores(self.layer.codes(block, team), self.current_coefficients(), team)
+
+    def outputs(self, block: Block, team: Team) -> np.ndarray:
+        """H, the outputs of the hidden nodes."""
+        return self.layer.outputs(self.layer.codes(block, team))
+
+    def scoring_footprint(self, info: SourceInfo) -> Footprint:
+        layer = self.layer
+        base = encoding_footprint(info, layer.n_hidden, layer.precision, layer.lookup_bytes())
+        return replace(
+            base,
+            shared=base.shared + self.coefficients.nbytes,
+            flops=base.flops + 4 * self.coefficients.size,
+        )
+
+    def prepare(self) -> None:
+        self.layer.prepared()
+        self.current_coefficients()
+
+    def frozen_parts(self) -> dict[str, Any]:
+        return {
+            "the scaling fitted to their rows": self.layer.scaling,
+            "the hidden nodes drawn from their rows": self.layer.parts,
+        }
+
+
+def code_scores(codes: np.ndarray, coefficients: np.ndarray, team: Team) -> np.ndarray:
+    """[1, codes] @ coefficients, summed in float64."""
+    if len(codes) == 1:
+        return coefficients[0] + codes @ coefficients[1:]
+    out = np.tile(coefficients[0], (len(codes), 1))
+    team.map(
+        lambda rows: gemm(
+            codes[rows].astype(np.float64, copy=False), coefficients[1:], out[rows], keep=1
+        ),
+        [slice(start, start + _SCORED_ROWS) for start in range(0, len(codes), _SCORED_ROWS)],
+    )
+    return out
+
+
+def require_weight(problem: Problem, weight_of_other_rows: float = 0) -> None:
+    if not (weight_of_other_rows > 0 or problem.targets.encode(problem.held.block).weights.any()):
+        name = problem.source.info.name
+        raise DataError(f"Every row of {name} has zero weight. Give some rows a weight.")

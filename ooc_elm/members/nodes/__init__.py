@@ -1,0 +1,1 @@
+"""The nodes member: one hidden layer and ridge regression on its sums."""

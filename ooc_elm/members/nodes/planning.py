@@ -1,0 +1,115 @@
+"""The memory and time of fitting a hidden layer, as a pure function of the data's sizes."""
+
+from __future__ import annotations
+
+import bisect
+from dataclasses import dataclass, replace
+
+from ooc_elm.members.member import FLOPS_A_SECOND, MemberPlan
+from ooc_elm.members.nodes.rounding import wider_than
+from ooc_elm.members.nodes.selection import MAX_PREFIXES, SCORED_ROWS
+from ooc_elm.methods.method import NodeSettings
+from ooc_elm.methods.table import METHODS
+from ooc_elm.passes.gram import gram_footprint, solving_bytes, sums_bytes
+from ooc_elm.passes.planner import MIB, SLACK_BYTES, Plan, plan_pass, require, thread_bytes
+from ooc_elm.passes.sizing import Sizing
+
+# The interpreter's size varies a little between runs, and advice must hold in the next one.
+_ADVICE_MARGIN = 4 * MIB
+
+
+@dataclass(frozen=True)
+class NodesPlan(MemberPlan):
+    """`local` serves the steps before and after the Gram pass."""
+
+    local: Plan
+    keep_codes: bool
+
+
+@dataclass(frozen=True)
+class NodePlanner:
+    """`layer_bytes` corrects the estimate of the layer. `n_held` is given if all rows are held."""
+
+    sizing: Sizing
+    layer_bytes: int = 0
+    n_held: int = 0
+
+    def plan(self, settings: NodeSettings) -> NodesPlan:
+        """The plan in `settings.precision`, with room for any that the fit may widen it to."""
+        wider = wider_than(settings.precision) if "precision" in settings.free else []
+        plans = [self._plan(settings, precision) for precision in (settings.precision, *wider)]
+        phases = {name: max(plan.phases[name] for plan in plans) for name in plans[0].phases}
+        return replace(plans[0], phases=phases)
+
+    def fits(self, settings: NodeSettings, margin: int = 0) -> bool:
+        budget = self.sizing.budget
+        smaller = replace(budget, total_bytes=budget.total_bytes - margin)
+        planner = replace(self, sizing=replace(self.sizing, budget=smaller))
+        return planner.plan(settings).planned_bytes <= smaller.total_bytes
+
+    def largest_hidden(self, settings: NodeSettings) -> int:
+        """The most nodes, up to `settings.hidden`, that fit; 0 if none does."""
+        most = settings.hidden
+
+        def too_large(n: int) -> bool:
+            planner = NodePlanner(self.sizing, self.layer_bytes * n // most)
+            return not planner.fits(replace(settings, hidden=n), _ADVICE_MARGIN)
+
+        return most if not too_large(most) else bisect.bisect(range(1, most), False, key=too_large)
+
+    def checked_plan(self, settings: NodeSettings) -> NodesPlan:
+        """The plan, or `BudgetError` with the bytes needed and the largest --hidden that fits."""
+        plan, hidden, budget = self.plan(settings), settings.hidden, self.sizing.budget
+        if plan.planned_bytes > budget.total_bytes:
+            what, largest = f"Training {hidden} hidden nodes", self.largest_hidden(settings)
+            remedy = f", or use --hidden {largest}, the largest that fits"
+            if self.n_held:
+                what = f"--method {settings.method}, with a kernel matrix of all {hidden} rows,"
+                remedy = f", or use --method rkelm --hidden {largest}"
+            elif hidden == 1:
+                what = "Training even one hidden node"
+            require(plan.planned_bytes, budget, what, remedy if largest else "; no --hidden fits")
+        return plan
+
+    def _plan(self, settings: NodeSettings, precision: str) -> NodesPlan:
+        sizing, method, n_hidden = self.sizing, METHODS[settings.method], settings.hidden
+        info, budget, n_outputs = sizing.info, sizing.budget, sizing.n_outputs
+        samples = sizing.sample_bytes()
+        layer = max(self.layer_bytes, method.layer_bytes(settings, sizing))
+        footprint = gram_footprint(info, n_hidden, n_outputs, precision, layer, samples)
+        gram = plan_pass(info, footprint, budget, sizing.shareable, sizing.cluster)
+
+        n_held = self.n_held or sizing.held_rows()
+        scoring = 8 * n_outputs * (2 * MAX_PREFIXES + 4) * n_held + sizing.judging_bytes
+        scoring += 8 * n_outputs * 2 * n_hidden + 10 * min(n_held, SCORED_ROWS) * n_hidden
+        solving = solving_bytes(n_hidden, n_outputs, 0) - sums_bytes(n_hidden, n_outputs)
+        # Scoring the held-out rows and adding them back do not overlap.
+        after = replace(
+            footprint,
+            held=footprint.held + solving,
+            in_process=max(footprint.in_process, scoring),
+            flops=1,  # so few rows stay with one team
+        )
+        local = plan_pass(info, after, budget)
+        codes = n_held * n_hidden * (8 if precision == "float64" else 4)
+        keep_codes = local.planned_bytes + codes <= budget.total_bytes
+
+        thread = method.thread_bytes(settings, sizing) + thread_bytes(n_hidden) + 2048 * n_hidden
+        before = budget.baseline_bytes + SLACK_BYTES + samples + sizing.drawing_bytes() + layer
+        phases = {
+            "layer": before + local.threads * thread,
+            "gram": gram.planned_bytes,
+            "solve": local.planned_bytes + codes * keep_codes,
+        }
+        if phases["layer"] > budget.total_bytes and local.threads > 1:
+            fewer = replace(sizing, budget=replace(budget, cores=local.threads // 2))
+            plan = replace(self, sizing=fewer)._plan(settings, precision)
+            return replace(plan, main_pass=gram, phases=plan.phases | {"gram": gram.planned_bytes})
+        n_solves = 6 if "C" in settings.free else 2
+        seconds = pass_seconds(info.n_rows * footprint.flops, gram)
+        seconds += pass_seconds(n_solves * n_hidden**3, local)
+        return NodesPlan(phases, seconds, gram, local, keep_codes)
+
+
+def pass_seconds(flops: float, plan: Plan) -> float:
+    return flops / FLOPS_A_SECOND / (plan.processes * plan.threads)

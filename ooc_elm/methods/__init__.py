@@ -1,0 +1,1 @@
+"""The ways to make a hidden layer, one file each."""

@@ -1,0 +1,35 @@
+"""The reduced kernel ELM: each node is a kernel around a drawn row, its centre."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ooc_elm.hidden.calibration import Directions, squared_norms
+from ooc_elm.hidden.projections import DrawnRows
+from ooc_elm.methods.method import Materials, Method, NodeSettings, drawn_layer_bytes, joined_rows
+from ooc_elm.passes.sizing import Sizing
+
+_CENTRES_AT_ONCE = 256
+
+
+class ReducedKernel(Method):
+    name = "rkelm"
+    offers = frozenset({"kernel", "gamma", "degree", "offset"})
+
+    def directions(self, settings: NodeSettings, count: int, materials: Materials) -> Directions:
+        blocks = [] if materials.centres is None else [materials.centres.slice(0, count)]
+        queue = materials.unused_rows()
+        for start in range(0, 0 if blocks else count, _CENTRES_AT_ONCE):
+            materials.keep(blocks, [queue.take(min(_CENTRES_AT_ONCE, count - start))])
+        rows, hashes = joined_rows(blocks)
+        lengths = squared_norms(rows, materials.scaling)
+        return Directions(*materials.compile(DrawnRows(rows)), np.zeros(count), lengths, hashes)
+
+    def most_nodes(self, n_rows: int) -> int:
+        return n_rows
+
+    def possible_nodes(self, wanted: int, n_rows: int) -> int:
+        return min(wanted, n_rows)
+
+    def layer_bytes(self, settings: NodeSettings, sizing: Sizing) -> int:
+        return drawn_layer_bytes(settings.hidden, settings.hidden, sizing)

@@ -1,0 +1,165 @@
+"""The training options, defined once for the library, the command line and the reference.
+
+This module imports nothing heavy, since `--help` reads it.
+"""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields, replace
+from numbers import Integral, Real
+from typing import Any
+
+from ooc_elm.errors import OptionError
+
+METHOD_NAMES = ["fsvd", "rkelm", "svd", "elm", "kelm"]
+PRECISIONS = ("float64", "float32", "int8")
+ALIASES = {"fsvd-h-elm": "fsvd", "svd-h-elm": "svd", "os-elm": "elm", "os-rkelm": "rkelm"}
+SCALINGS = ("none", "maxabs", "minmax", "standard", "unit", "tfidf")
+# The first metric of each task is its default.
+METRICS = {
+    "classification": ("accuracy", "balanced_accuracy", "f1", "macro_f1", "auc", "log_loss"),
+    "regression": ("rmse", "mae", "r2"),
+    "multilabel": ("micro_f1", "macro_f1", "precision_at_1", "precision_at_3", "precision_at_5"),
+}
+_ALL_METRICS = tuple(dict.fromkeys(name for names in METRICS.values() for name in names))
+_MAX_HIDDEN = 1_000_000
+
+
+def _option(
+    help: str, kind: Any, default: Any = None, low: float = 0, high: float = math.inf
+) -> Any:
+    """`kind` is a type or the choices. Numbers lie in (low, high]. None stands for auto."""
+    return field(default=default, metadata={"help": help, "kind": kind, "range": (low, high)})
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. Tuning fills in each None, and never overrides a given value."""
+
+    method: str | None = _option("The hidden layer; auto tries fsvd and rkelm.", METHOD_NAMES)
+    task: str | None = _option("What the labels mean; auto infers it from them.", tuple(METRICS))
+    hidden: int | None = _option("Hidden nodes.", int, high=_MAX_HIDDEN)
+    max_hidden: int = _option(
+        "The most nodes that --hidden auto tries.", int, 4000, high=_MAX_HIDDEN
+    )
+    C: float | None = _option("The inverse of the ridge penalty.", float)
+    scale: str | None = _option("Input scaling; none with --plain.", SCALINGS)
+    activation: str | None = _option(
+        "sigmoid, tanh, relu, sin, hardlimit, gaussian, or a formula of x; "
+        "sigmoid unless --method auto finds better.",
+        str,
+    )
+    gain: float | None = _option("The deviation of each calibrated node's input.", float)
+    offset: float | None = _option(
+        "The deviation of the nodes' random offsets, in gains; or a kernel's constant term.",
+        float,
+        low=-math.inf,
+    )
+    kernel: str | None = _option(
+        "rbf (what auto gives), linear, polynomial, sigmoid, cosine, or a formula of d, d2, dot "
+        "and gamma.",
+        str,
+    )
+    gamma: float | None = _option("The kernel's or the gaussian activation's width factor.", float)
+    degree: int | None = _option("The polynomial kernel's degree.", int, high=32)
+    subset_rows: int = _option("Rows in each of fsvd's subsets.", int, 200, high=10_000)
+    subset_ratio: float = _option("Nodes taken for each row of a subset.", float, 0.5, high=1)
+    plain: bool = _option(
+        "The published formula: no scaling, calibration or intercept.", bool, False
+    )
+    precision: str | None = _option("The Gram pass's arithmetic.", PRECISIONS)
+    metric: str | None = _option(
+        "What the search optimises; auto is accuracy, rmse or micro_f1.", _ALL_METRICS
+    )
+    class_weight: str | Mapping[Any, float] = _option(
+        "balanced gives every class the same total weight.", ("none", "balanced"), "none"
+    )
+    direct: bool | None = _option(
+        "Blend in a linear model of the raw features; auto tries that with --method auto.", bool
+    )
+    direct_scale: str | None = _option("The linear model's input scaling.", SCALINGS)
+    direct_c: float | None = _option("The linear model's C.", float)
+    direct_passes: int = _option(
+        "The most passes for the linear model; on small data, for each fold.", int, 30, 2
+    )
+    seed: int = _option("Seeds every draw.", int, 0, low=-1, high=2**63 - 1)
+
+    @classmethod
+    def take_from(cls, keywords: dict[str, Any]) -> Request:
+        """Check the training options among `keywords`, and remove them from it."""
+        given = {
+            f.name: _checked(f, keywords.pop(f.name)) for f in fields(cls) if f.name in keywords
+        }
+        return cls(**given)
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        values = {f.name: (getattr(self, f.name), f.default) for f in fields(self)}
+        return {name: value for name, (value, default) in values.items() if value != default}
+
+    def filled(self, **values: Any) -> Request:
+        """With `values` for those options that are still auto."""
+        return replace(self, **{k: v for k, v in values.items() if getattr(self, k) is None})
+
+    def as_json(self) -> dict[str, Any]:
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        if isinstance(self.class_weight, Mapping):
+            values["class_weight"] = {str(k): float(w) for k, w in self.class_weight.items()}
+        return values
+
+    def flags(self) -> str:
+        """The command-line flags for these options."""
+        words = []
+        for name, value in self.given().items():
+            if isinstance(value, bool):
+                words.append(flag_of(name if value else f"no_{name}"))
+            elif isinstance(value, float):
+                words += [
+                    flag_of(name),
+                    f"{value:g}" if float(f"{value:g}") == value else repr(value),
+                ]
+            elif not isinstance(value, Mapping):
+                words += [flag_of(name), str(value)]
+        return shlex.join(words)
+
+
+def flag_of(name: str) -> str:
+    return "-C" if name == "C" else "--" + name.replace("_", "-")
+
+
+def _checked(option: Field[Any], value: Any) -> Any:
+    kind, (low, high) = option.metadata["kind"], option.metadata["range"]
+    if value is None or (isinstance(value, str) and value == "auto" and option.default is None):
+        return option.default
+    if isinstance(kind, tuple | list):
+        if option.name == "class_weight" and isinstance(value, Mapping):
+            return dict(value)
+        spelled = str(value).lower().replace("-", "").replace("_", "")
+        choices = {name: name for name in kind} | (ALIASES if option.name == "method" else {})
+        for name, choice in choices.items():
+            if name.replace("-", "").replace("_", "") == spelled:
+                return choice
+        wanted = "one of " + ", ".join(["auto"] * (option.default is None) + list(kind))
+    elif kind in (bool, str):
+        if isinstance(value, str) == (kind is str) and (kind is str or value in (True, False)):
+            return kind(value)
+        wanted = "True or False" if kind is bool else "a name or a formula"
+    else:
+        number = _number(value, kind)
+        if number is not None and low < number <= high and math.isfinite(number):
+            return number
+        wanted = "a whole number" if kind is int else "a number"
+        wanted += f" above {low:g}" * (low > -math.inf) + f", up to {high:,}" * (high < math.inf)
+    raise OptionError(f"{flag_of(option.name)} is {value!r}. Give {wanted}.")
+
+
+def _number(value: Any, kind: type) -> Any:
+    if isinstance(value, bool) or not isinstance(value, str | (Integral if kind is int else Real)):
+        return None
+    try:
+        return kind(value)
+    except ValueError:
+        return None

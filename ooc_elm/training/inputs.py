@@ -1,0 +1,122 @@
+"""Opening all that a training run reads, so that any fault in it shows before the work starts."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ooc_elm.data.arrays.in_memory import ArraySource
+from ooc_elm.data.block import Block
+from ooc_elm.data.source import RowSource, is_source
+from ooc_elm.errors import OptionError
+from ooc_elm.members.member import Workload
+from ooc_elm.model.indexing import Indexing
+from ooc_elm.model.metrics import counts_bytes
+from ooc_elm.model.model import input_paths
+from ooc_elm.model.scoring import rows_for
+from ooc_elm.model.state import State
+from ooc_elm.options import Request
+from ooc_elm.passes.census import Census
+from ooc_elm.passes.job import Job, start_job
+from ooc_elm.passes.targets import Targets
+from ooc_elm.runtime.stopwatch import Stopwatch
+from ooc_elm.training.task import define_task, targets_like
+
+logger = logging.getLogger("ooc_elm")
+
+_PHASES = ("open", "draw", "search", "direct", "layer", "gram", "solve", "save", "test")
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """`request` has its task and metric filled in. `template` is the model of `--like`."""
+
+    request: Request
+    work: Workload
+    indexing: Indexing
+    template: State | None
+    centres: Block | None
+    validation: RowSource | None
+    test: RowSource | None
+
+
+@contextmanager
+def open_inputs(
+    request: Request,
+    data: Any,
+    y: Any,
+    *,
+    weights: Any,
+    centres: Any,
+    index_base: int | None,
+    template: State | None,
+    validation: Any,
+    test: Any,
+    run: dict[str, Any],
+) -> Iterator[Inputs]:
+    """`run` has the keywords of `start_job`."""
+    if index_base not in (None, 0, 1):
+        raise OptionError(f"--index-base is {index_base!r}. Give 0 or 1.")
+    stopwatch = Stopwatch(*_PHASES)
+    with ExitStack() as stack:
+        with stopwatch("open"):
+            job, reading = stack.enter_context(start_job(**run))
+            if template:
+                opened = rows_for(template.indexing, job, data, y, weights=weights, **reading)
+                source, indexing = stack.enter_context(opened), template.indexing
+                targets = targets_like(template.targets, source.info)
+                request = replace(request, task=targets.task)
+            else:
+                opened = job.rows(data, y, weights=weights, index_base=index_base or 0, **reading)
+                source = stack.enter_context(opened)
+                indexing = Indexing.of(source.info, index_base)
+                request, targets = define_task(request, source.info)
+            validating, testing = (
+                None
+                if rows is None
+                else stack.enter_context(_open_other(role, rows, indexing, targets, job, reading))
+                for role, rows in (("validation", validation), ("test", test))
+            )
+        given_centres = None if centres is None else _centres_block(centres, indexing)
+        if given_centres:
+            request = _with_centres(request, given_centres.n_rows)
+        others = sum(rows.info.read_bytes for rows in (validating, testing) if rows)
+        job = job.holding(200 * targets.n_outputs + others)
+        if job.cluster and not source.shareable:
+            logger.warning("Arrays stay in this process. Write them to a file to use the cluster.")
+        census, judging = Census.of(source, job.budget), counts_bytes(targets.n_outputs)
+        work = Workload(source, targets, job, stopwatch, census=census, judging_bytes=judging)
+        yield Inputs(request, work, indexing, template, given_centres, validating, testing)
+
+
+@contextmanager
+def _open_other(
+    role: str, rows: Any, indexing: Indexing, targets: Targets, job: Job, reading: dict[str, Any]
+) -> Iterator[RowSource]:
+    is_pair = isinstance(rows, tuple) and len(rows) == 2
+    if not (is_pair or input_paths(rows) or is_source(rows)):
+        raise OptionError(f"{role} must be a path, a Dataset or a tuple (X, y).")
+    data, y = rows if is_pair else (rows, None)
+    # The name of a column serves any AnnData file; a file of labels serves only its own rows.
+    labels = reading["labels"] if str(data).endswith(".h5ad") and input_paths(data) else None
+    if is_pair and input_paths(y):
+        labels, y = y, None
+    with rows_for(indexing, job, data, y, **reading | {"labels": labels}) as source:
+        targets.including(source.info)
+        yield source
+
+
+def _centres_block(centres: Any, indexing: Indexing) -> Block:
+    block = Block.concatenate(ArraySource(centres, index_base=indexing.base).blocks())
+    if not block.n_rows:
+        raise OptionError("centres has no rows. Give at least one.")
+    return block
+
+
+def _with_centres(request: Request, n_centres: int) -> Request:
+    if request.hidden not in (None, n_centres):
+        raise OptionError(f"hidden is {request.hidden}, but there are {n_centres} centres.")
+    return replace(request, hidden=n_centres)

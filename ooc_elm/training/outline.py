@@ -1,0 +1,83 @@
+"""The plan of a whole run, from sizes alone. `--dry-run` shows it."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from ooc_elm.members.member import MemberPlan
+from ooc_elm.members.table import OPTIONAL_MEMBERS, layered_member
+from ooc_elm.methods.table import METHODS
+from ooc_elm.options import Request
+from ooc_elm.passes.job import Job
+from ooc_elm.passes.sizing import Sizing
+from ooc_elm.training.inputs import Inputs
+from ooc_elm.tuning import rules
+from ooc_elm.tuning.pilot import PilotSize
+from ooc_elm.tuning.precision import needs_pilot
+from ooc_elm.tuning.sizes import largest_nodes, methods_to_try
+from ooc_elm.tuning.table import TUNERS
+
+logger = logging.getLogger("ooc_elm")
+
+
+def outline_of(inputs: Inputs) -> dict[str, Any]:
+    """Raises `BudgetError` if the job cannot fit."""
+    request, work, template = inputs.request, inputs.work, inputs.template
+    if template:
+        empty = template.emptied(work.targets)
+        plans = [plan for member in empty.members.values() if (plan := member.plan_update(work))]
+        layer = template.nodes.layer
+        method, n_hidden, precision = template.settings["method"], layer.n_hidden, layer.precision
+    else:
+        plans, n_hidden = _fresh_plans(request, work.sizing)
+        methods = methods_to_try(request)
+        method, precision = methods[0] if len(methods) == 1 else "auto", request.precision or "auto"
+    phases = {name: n_bytes for plan in plans for name, n_bytes in plan.phases.items()}
+    return {
+        "method": method,
+        "task": request.task,
+        "n_rows": work.source.info.n_rows,
+        "n_hidden": n_hidden,
+        "C": request.C,
+        "precision": precision,
+        **describe(replace(plans[0], phases=phases), work.job),
+    }
+
+
+def describe(plan: MemberPlan, job: Job) -> dict[str, Any]:
+    """A plan as the summary and `--dry-run` show it."""
+    return {
+        "processes": plan.main_pass.processes,
+        "threads": plan.main_pass.threads,
+        "tile_rows": plan.main_pass.tile_rows,
+        "task_rows": plan.main_pass.task_rows,
+        "memory": {
+            "budget_bytes": job.budget.total_bytes,
+            "planned_bytes": max([plan.planned_bytes, *job.ledger]),
+            "phases": plan.phases,
+        },
+    }
+
+
+def _fresh_plans(request: Request, sizing: Sizing) -> tuple[list[MemberPlan], int]:
+    """Each member's plan at its largest, the nodes' first, and their number."""
+    largest = largest_nodes(request, sizing)
+    nodes = layered_member(largest.method).plan(largest, sizing)
+    is_settled = request.method and request.hidden and request.C
+    pilots = [] if is_settled else [rules.COARSE_PILOT, rules.FINE_PILOT]
+    pilots += [rules.PRECISION_PILOT] * needs_pilot(largest, sizing.info.n_rows)
+    fitting = filter(None, (PilotSize(*size).within(sizing, largest) for size in pilots))
+    phases = {
+        "search": max((size.planned_bytes(sizing, largest) for size in fitting), default=0),
+        largest.method: METHODS[largest.method].pass_bytes(largest, sizing),
+    }
+    plans = [replace(nodes, phases={k: v for k, v in phases.items() if v} | nodes.phases)]
+    for name, kind in OPTIONAL_MEMBERS.items():
+        if settings := TUNERS[name].largest(request, sizing):
+            plan = kind.plan(settings, sizing)
+            # Its fit checks the real sizes. If it does not fit, the model goes without it.
+            if plan.planned_bytes <= sizing.budget.total_bytes:
+                plans.append(plan)
+    return plans, largest.hidden

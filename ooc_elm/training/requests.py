@@ -1,0 +1,34 @@
+"""Checking what the user asked for, before any row is read."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from ooc_elm.errors import OptionError
+from ooc_elm.methods.method import NodeSettings
+from ooc_elm.methods.table import unused_options
+from ooc_elm.options import Request, flag_of
+from ooc_elm.tuning.sizes import methods_to_try
+
+logger = logging.getLogger("ooc_elm")
+
+
+def take_request(keywords: dict[str, Any], has_centres: bool) -> Request:
+    """Remove the training options from `keywords`.
+
+    Bad formulas and contradictions are refused, and options that will have no effect are named.
+    """
+    request = Request.take_from(keywords)
+    if has_centres:
+        if request.method not in (None, "rkelm"):
+            raise OptionError(f"centres are for the method rkelm, not {request.method}.")
+        request = replace(request, method="rkelm")
+    if request.plain and request.direct:
+        raise OptionError("--plain is the published formula alone, so it cannot have --direct.")
+    unused = [unused_options(NodeSettings.of(request, method=m)) for m in methods_to_try(request)]
+    for name in request.given():
+        if all(name in names for names in unused):
+            logger.warning("%s has no effect on this kind of model.", flag_of(name))
+    return request

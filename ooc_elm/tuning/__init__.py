@@ -1,0 +1,1 @@
+"""Filling in what a request leaves blank, by trials on samples."""

@@ -1,0 +1,12 @@
+"""The tuner of each optional member."""
+
+from __future__ import annotations
+
+from ooc_elm.members.linear.ridge import LinearSettings
+from ooc_elm.methods.method import NodeSettings
+from ooc_elm.tuning.linear import LinearTuner
+from ooc_elm.tuning.tuner import Proposal, Tuner
+
+TUNERS: dict[str, Tuner] = {"linear": LinearTuner()}
+# What a checkpoint may hold of tuning's results.
+TUNING_RECORDS = (Proposal, NodeSettings, LinearSettings)
