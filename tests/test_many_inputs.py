@@ -7,6 +7,7 @@ import shutil
 import sys
 import tracemalloc
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -21,6 +22,8 @@ from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.raw_file import RawFile
 from ooc_elm.errors import BudgetError, DataError, OptionError, OutputError
+from ooc_elm.passes.loop import tiles
+from ooc_elm.passes.planner import Footprint, plan_pass
 from ooc_elm.runtime.machine import Budget
 
 MIB = 1 << 20
@@ -138,6 +141,18 @@ def test_blocks_are_cut_by_labels_as_by_values():
     source = ArraySource(np.ones((2000, 1)), np.ones((2000, 500), np.int8))
     assert (source.info.n_items, source.info.most_items) == (2000 * 501, 501)
     assert max(block.nbytes for block in source.blocks()) < 1.1 * MIB
+
+
+def test_tiles_are_cut_and_planned_by_labels_as_by_values():
+    X, y = np.ones((3000, 1)), np.zeros((3000, 1000), np.int8)
+    y[:300] = 1
+    sets, classes = ArraySource(X, y), ArraySource(X, y[:, 0])
+    plan, lighter = (plan_pass(s.info, Footprint(), Budget(1 << 30, 0, 1)) for s in (sets, classes))
+    sizes = [(tile.n_rows, tile.nnz + len(tile.label_keys)) for tile in tiles(sets, 0, 3000, plan)]
+    assert np.sum(sizes, axis=0).tolist() == [3000, 303_000]
+    assert plan.planned_bytes - lighter.planned_bytes > 50 * np.max(sizes)
+    small = replace(plan, tile_values=10_000)
+    assert max(len(tile.label_keys) for tile in tiles(sets, 0, 3000, small)) == 10_000
 
 
 def test_json_is_written_in_pieces():

@@ -97,16 +97,21 @@ def _on_workers(
 def tiles(
     source: RowSource, start: int, stop: int, plan: Plan, advance: Advance = lambda n_rows: None
 ) -> Iterator[Block]:
-    """The rows in tiles of the plan's size, whatever the source's blocks are."""
+    """The rows in tiles of the plan's size, whatever the source's blocks are.
+
+    Labels in sets count as values do.
+    """
     pieces: list[Block] = []
     n_rows = n_values = 0
+    has_sets = source.info.largest_set > 0
     for block in source.blocks(start, stop, owned=True):
-        first = 0
+        first, ends = 0, block.indptr + block.label_ptr if has_sets else block.indptr
         while first < block.n_rows:
-            room = block.indptr[first] + plan.tile_values - n_values
-            last = min(first + plan.tile_rows - n_rows, int(block.indptr.searchsorted(room)))
+            room = ends[first] + plan.tile_values - n_values
+            last = min(first + plan.tile_rows - n_rows, int(ends.searchsorted(room)), block.n_rows)
             pieces.append(block.slice(first, last))
-            n_rows, n_values, first = n_rows + pieces[-1].n_rows, n_values + pieces[-1].nnz, last
+            n_values += int(ends[last] - ends[first])
+            n_rows, first = n_rows + last - first, last
             if n_rows == plan.tile_rows or n_values >= plan.tile_values:
                 yield _joined(pieces)
                 advance(n_rows)

@@ -7,19 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ooc_elm.data.source import SourceInfo
-from ooc_elm.errors import BudgetError
 from ooc_elm.hidden.layer import slice_rows
 from ooc_elm.hidden.rows import SLICE_VALUES
 from ooc_elm.runtime.executors import Cluster
-from ooc_elm.runtime.machine import Budget
-from ooc_elm.runtime.sizes import format_size
+from ooc_elm.runtime.machine import SLACK_BYTES, Budget
 from ooc_elm.runtime.team import MAX_THREADS
 
 MIB = 1 << 20
 # Measured on Linux with CPython 3.10 to 3.14, with a margin.
 WORKER_BYTES = 64 * MIB
 POOL_BYTES = 48 * MIB  # loky's two resource trackers
-SLACK_BYTES = 14 * MIB  # what the allocator keeps, and modules imported late
 
 # Work is counted in float32 operations, of which a core does about 1e11 a second.
 WORKER_FLOPS = 2e12  # below this, starting workers costs more than it gains
@@ -105,7 +102,9 @@ def plan_pass(
             (shape.threads, 1) if shape.task_per_thread else (shape.processes, shape.threads)
         )
         tile_rows = shape.tile_rows
-        tile_values = min(tile_rows * max(256, int(1.1 * info.nnz / info.n_rows)), tile_rows << 11)
+        tile_values = min(
+            tile_rows * max(256, int(1.1 * info.n_items / info.n_rows)), tile_rows << 11
+        )
         task_rows = _task_rows(info, footprint, n_tasks, threads, tile_rows)
         results = footprint.result_row * task_rows
         working = _working_bytes(info, footprint, threads, tile_rows, tile_values) + 2 * results
@@ -128,11 +127,7 @@ def plan_pass(
 
 
 def require(needed_bytes: int, budget: Budget, what: str, remedy: str = "") -> None:
-    if needed_bytes > budget.total_bytes:
-        raise BudgetError(
-            f"{what} needs {format_size(needed_bytes)} ({needed_bytes} bytes), and the budget is "
-            f"{format_size(budget.total_bytes)}. Raise --mem to {needed_bytes // MIB + 4}M{remedy}."
-        )
+    budget.require_total(needed_bytes, what, remedy)
 
 
 def _shapes(
@@ -183,14 +178,16 @@ def _task_rows(
 def _working_bytes(
     info: SourceInfo, footprint: Footprint, threads: int, tile_rows: int, tile_values: int
 ) -> int:
-    def values(n_rows: int, limit: int) -> int:
-        return min(
-            info.n_rows * info.longest_row, n_rows * info.longest_row, limit + info.longest_row
-        )
+    def items(n_rows: int, longest: int, limit: int) -> int:
+        return min(n_rows * longest, limit + longest)
 
     tile_rows = min(tile_rows, info.n_rows)
     rows = slice_rows(tile_rows, footprint.n_hidden, threads)
-    thread = rows * footprint.slice_row + 40 * values(rows, SLICE_VALUES)
+    thread = rows * footprint.slice_row + 40 * items(rows, info.longest_row, SLICE_VALUES)
     # A tile's rows are held as they were read, joined, and without the held-out ones.
-    tile = tile_rows * (footprint.tile_row + 200) + 30 * values(tile_rows, tile_values)
+    tile = tile_rows * (footprint.tile_row + 200) + 30 * items(
+        tile_rows, info.most_items, tile_values
+    )
+    # Each label of a set also becomes a column, a target and a weight.
+    tile += 40 * items(tile_rows, info.largest_set, tile_values)
     return info.read_bytes + tile + threads * (thread + thread_bytes(footprint.n_hidden))
