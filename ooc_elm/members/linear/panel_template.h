@@ -38,12 +38,13 @@ CLONED static void NAMED(sweep)(const sweep_job *job, const REAL *point, REAL *g
             EACH_LANE(WIDTH) goal[j] = j == lane ? value : goal[j];
         }
         if (job->loss == LOGISTIC) {
-            for (int j = 0; j < WIDTH; j++) {
-                const double odds = exp(-fabs(score[j])), rarer = odds / (1 + odds);
-                const double sign = 2 * goal[j] - 1, margin = sign * score[j];
-                loss[j] = (REAL)(weight * (log1p(odds) - (margin < 0 ? margin : 0)));
-                slope[j] = (REAL)(weight * -sign * (margin < 0 ? 1 - rarer : rarer));
-                curve[j] = (REAL)(weight * rarer * (1 - rarer));
+            EACH_LANE(WIDTH) {
+                const REAL sign = 2 * goal[j] - 1, margin = sign * score[j];
+                const REAL odds = NAMED(decay)(margin < 0 ? margin : -margin);
+                const REAL rarer = odds / (1 + odds);
+                loss[j] = weight * (NAMED(log1p)(odds) - (margin < 0 ? margin : 0));
+                slope[j] = weight * -sign * (margin < 0 ? 1 - rarer : rarer);
+                curve[j] = weight * rarer * (1 - rarer);
             }
         } else {
             const int is_squared = job->loss == SQUARED;

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stddef.h>
 
+#include "../../hidden/activate.h"
 #include "clones.h"
 
 enum { WIDE = 16, AHEAD = 32 };
@@ -40,6 +41,17 @@ typedef float wide_row __attribute__((vector_size(4 * WIDE), aligned(4), may_ali
 #define prefetch_row(row)
 #define add_row_wide(out, x, row) EACH_LANE(WIDE)(out)[j] += (x) * (row)[j]
 #endif
+
+/* exp(x) for x <= 0, and log(1 + u) for u in [0, 1]. The C library's do not vectorise. */
+#define decay_narrow exp
+#define log1p_narrow log1p
+#define decay_wide exp_of_negative
+INLINED float log1p_wide(float u)
+{
+    const float z = u / (2 + u), s = z * z;
+    const float tail = 1 / 7.0f + s * (1 / 9.0f + s * (1 / 11.0f + s * (1 / 13.0f)));
+    return 2 * z * (1 + s * (1 / 3.0f + s * (1 / 5.0f + s * tail)));
+}
 
 #define REAL double
 #define WIDTH 1
