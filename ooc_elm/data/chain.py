@@ -20,6 +20,7 @@ from ooc_elm.data.source import (
     SourceInfo,
     assemble,
     require_opening,
+    require_same_features,
     row_range,
 )
 from ooc_elm.errors import DataError
@@ -65,6 +66,11 @@ class ChainedSource:
         kind: LabelKind = "none"
         for source in sources:
             info = source.info
+            if self._infos:
+                first = self._infos[0]
+                require_same_features(info, first)
+                # Only the first part's are kept, so that they do not add up.
+                info = replace(info, schema=None, column_names=())
             held_bytes = _PART_BYTES * len(self._parts) + 2 * (counter.nbytes + info.labels.nbytes)
             require_opening(budget, held_bytes, f"{info.name}, after {len(self._parts):,} others,")
             counter.add_summary(info.labels)
@@ -136,13 +142,15 @@ class ChainedSource:
 
 def _joined(parts: list[SourceInfo], labels: LabelSummary) -> SourceInfo:
     base = min(part.index_base for part in parts)
+    n_features = max(part.index_base + part.n_features for part in parts) - base
+    schema = parts[0].schema
     piece_bytes = max(BLOCK_BYTES, 16 * max(part.most_items for part in parts))
     held_bytes = _PART_BYTES * len(parts) + labels.nbytes
     reading_bytes = max(part.read_bytes for part in parts) + ASSEMBLY_BYTES + 2 * piece_bytes
     return SourceInfo(
         name=listed_names([part.name for part in parts]),
         n_rows=sum(part.n_rows for part in parts),
-        n_features=max(part.index_base + part.n_features for part in parts) - base,
+        n_features=n_features,
         nnz=sum(part.nnz for part in parts),
         index_base=base,
         is_matrix=all(part.is_matrix for part in parts),
@@ -150,6 +158,8 @@ def _joined(parts: list[SourceInfo], labels: LabelSummary) -> SourceInfo:
         read_bytes=held_bytes + reading_bytes,
         weighted=any(part.weighted for part in parts),
         labels=labels,
+        column_names=parts[0].column_names,
+        schema=schema if schema and schema.n_features == n_features else None,
         labels_in_sets=sum(part.labels_in_sets for part in parts),
         largest_set=max(part.largest_set for part in parts),
         value_bytes=max(part.value_bytes for part in parts),

@@ -4,20 +4,33 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.labels import KINDS
-from ooc_elm.data.locations import is_text, source_path
+from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.names import default_output
-from ooc_elm.data.opening import open_rows
-from ooc_elm.data.source import RowSource
+from ooc_elm.data.opening import (
+    Group,
+    convert_table_files,
+    groups_of,
+    open_dataset,
+    open_rows,
+    schema_among,
+)
+from ooc_elm.data.schema import Schema
+from ooc_elm.data.source import RowSource, require_same_features
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.store.writer import StoreWriter, writing_bytes
+from ooc_elm.data.tables.detection import conversion, library_of
+from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.text.reader import convert_text
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
+from ooc_elm.runtime.hdf5 import MODEL_FORMAT, file_format
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.progress import progress
 
@@ -34,14 +47,16 @@ def convert(
     skip_bad_lines: bool = False,
     mem: str | int | None = None,
     jobs: int | None = None,
+    like: Any = None,
+    **table_options: Any,
 ) -> Dataset:
     """Convert files to one store, and open it.
 
     Parameters
     ----------
     source
-        One path or several. LIBSVM text may be compressed, and ``"-"`` is standard input.
-        Stores, HDF5 datasets (``"file.h5:/X"``), .h5ad and .npy files are taken too.
+        One path or several. LIBSVM text and CSV may be compressed, and ``"-"`` is standard input.
+        Parquet, stores, HDF5 datasets (``"file.h5:/X"``), .h5ad and .npy files are taken too.
     output
         The store to create or replace. By default ``train.svm.xz`` gives ``train.h5``.
     dtype
@@ -59,48 +74,93 @@ def convert(
         Skip the lines that cannot be read, and log how many there were.
     mem, jobs
         The memory that the call may add to this process, such as ``"512M"``, and its cores.
+    like
+        A store (or its path) or a `Model`, whose schema the tables are encoded by.
+    **table_options
+        `target`, `weight`, `group`, `drop`, `categorical`, `sep`, `decimal`, `encoding` and
+        `date_format`, as docs/tables.md describes them.
     """
+    request = TableRequest.take_from(table_options, labels)
+    if table_options:
+        raise TypeError(f"unexpected keyword argument {next(iter(table_options))!r}")
+    request = replace(request, schema=_schema_of(like), skip_bad_lines=skip_bad_lines)
+    if library_of(source):
+        raise OptionError(
+            "convert takes files. Save the frame as Parquet, or train on it as it is."
+        )
     paths = [os.fspath(p) for p in ([source] if isinstance(source, str | os.PathLike) else source)]
     if not paths:
         raise OptionError("There is nothing to convert. Name at least one file.")
     if index_base not in (None, 0, 1):
         raise OptionError(f"--index-base is {index_base!r}. Choose 0 or 1.")
+    output = _checked_output(output, paths, [*paths_in(request.options.target), *paths_in(like)])
+
+    budget = Budget.resolve(mem, jobs)
+    groups = groups_of(paths, request, budget)
+    kinds = {kind for kind, _ in groups}
+    flags = {
+        "dtype": dtype,
+        "label_weights": label_weights,
+        "multilabel": multilabel,
+        "skip_bad_lines": skip_bad_lines,
+    }
+    if "table" in kinds:
+        if index_base == 0:
+            raise OptionError("A table's features are numbered from 1. Leave --index-base out.")
+        request = replace(request, schema=request.schema or schema_among(groups))
+    elif like is not None:
+        raise OptionError(f"--like is for tables, and {paths[0]} is not one. Leave it out.")
+    elif request.options.target is not None and ("text" in kinds or len(paths) > 1):
+        raise OptionError(
+            "--labels goes with tables, or one HDF5 or NumPy file. LIBSVM text has its own."
+        )
+    if kinds == {"table"}:
+        convert_table_files(groups[0][1], output, conversion(request, budget, output.parent, flags))
+    elif kinds == {"text"}:
+        request.refuse_without_table(paths[0])
+        convert_text(paths, output, budget, index_base=index_base, **flags)  # type: ignore[arg-type]
+    else:
+        reading = flags | asdict(request.options) | {"schema": request.schema}
+        reading["index_base"] = 1 if index_base is None else index_base
+        _join(groups, output, budget, reading)
+    return Dataset(output)
+
+
+def _checked_output(output: PathLike | None, paths: list[str], others: list[PathLike]) -> Path:
     if output is None and len(paths) > 1:
         raise OptionError("Several files make one store. Name it with -o.")
     output = Path(default_output(source_path(paths[0]), ".h5") if output is None else output)
     if os.fspath(output) == "-" or is_stream(output):
         raise OptionError(f"A store cannot be sent to {output}. Give -o the name of a file.")
-    inputs = [*paths, *([] if labels is None else [labels])]
-    check_output(output, ["/dev/stdin" if p == "-" else source_path(p) for p in inputs])
+    check_output(output, ["/dev/stdin" if p == "-" else source_path(p) for p in [*paths, *others]])
+    return output
 
-    texts = [is_text(path) for path in paths]
-    if labels is not None and (any(texts) or len(paths) > 1):
-        raise OptionError("--labels goes with one HDF5 or NumPy file. LIBSVM text has its own.")
-    budget = Budget.resolve(mem, jobs)
-    flags = {
-        "label_weights": label_weights,
-        "multilabel": multilabel,
-        "skip_bad_lines": skip_bad_lines,
-    }
-    if all(texts):
-        convert_text(paths, output, budget, dtype=dtype, index_base=index_base, **flags)
-        return Dataset(output)
-    with StoreWriter(output, dtype=dtype) as writer:
-        writer.multilabel = multilabel
-        for path, text in zip(paths, texts, strict=True):
-            options = {**flags, "dtype": dtype} if text else {}
-            with open_rows(
-                path,
-                labels=labels,
-                index_base=1 if index_base is None else index_base,
-                budget=budget.holding(writer.held_bytes),
-                tmp_dir=output.parent,
-                **options,
-            ) as rows:
+
+def _schema_of(like: Any) -> Schema | None:
+    if like is None:
+        return None
+    if paths_in(like) and file_format(like) == MODEL_FORMAT:
+        raise OptionError(f"{like} is a model's file. Give like=ooc_elm.load_model(path).")
+    with open_dataset(like) if paths_in(like) else nullcontext(like) as opened:
+        if (schema := getattr(opened, "schema", None)) is None:
+            raise OptionError(f"--like needs a store or model made from a table, unlike {like}.")
+        return schema
+
+
+def _join(groups: list[Group], output: Path, budget: Budget, reading: dict[str, Any]) -> None:
+    """Copy inputs of several kinds, one at a time."""
+    with StoreWriter(output, dtype=reading["dtype"]) as writer:
+        writer.multilabel, first = reading["multilabel"], None
+        for path in (path for _, group in groups for path in group):
+            held = budget.holding(writer.held_bytes)
+            with open_rows(path, budget=held, tmp_dir=output.parent, **reading) as rows:
                 needed = writer.held_bytes + rows.info.read_bytes + writing_bytes(rows.info)
                 budget.require(needed, f"Converting {rows.info.name}")
+                first = first or rows.info
+                require_same_features(rows.info, first)
                 _copy_rows(rows, writer)
-    return Dataset(output)
+        if first and (schema := first.schema):
+            writer.schema = schema if schema.n_features == writer.min_features else None
 
 
 def write_dataset(

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from ooc_elm.errors import OptionError
 
+_TABLES = (".csv", ".tsv", ".parquet")
 # From the outside in, at most one of each group is dropped. Anything else, such as the ".t" of
 # "a9a.t", may be all that tells a test set from its training set.
 _KNOWN_SUFFIXES = (
     (".gz", ".bz2", ".xz", ".lzma", ".zst", ".zstd", ".zip", ".tgz", ".tbz2", ".txz"),
     (".tar",),
-    (".svm", ".libsvm", ".svmlight", ".txt", ".h5", ".hdf5", ".h5ad", ".npy"),
+    (".svm", ".libsvm", ".svmlight", ".txt", ".h5", ".hdf5", ".h5ad", ".npy", *_TABLES),
 )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,20 @@ from ooc_elm.data.arrays.foreign import ForeignSource
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.chain import ChainedSource, listed_names
 from ooc_elm.data.locations import STANDARD_INPUT, is_text, paths_in, source_path, split_spec
-from ooc_elm.data.source import RowSource, is_source
+from ooc_elm.data.schema import Schema
+from ooc_elm.data.source import RowSource, SourceInfo, is_source
 from ooc_elm.data.store.dataset import Dataset
+from ooc_elm.data.tables.detection import conversion, is_table_frame, is_table_path, parquet_files
+from ooc_elm.data.tables.names import loose
+from ooc_elm.data.tables.options import Conversion, TableRequest
 from ooc_elm.data.text.reader import convert_text
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, is_stream, is_writable, scratch_folder
 from ooc_elm.runtime.hdf5 import file_format
-from ooc_elm.runtime.machine import Budget, release_memory
+from ooc_elm.runtime.machine import Budget, process_bytes, release_memory
+
+# Files that make one source, after their kind: "table", "text" (LIBSVM) or "binary".
+Group = tuple[str, list[PathLike]]
 
 
 def open_dataset(
@@ -46,11 +54,14 @@ def _open_in_place(
     _require_file(file)
     if is_text(path):
         raise DataError(
-            f"{path} is not an HDF5 or .npy file. If it is LIBSVM text, convert it first."
+            f"{path} is not an HDF5 or .npy file. If it is text or Parquet, convert it first."
         )
     if member is None and file_format(file):
-        _refuse_labels(labels, path)
-        return Dataset(file, budget=budget)
+        with ExitStack() as stack:
+            store = stack.enter_context(Dataset(file, budget=budget))
+            _refuse_labels(labels, store.info)
+            stack.pop_all()
+        return store
     return ForeignSource(path, labels, index_base, budget)
 
 
@@ -64,17 +75,26 @@ def open_rows(
     index_base: int = 0,
     budget: Budget,
     tmp_dir: PathLike | None = None,
-    **text_options: Any,
+    **options: Any,
 ) -> Iterator[RowSource]:
     """Yield `data` as a row source, and close whatever was opened for it.
 
-    `data` is a row source, arrays, a path, or a list of paths. LIBSVM text, or ``-`` for
-    standard input, is converted to a temporary store. `index_base` applies to matrices only.
+    `data` is a row source, arrays, a frame, a path, or a list of paths. LIBSVM text and tables,
+    or ``-`` for standard input, are converted to a temporary store. `index_base` applies to
+    matrices only. `options` are those for LIBSVM text, and those of `TableRequest.take_from`.
     """
-    paths = paths_in(data)
+    request, paths = TableRequest.take_from(options, labels), paths_in(data)
+    if not paths and is_table_frame(data, request):
+        how = conversion(request, budget, tmp_dir or _scratch_parent([]), options)
+        from ooc_elm.data.tables.converting import frame_rows
+
+        with frame_rows(data, y, weights, how) as source:
+            yield source
+        return
     if not paths and not is_source(data):
-        if labels is not None:
+        if request.options.target is not None:
             raise OptionError("labels= names labels in a file. With arrays, pass them as y.")
+        request.refuse_without_table("X")
         yield ArraySource(data, y, weights, index_base)
         return
     if y is not None or weights is not None:
@@ -82,46 +102,94 @@ def open_rows(
             "y and weights go with arrays. A file has its own, or is given them by labels=."
         )
     if not paths:
-        _refuse_labels(labels, data.info.name)
+        _refuse_labels(request.options.target, data.info)
+        request.refuse_without_table(data.info.name)
         yield data
         return
-    for path in paths:
-        _require_file(source_path(path))
-    groups = _groups(paths)
+    with _open_files(paths, request, index_base, budget, tmp_dir, options) as source:
+        yield source
+
+
+@contextmanager
+def _open_files(
+    paths: list[PathLike],
+    request: TableRequest,
+    index_base: int,
+    budget: Budget,
+    tmp_dir: PathLike | None,
+    text_options: dict[str, Any],
+) -> Iterator[RowSource]:
+    groups, labels = groups_of(paths, request, budget), request.options.target
+    has_tables = any(kind == "table" for kind, _ in groups)
+    if has_tables and request.schema is None:
+        request = replace(request, schema=schema_among(groups))
     with ExitStack() as stack:
-        if texts := [path for group in groups if is_text(group[0]) for path in group]:
-            _refuse_labels(labels, texts[0])
-            parent = _scratch_parent(texts) if tmp_dir is None else tmp_dir
+        if to_convert := [path for kind, group in groups if kind != "binary" for path in group]:
+            parent = _scratch_parent(to_convert) if tmp_dir is None else tmp_dir
             folder = stack.enter_context(scratch_folder(parent))
-        # All text is converted first, since that may use the whole budget.
-        stores = {}
-        for number, group in enumerate(groups):
-            if is_text(group[0]):
+        # Everything is converted first, since that may use the whole budget.
+        stores, bytes_before = {}, process_bytes()
+        for number, (kind, group) in enumerate(groups):
+            if kind == "text":
+                _refuse_labels(labels, group[0])
+                request.refuse_without_table(group[0])
                 stores[number] = folder / f"rows-{number}.h5"
                 convert_text(group, stores[number], budget, **text_options)
-                release_memory()
+            elif kind == "table":
+                stores[number] = folder / f"rows-{number}.h5"
+                how = conversion(request, budget, folder, text_options)
+                request = replace(request, schema=convert_table_files(group, stores[number], how))
+            release_memory()
+        # pyarrow stays loaded, and the budget was measured before it was.
+        left_bytes = max(0, process_bytes() - bytes_before) * has_tables
 
         def opened() -> Generator[RowSource, None, None]:
             """Each source in turn, open until the next is asked for."""
-            for number, group in enumerate(groups):
+            for number, (_, group) in enumerate(groups):
                 if number in stores:
                     source: Any = Dataset(stores[number], _name_of(group), budget=budget)
+                    source.count_as_held(left_bytes)
                 else:
                     source = _open_in_place(group[0], labels, index_base, budget)
                 with closing(source):
+                    if number not in stores and not source.info.schema:
+                        request.refuse_without_table(group[0])
                     yield source
 
         sources = stack.enter_context(closing(opened()))
         yield next(sources) if len(groups) == 1 else ChainedSource(sources, budget)
 
 
-def _groups(paths: list[PathLike]) -> list[list[PathLike]]:
-    """Text files that follow one another make one source, and any other file its own."""
-    groups: list[list[PathLike]] = []
-    for text, group in groupby(paths, is_text):
+def groups_of(paths: Sequence[PathLike], request: TableRequest, budget: Budget) -> list[Group]:
+    """Tables or LIBSVM files that follow one another make one source, and any other its own."""
+
+    def kind_of(path: PathLike) -> str:
+        if not (os.path.isdir(path) and parquet_files(path)):
+            _require_file(source_path(path))
+        if is_table_path(path, request, budget):
+            return "table"
+        return "text" if is_text(path) else "binary"
+
+    groups: list[Group] = []
+    for kind, group in groupby(paths, kind_of):
         named = list(group)
-        groups += [named] if text else [[path] for path in named]
+        groups += [(kind, [path]) for path in named] if kind == "binary" else [(kind, named)]
     return groups
+
+
+def schema_among(groups: list[Group]) -> Schema | None:
+    """The schema of the first store, which the tables that come with it must follow."""
+    for kind, (path, *_) in groups:
+        if kind == "binary" and split_spec(path)[1] is None and file_format(path):
+            with Dataset(path) as store:
+                return store.schema
+    return None
+
+
+def convert_table_files(paths: list[PathLike], output: PathLike, how: Conversion) -> Schema:
+    from ooc_elm.data.tables.converting import convert_tables
+
+    return convert_tables(paths, _name_of(paths), output, how)
 
 
 def _name_of(paths: list[PathLike]) -> str:
@@ -138,13 +206,18 @@ def _require_file(path: Path) -> None:
     if str(path) == STANDARD_INPUT:
         return
     if os.path.isdir(path):
-        raise DataError(f"{path} is a folder. Name the data file in it.")
+        raise DataError(f"{path} is a folder with no Parquet files. Name the data file in it.")
     if not os.path.exists(path):
         raise DataError(f"Cannot read {path}: no such file. Check the path.")
     if not os.access(path, os.R_OK):
         raise DataError(f"Cannot read {path}: permission denied.")
 
 
-def _refuse_labels(labels: PathLike | None, name: PathLike) -> None:
-    if labels is not None:
-        raise OptionError(f"{name} has its own labels. --labels is for HDF5 and .npy matrices.")
+def _refuse_labels(labels: PathLike | None, data: PathLike | SourceInfo) -> None:
+    """The name of the column that a store's labels came from does no harm."""
+    name, schema = (data.name, data.schema) if isinstance(data, SourceInfo) else (data, None)
+    if labels is not None and not (schema and loose(schema.target or "") == loose(str(labels))):
+        raise OptionError(
+            f"{name} has its own labels. --labels and --target are for tables, and for HDF5 and "
+            ".npy matrices."
+        )

@@ -20,6 +20,7 @@ from ooc_elm.data.block import (
     pointers_from,
 )
 from ooc_elm.data.labels import LabelSummary
+from ooc_elm.data.schema import Schema, disagreement
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.machine import Budget
 
@@ -56,6 +57,8 @@ class SourceInfo:
         row; otherwise 0.
     value_bytes
         The size of a value, 4 or 8.
+    schema
+        How the features were made from the columns of a table, if they were.
     """
 
     name: str
@@ -73,6 +76,7 @@ class SourceInfo:
     labels_in_sets: int = 0
     largest_set: int = 0
     value_bytes: int = 8
+    schema: Schema | None = None
 
     @property
     def n_items(self) -> int:
@@ -112,6 +116,17 @@ class RowSource(Protocol):
 
 def is_source(data: object) -> bool:
     return hasattr(type(data), "blocks") and hasattr(type(data), "identity")
+
+
+def require_same_features(info: SourceInfo, first: SourceInfo) -> None:
+    """Refuse to join rows whose features mean different things."""
+    if problem := disagreement(info.name, info.schema, first.name, first.schema):
+        raise DataError(problem)
+    if info.column_names and first.column_names and info.column_names != first.column_names:
+        raise DataError(
+            f"The columns of {info.name} differ from those of {first.name}, in name or in order. "
+            "Save both with the same columns."
+        )
 
 
 def require_opening(budget: Budget | None, n_bytes: int, name: str) -> None:

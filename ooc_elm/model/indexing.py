@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from traceback import walk_stack
 
-from ooc_elm.data.source import SourceInfo
+from ooc_elm.data.realigned import RealignedSource
+from ooc_elm.data.schema import Schema, disagreement
+from ooc_elm.data.source import RowSource, ShiftedSource, SourceInfo
 from ooc_elm.errors import DataError, OocElmWarning
 
 
@@ -17,18 +19,51 @@ from ooc_elm.errors import DataError, OocElmWarning
 class Indexing:
     """A matrix's column 0 is feature `base`. Unless `known`, that says nothing about files.
 
-    `dense_width` and `column_names` are those of the widest matrix learned, if any.
+    `dense_width` and `column_names` are those of the widest matrix learned, if any. A model of
+    a table has its schema, as JSON.
     """
 
     base: int = 0
     known: bool = False
     dense_width: int = 0
     column_names: Sequence[str] = ()
+    schema_json: str = ""
 
     @classmethod
     def of(cls, info: SourceInfo, given: int | None) -> Indexing:
+        if schema := info.schema:
+            names = list(schema.features) if schema.is_plain else []
+            return cls(info.index_base, True, len(names), names, schema.to_json())
         base, known = (info.index_base, not info.is_matrix) if given is None else (given, True)
         return cls(base, known, info.dense_width, info.column_names)
+
+    def __post_init__(self) -> None:
+        self.schema  # noqa: B018  (a file's schema is checked when it is loaded)
+
+    @property
+    def schema(self) -> Schema | None:
+        return Schema.from_json(self.schema_json) if self.schema_json else None
+
+    @property
+    def table_schema(self) -> Schema:
+        """The schema by which to read a table, also for a model of a matrix."""
+        return self.schema or Schema.of_numbers(self._names(self.column_names))
+
+    def features_by_column(self) -> dict[str, range]:
+        """The indices of the features that each named column gave; empty without names."""
+        spans = self.table_schema.features.items()
+        return {name: range(self.base + span.start, self.base + span.stop) for name, span in spans}
+
+    def aligned(self, source: RowSource, is_file: bool) -> RowSource:
+        """These rows, with indices that mean what they meant in training.
+
+        A file's named columns are put in order. A frame of numbers must be in order already.
+        """
+        given, learned = source.info.column_names, self._names(self.column_names)
+        if is_file and learned and self._names(given) and list(given) != list(learned):
+            source = RealignedSource(source, learned)
+        shift = self.shift_for(source.info)
+        return ShiftedSource(source, shift) if shift else source
 
     def having_learned(self, info: SourceInfo) -> Indexing:
         if not 0 < self.dense_width < info.dense_width:
@@ -38,7 +73,10 @@ class Indexing:
 
     def shift_for(self, info: SourceInfo) -> int:
         """What to add to a source's indices, so that they mean what they meant in training."""
-        self.check_columns(info.name, info.dense_width, info.column_names)
+        names = info.column_names
+        if info.schema and not self.schema:
+            names = list(info.schema.features)
+        self.check_columns(info.name, info.dense_width, names, info.schema)
         if not (info.is_matrix or self.known):
             _warn(
                 f"The model was trained on a matrix, so index {info.index_base} of {info.name} is "
@@ -46,7 +84,14 @@ class Indexing:
             )
         return self.base - info.index_base if info.is_matrix or not self.known else 0
 
-    def check_columns(self, name: str, dense_width: int, column_names: Sequence[str]) -> None:
+    def check_columns(
+        self, name: str, dense_width: int, column_names: Sequence[str], schema: Schema | None = None
+    ) -> None:
+        if problem := disagreement(name, schema, "the model", self.schema):
+            raise DataError(problem)
+        are_named = self._names(self.column_names) and self._names(column_names)
+        if not are_named and set(column_names) != set(self.column_names):
+            column_names = ()
         for at, (learned, given) in enumerate(zip(self.column_names, column_names, strict=False)):
             if learned != given:
                 raise DataError(
@@ -60,6 +105,12 @@ class Indexing:
                 f"{self.dense_width:,}. They are matched from the left: missing ones count as "
                 "zeros, and extra ones as new features."
             )
+
+    @staticmethod
+    def _names(column_names: Sequence[str]) -> Sequence[str]:
+        """None of them, if they are the 0, 1, 2 that a frame gives to columns without names."""
+        is_default = all(name == str(at) for at, name in enumerate(column_names))
+        return () if is_default else column_names
 
 
 def _warn(message: str) -> None:

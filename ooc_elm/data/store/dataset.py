@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ooc_elm.data.block import Block, checked_rows
 from ooc_elm.data.labels import LabelSummary
 from ooc_elm.data.raw_file import RawFile
+from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import SourceInfo, require_opening, row_range
 from ooc_elm.data.store.reader import StoreHeader, StoreReader
 from ooc_elm.errors import DataError
@@ -86,6 +88,15 @@ class Dataset:
     @property
     def info(self) -> SourceInfo:
         return (self._open_reader or self._reader).info
+
+    @property
+    def schema(self) -> Schema | None:
+        """How the features were made from the columns of a table, if they were."""
+        return self.info.schema
+
+    def count_as_held(self, n_bytes: int) -> None:
+        """Add memory that making the store left in use to what plans count for reading it."""
+        self._reader.info = replace(self.info, read_bytes=self.info.read_bytes + n_bytes)
 
     def identity(self) -> str:
         """Return a digest of the content, the same for every conversion of the same text."""

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-VERSION = 1
+VERSION = 2
+# A store without a schema has nothing that version 1 lacks, and is written as that.
+VERSION_WITHOUT_SCHEMA = 1
 PAGE_BYTES = 4096
 
 # Bits of a block's flags.
@@ -36,13 +38,14 @@ ATTRIBUTES = (
     "labels_listed",
 )
 
-# The datasets beside ``blocks``, in the same order.
+# The datasets beside ``blocks``, in the same order. Only a store made from a table has the last.
 CATALOGUE: dict[str, np.dtype] = {
     "table": TABLE_DTYPE,
     "label_keys": np.dtype("<u8"),
     "label_counts": np.dtype("<i8"),
     "label_name_ptr": np.dtype("<i8"),
     "label_names": np.dtype("u1"),
+    "schema": np.dtype("u1"),
 }
 
 # A block's arrays, in the order stored.

@@ -12,6 +12,7 @@ from ooc_elm.data import _rows
 from ooc_elm.data.block import NO_QID, Block, pointers_from
 from ooc_elm.data.labels import KINDS, LabelSummary, listing_bytes
 from ooc_elm.data.raw_file import FAULT_BYTES, WINDOW_BYTES, RawFile
+from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import BLOCK_BYTES, SourceInfo
 from ooc_elm.data.store import layout
 from ooc_elm.errors import DataError
@@ -35,6 +36,8 @@ class StoreHeader:
         with open_hdf5(file.name, DATA_FORMAT, layout.VERSION, DataError, handle=file.handle) as h5:
             extents = {}
             for name, dtype in {"blocks": np.dtype("u1"), **layout.CATALOGUE}.items():
+                if name == "schema" and name not in h5:
+                    continue
                 dataset = h5[name].id
                 if getattr(dataset, "dtype", None) != dtype or dataset.rank != 1:
                     raise _damaged(file.name, f"the dataset {name} has the wrong type")
@@ -47,8 +50,10 @@ class StoreHeader:
     def opening_bytes(self) -> int:
         """The memory that checking the table and listing the labels takes."""
         sizes = {name: n_bytes for name, (_, n_bytes) in self.extents.items()}
-        return 5 * sizes["table"] + listing_bytes(
-            sizes["label_keys"] // 8, 6 * sizes["label_names"]
+        return (
+            5 * sizes["table"]
+            + 12 * sizes.get("schema", 0)
+            + listing_bytes(sizes["label_keys"] // 8, 6 * sizes["label_names"])
         )
 
 
@@ -76,7 +81,8 @@ class StoreReader:
         self.first_rows = pointers_from(self._table["n_rows"])
         self._verified = verified.setdefault(file.stamp, np.zeros(len(self._table), bool))
         catalogue_bytes = sum(array.nbytes for array in catalogue.values())
-        self.info = self._describe(labels or self._labels(catalogue), catalogue_bytes)
+        labels = labels or self._labels(catalogue)
+        self.info = self._describe(labels, self._schema(catalogue), catalogue_bytes)
 
     def block(self, number: int, owned: bool) -> Block:
         """Map a block, or copy it if `owned`, and verify it."""
@@ -213,6 +219,7 @@ class StoreReader:
         catalogue = {
             name: self.file.read(*header.extents[name]).view(dtype)
             for name, dtype in layout.CATALOGUE.items()
+            if name in header.extents
         }
         in_range = all(0 <= value <= 2**63 for value in header.attributes.values())
         if (
@@ -262,12 +269,26 @@ class StoreReader:
             raise _damaged(self.file.name, "its labels are not of the type that it states")
         return labels
 
-    def _describe(self, labels: LabelSummary, catalogue_bytes: int) -> SourceInfo:
+    def _schema(self, catalogue: dict[str, np.ndarray]) -> Schema | None:
+        if "schema" not in catalogue:
+            return None
+        try:
+            schema = Schema.from_json(catalogue["schema"].tobytes().decode())
+        except ValueError as error:
+            raise _damaged(self.file.name, str(error)) from None
+        if schema.n_features != self._attributes["n_features"]:
+            raise _damaged(self.file.name, "its schema does not fit its features")
+        return schema
+
+    def _describe(
+        self, labels: LabelSummary, schema: Schema | None, catalogue_bytes: int
+    ) -> SourceInfo:
         attributes = self._attributes
         # A consumer still holds one block while the next is read.
         streaming_bytes = 2 * int(self.sizes.max()) + min(2 * FAULT_BYTES, self.file.size)
         taking_bytes = WINDOW_BYTES + min(4 * BLOCK_BYTES, 512 * attributes["n_rows"])
         held_bytes = labels.nbytes + catalogue_bytes + self._table.nbytes
+        held_bytes += schema.nbytes if schema else 0
         in_sets = self._table["n_labels"] * attributes["multilabel"]
         largest_set = int(in_sets.max())  # Only each block's total is stored.
         if labels.keys is not None:
@@ -286,6 +307,7 @@ class StoreReader:
             labels_in_sets=int(in_sets.sum()),
             largest_set=largest_set,
             value_bytes=self._value_bytes,
+            schema=schema,
         )
 
 

@@ -18,6 +18,7 @@ import xxhash
 from ooc_elm.data.block import NO_QID, Block, drop_zeros, index_dtype, pointers_from
 from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind
 from ooc_elm.data.rounding import FLOAT64_REMEDY, rounded_column, rounded_units
+from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS, SourceInfo
 from ooc_elm.data.store import layout
 from ooc_elm.errors import DataError, OptionError, OutputError
@@ -68,6 +69,8 @@ class StoreWriter:
         Set it to keep empty columns on the right.
     is_matrix : bool
         Set it if indices number the columns of a matrix.
+    schema : Schema or None
+        Set it if the rows were made from a table.
     """
 
     def __init__(
@@ -84,6 +87,7 @@ class StoreWriter:
         self.label_kind: LabelKind | None = None
         self.min_features = 0
         self.is_matrix = False
+        self.schema: Schema | None = None
         self.labels = LabelCounter()
         self.n_rows = 0
         self._table = bytearray()
@@ -254,7 +258,8 @@ class StoreWriter:
         self._await_sync()
         attributes, catalogue = self._metadata()
         aligned = {"alignment_threshold": self._written_bytes, "alignment_interval": _BLOCKS_OFFSET}
-        with write_hdf5(self._file, self.path, DATA_FORMAT, layout.VERSION, **aligned) as file:
+        version = layout.VERSION if self.schema else layout.VERSION_WITHOUT_SCHEMA
+        with write_hdf5(self._file, self.path, DATA_FORMAT, version, **aligned) as file:
             if _adopt_bytes(file, "blocks", self._written_bytes) != _BLOCKS_OFFSET:
                 raise OutputError(
                     f"Cannot write {self.path}: this HDF5 library lays files out in an unknown "
@@ -290,6 +295,8 @@ class StoreWriter:
             "label_name_ptr": pointers_from(np.array([len(name) for name in names], np.int64)),
             "label_names": np.frombuffer(b"".join(names), np.uint8),
         }
+        if self.schema:
+            catalogue["schema"] = np.frombuffer(self.schema.to_json().encode(), np.uint8)
         return attributes, catalogue
 
 

@@ -1,0 +1,215 @@
+"""Tables to a store, or a frame to rows in memory.
+
+With a schema, rows are encoded as they are read. Without one, they are parsed and set aside
+while the schema is learned from them all, since a sorted file's first rows show few categories.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ooc_elm.data.arrays.in_memory import _checked_weights as checked_weights
+from ooc_elm.data.arrays.label_layouts import labels_of
+from ooc_elm.data.block import Block
+from ooc_elm.data.labels import LabelCounter, LabelKind
+from ooc_elm.data.locations import STANDARD_INPUT
+from ooc_elm.data.schema import INDEX_BASE, Schema
+from ooc_elm.data.source import BlockSource, RowSource
+from ooc_elm.data.store.dataset import Dataset
+from ooc_elm.data.store.writer import StoreWriter
+from ooc_elm.data.tables.arrow import pa
+from ooc_elm.data.tables.delimited import DelimitedTable
+from ooc_elm.data.tables.detection import is_parquet, parquet_files
+from ooc_elm.data.tables.encoding import Encoder
+from ooc_elm.data.tables.frames import FrameTable
+from ooc_elm.data.tables.names import listing
+from ooc_elm.data.tables.options import Conversion
+from ooc_elm.data.tables.parsing import Parsed, Parser
+from ooc_elm.data.tables.spool import ParsedSpool
+from ooc_elm.data.tables.survey import Survey
+from ooc_elm.data.text.inputs import open_input, regular_size
+from ooc_elm.data.text.unpacking import open_text
+from ooc_elm.errors import DataError, OptionError
+from ooc_elm.runtime.atomic import PathLike, scratch_folder
+from ooc_elm.runtime.progress import progress
+
+logger = logging.getLogger("ooc_elm")
+
+
+@dataclass
+class _Rows:
+    """Blocks to come, and what the store must know of them once they have."""
+
+    schema: Schema
+    blocks: Iterator[Block]
+    spellings: dict[int, str]
+    label_kind: LabelKind | None = None
+    multilabel: bool = False
+
+
+def convert_tables(
+    paths: Sequence[PathLike], name: str, output: PathLike, how: Conversion
+) -> Schema:
+    """Write files, which messages call `name`, to one store, and return its schema."""
+    schema = how.request.schema
+    if schema and not schema.columns:
+        raise DataError(
+            f"{name} is a table, but the model learned rows whose columns have no names. Give it "
+            "rows of the same form, or train it on a table."
+        )
+    parser = Parser(how.request, has_labels=False)
+    with _encoded(_parse_files(paths, parser, how.working_bytes), parser, name, how) as rows:
+        _store(rows, output, how)
+    return rows.schema
+
+
+@contextmanager
+def frame_rows(frame: Any, y: Any, weights: Any, how: Conversion) -> Iterator[RowSource]:
+    """Yield a frame's rows: from memory if they take a small part of the budget, else a store."""
+    table, options = FrameTable(frame), how.request.options
+    if (y is not None and options.target) or (weights is not None and options.weight):
+        raise OptionError("Give y or target=, and weights or weight=, but not both of a pair.")
+    # Rows that come with their labels or weights cannot be skipped apart from those.
+    skips = how.request.skip_bad_lines and y is None and weights is None
+    parser = Parser(replace(how.request, skip_bad_lines=skips), has_labels=y is not None)
+    with ExitStack() as stack:
+        with _encoded(parser.parse(table, how.working_bytes), parser, table.name, how) as rows:
+            rows = _with_targets(rows, table.n_rows, y, weights)
+            held, held_bytes = [], 0
+            for block in rows.blocks:
+                held.append(block)
+                if (held_bytes := held_bytes + block.nbytes) > how.working_bytes // 16:
+                    path = stack.enter_context(scratch_folder(how.folder)) / "rows.h5"
+                    _store(replace(rows, blocks=chain(held, rows.blocks)), path, how)
+                    source: RowSource = stack.enter_context(Dataset(path, table.name))
+                    break
+            else:
+                source = _in_memory(held, rows, table.name)
+            held.clear()
+        yield source
+
+
+def _parse_files(paths: Sequence[PathLike], parser: Parser, working_bytes: int) -> Iterator[Parsed]:
+    files = [
+        (os.fspath(file), Path(path) if file != path else Path(path).parent)
+        for path in paths
+        for file in (parquet_files(path) if os.path.isdir(path) else [path])
+    ]
+    sizes = [regular_size(file) for file, _ in files]
+    with progress("Reading", None if None in sizes else sum(filter(None, sizes)), "B") as advance:
+        for file, root in files:
+            if is_parquet(file) or file.lower().endswith(".parquet"):
+                from ooc_elm.data.tables.parquet import ParquetTable
+
+                with closing(ParquetTable(Path(file), root, advance)) as table:
+                    yield from parser.parse(table, working_bytes)
+                continue
+            name = "standard input" if file == STANDARD_INPUT else file
+            with open_input(file, name) as opened:
+                text, held_bytes = open_text(opened, name, working_bytes // 2, advance)
+                delimited = DelimitedTable(text, name, parser.request)
+                yield from parser.parse(delimited, working_bytes - held_bytes)
+
+
+@contextmanager
+def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterator[_Rows]:
+    with closing(batches), closing(ParsedSpool(how.folder)) as spool:
+        schema, parsed = how.request.schema, batches
+        if schema is None:
+            survey = Survey(parser)
+            for batch in batches:
+                survey.add(batch)
+                spool.add(batch)
+            _require_rows(survey.n_rows, name)
+            schema, parsed = survey.schema(), _reported(spool.replay(), survey.n_rows)
+            _announce(schema, name)
+            del survey
+        encoder = Encoder(schema, how.dtype)
+
+        def blocks() -> Iterator[Block]:
+            yield from map(encoder.encode, parsed)
+            _require_rows(encoder.n_rows, name)
+            encoder.report(name)
+
+        is_text = schema.target_kind == "category"
+        yield _Rows(schema, blocks(), parser.labels.spellings, "text" if is_text else None)
+    pa.default_memory_pool().release_unused()
+
+
+def _reported(batches: Iterable[Parsed], n_rows: int) -> Iterator[Parsed]:
+    with progress("Encoding", n_rows) as advance:
+        for batch in batches:
+            yield batch
+            advance(batch.n_rows)
+
+
+def _require_rows(n_rows: int, name: str) -> None:
+    if not n_rows:
+        raise DataError(f"{name} has no rows. Give at least one.")
+
+
+def _announce(schema: Schema, name: str) -> None:
+    by_reason: dict[str, list[str]] = {}
+    for column, reason in schema.left_out.items():
+        by_reason.setdefault(reason, []).append(column)
+    notes = [f"{listing(names)} ({why})" for why, names in by_reason.items() if why != "dropped"]
+    if not schema.columns:
+        left_out = f" Left out: {'; '.join(notes)}." * bool(notes)
+        raise DataError(f"{name} has no column to learn from.{left_out} Check --sep and --drop.")
+    if notes:
+        logger.info("%s: left out %s.", name, "; ".join(notes))
+
+
+def _with_targets(rows: _Rows, n_rows: int, y: Any, weights: Any) -> _Rows:
+    labels = None if y is None else labels_of(y)
+    if labels and labels.n_rows != n_rows:
+        raise DataError(f"X has {n_rows:,} rows but y has {labels.n_rows:,}. Give one label a row.")
+    weights = None if weights is None else checked_weights(weights, n_rows)
+
+    def blocks() -> Iterator[Block]:
+        span = slice(0, 0)
+        for block in rows.blocks:
+            span = slice(span.stop, span.stop + block.n_rows)
+            if labels:
+                label_ptr, label_keys = labels.read(span)
+                block = replace(block, label_ptr=label_ptr, label_keys=label_keys)
+            yield (
+                block if weights is None else replace(block, weights=np.array(weights[span], "f8"))
+            )
+
+    if labels is None:
+        return replace(rows, blocks=blocks())
+    summary = labels.summary
+    return _Rows(rows.schema, blocks(), summary.spellings, summary.kind, summary.multilabel)
+
+
+def _store(rows: _Rows, output: PathLike, how: Conversion) -> None:
+    with StoreWriter(output, INDEX_BASE, how.dtype) as writer:
+        writer.schema, writer.min_features = rows.schema, rows.schema.n_features
+        writer.is_matrix, writer.label_kind, writer.multilabel = (
+            True,
+            rows.label_kind,
+            rows.multilabel,
+        )
+        for block in rows.blocks:
+            writer.append(block)
+        writer.labels.add(np.empty(0, np.uint64), rows.spellings)
+
+
+def _in_memory(blocks: list[Block], rows: _Rows, name: str) -> BlockSource:
+    block, counter = Block.concatenate(blocks), LabelCounter()
+    counter.add(block.label_keys, rows.spellings)
+    labels = counter.summary(rows.label_kind, rows.multilabel)
+    source = BlockSource(replace(block, labels=labels), name, labels)
+    read_bytes = source.info.read_bytes + block.nbytes
+    source.info = replace(source.info, is_matrix=True, read_bytes=read_bytes, schema=rows.schema)
+    return source

@@ -1,0 +1,143 @@
+"""Telling tables from other data, without importing any library for them."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ooc_elm.data.locations import STANDARD_INPUT, is_text
+from ooc_elm.data.tables.options import Conversion, TableRequest
+from ooc_elm.data.text.inputs import open_input
+from ooc_elm.data.text.unpacking import open_text
+from ooc_elm.errors import OocElmError, OptionError
+from ooc_elm.runtime.atomic import PathLike
+from ooc_elm.runtime.machine import Budget
+
+# pyarrow's code; then its pool, the counts of categories, the store's writer and h5py.
+_LIBRARY_BYTES, _RESERVED_BYTES = 44 << 20, 52 << 20
+_MIN_WORKING_BYTES = 16 << 20
+_PEEKED_BYTES = 4096
+_TABLE_NAME = re.compile(r"(?i)\.[ct]sv(\.\w{2,4}){0,2}$")
+# The first line that is no comment starts with a label and a pair, or has only numbers.
+_LIBSVM = re.compile(
+    rb"(\xef\xbb\xbf)?(\s*#.*)*\s*((\S+[ \t]+)?(qid|cost|\d+):[-+.\d]|[-+.\d ]+[\r\n])"
+)
+
+
+def library_of(data: Any) -> str | None:
+    """ "pandas", "polars" or "pyarrow" for a frame of theirs, or a pandas Series."""
+    for kind in type(data).__mro__:
+        library = kind.__module__.partition(".")[0]
+        if (library, kind.__name__) in _FRAMES:
+            return library
+    return None
+
+
+_FRAMES = {
+    ("pandas", "DataFrame"),
+    ("pandas", "Series"),
+    ("polars", "DataFrame"),
+    ("pyarrow", "Table"),
+    ("pyarrow", "RecordBatch"),
+}
+
+
+def column_names_of(frame: Any) -> list[str]:
+    if library_of(frame) == "pyarrow":
+        return list(frame.schema.names)
+    return [str(name) for name in (frame.index if len(frame.shape) == 1 else frame.columns)]
+
+
+def is_table_frame(data: Any, request: TableRequest) -> bool:
+    """Whether `data` is a frame to encode. One of numbers alone is otherwise a matrix."""
+    if not library_of(data):
+        return False
+    schema = request.schema
+    if schema and not schema.columns:
+        return False
+    if request.options.given() or request.id_column or (schema and not schema.is_matrix):
+        return True
+    return not holds_only_numbers(data)
+
+
+def holds_only_numbers(frame: Any) -> bool:
+    """Whether every cell of a frame is a number, and none is missing."""
+    library = library_of(frame)
+    if library == "pandas":
+        columns = [frame] if frame.ndim == 1 else (column for _, column in frame.items())
+        return all(_is_pandas_numbers(column) for column in columns)
+    columns = frame.columns if library == "pyarrow" else frame.get_columns()
+    arrays = (np.asarray(column) for column in columns if np.asarray(column[:1]).dtype != object)
+    n_numeric = sum(a.ndim == 1 and a.dtype.kind in "fiub" and (a == a).all() for a in arrays)
+    return bool(n_numeric == len(columns))
+
+
+def _is_pandas_numbers(column: Any) -> bool:
+    kind = column.infer_objects().dtype.kind if column.dtype == object else column.dtype.kind
+    return kind in "fiub" and not column.isna().any()
+
+
+def is_parquet(path: PathLike) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(5) == b"PAR1\x15"
+    return False
+
+
+def parquet_files(folder: PathLike) -> list[Path]:
+    """The Parquet files under a folder in the order of their names, with part 2 before part 10.
+
+    Names that start with a dot or an underscore are the markers that writers leave.
+    """
+    found = [
+        path
+        for path in Path(folder).rglob("*")
+        if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+        and (is_parquet(path) or (path.suffix.lower() == ".parquet" and path.is_file()))
+    ]
+    return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
+
+
+def is_table_path(path: PathLike, request: TableRequest, budget: Budget) -> bool:
+    """Parquet is known by content. Text is a table if one is expected and it is not LIBSVM."""
+    name = os.fspath(path)
+    if os.path.isdir(path) and name != STANDARD_INPUT:
+        return bool(parquet_files(path))
+    if is_parquet(path) or name.lower().endswith(".parquet"):
+        return True
+    schema = request.schema
+    is_named = bool(request.options.given() or request.id_column or _TABLE_NAME.search(name))
+    if not (is_named or (schema and schema.columns)) or not is_text(path):
+        return False
+    if name == STANDARD_INPUT or not os.path.isfile(path):  # A pipe cannot be looked into.
+        return is_named or bool(schema and not schema.is_matrix)
+    with suppress(OocElmError), open_input(name, name) as file:
+        head = open_text(file, name, budget.free_bytes // 2, lambda _: None)[0].peek(_PEEKED_BYTES)
+        has_sep = bool(re.match(rb"[^\r\n]*[,;|\t]", head))
+        is_needed = bool(schema and not schema.is_plain)
+        return not _LIBSVM.match(head) and (is_named or is_needed or has_sep)
+    return is_named
+
+
+def conversion(
+    request: TableRequest, budget: Budget, folder: PathLike | None, text_options: dict[str, Any]
+) -> Conversion:
+    """Plan the reading of tables. Call it before pyarrow is imported, whose size it counts."""
+    for name, value in text_options.items():
+        if name in ("label_weights", "multilabel"):
+            if value:
+                flag = "--" + name.replace("_", "-")
+                raise OptionError(f"{flag} is for LIBSVM text, not for tables. Leave it out.")
+        elif name not in ("dtype", "skip_bad_lines"):
+            raise TypeError(f"unexpected keyword argument {name!r}")
+    fixed_bytes = _RESERVED_BYTES + _LIBRARY_BYTES * ("pyarrow.compute" not in sys.modules)
+    budget.require(fixed_bytes + _MIN_WORKING_BYTES, "Reading a table")
+    dtype = text_options.get("dtype") or "float32"
+    return Conversion(request, budget.free_bytes - fixed_bytes, folder, dtype)

@@ -1,0 +1,106 @@
+"""One Parquet file, read a few pages at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from ooc_elm.data.tables.arrow import from_numpy, from_strings, pa
+from ooc_elm.data.tables.names import check_width
+from ooc_elm.data.tables.table import Batch, batch_bytes
+from ooc_elm.errors import BudgetError, DataError, OocElmError
+from ooc_elm.runtime.progress import Advance
+from ooc_elm.runtime.sizes import format_size
+
+# What the reader holds for a column: a page packed and unpacked, and the dictionary.
+_PAGE_BYTES = 3 << 20
+_BUFFER_BYTES = 64 << 10
+_PROBE_ROWS = 32
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+class ParquetTable:
+    """Folders called ``name=value`` between `root` and the file are columns too."""
+
+    unit = "row"
+    sep: str | None = None
+
+    def __init__(self, path: Path, root: Path, advance: Advance) -> None:
+        self.name, self._advance, self._size = str(path), advance, path.stat().st_size
+        with self._blaming_file():
+            self._file = pq.ParquetFile(
+                pa.OSFile(str(path)), buffer_size=_BUFFER_BYTES, pre_buffer=False
+            )
+            self._stored = self._file.schema_arrow.names
+        folders = [part.partition("=") for part in path.relative_to(root).parts[:-1]]
+        self._partitions = {
+            unquote(name): "" if value == _NULL_PARTITION else unquote(value)
+            for name, equals, value in folders
+            if equals and unquote(name) not in self._stored
+        }
+        self.column_names = [*self._stored, *self._partitions]
+        check_width(self.name, len(self.column_names))
+
+    def close(self) -> None:
+        self._file.close(force=True)
+
+    def batches(self, positions: Sequence[int], working_bytes: int) -> Iterator[Batch]:
+        names = {position: self.column_names[position] for position in positions}
+        stored = [name for name in names.values() if name not in self._partitions]
+        metadata, n_done = self._file.metadata, 0
+        with self._blaming_file():
+            for group in range(metadata.num_row_groups):
+                if not metadata.row_group(group).num_rows:
+                    continue
+                n_rows = self._batch_rows(group, stored, working_bytes)
+                for rows in self._file.iter_batches(n_rows, [group], stored, use_threads=False):
+                    cells = {at: self._column(rows, name) for at, name in names.items()}
+                    yield Batch(cells, n_done + 1 + np.arange(rows.num_rows))
+                    n_done += rows.num_rows
+                    self._advance(self._size * rows.num_rows // max(1, metadata.num_rows))
+
+    def _column(self, rows: pa.RecordBatch, name: str) -> pa.Array:
+        if name not in self._partitions:
+            return rows.column(name)
+        return from_strings([self._partitions[name]]).take(from_numpy(np.zeros(len(rows), int)))
+
+    def _batch_rows(self, group: int, names: list[str], working_bytes: int) -> int:
+        """Refuse a row group whose pages do not fit, and size its batches by its first rows."""
+        about, wanted = self._file.metadata.row_group(group), set(names)
+        chunks = [about.column(number) for number in range(about.num_columns)]
+        sizes = [
+            (chunk.total_uncompressed_size, chunk.total_compressed_size)
+            for chunk in chunks
+            if chunk.path_in_schema in wanted
+        ]
+        held_bytes = sum(min(sum(pair), _PAGE_BYTES) + _BUFFER_BYTES for pair in sizes)
+        if held_bytes > working_bytes * 3 // 4:
+            more = format_size(3 * (held_bytes * 4 // 3 - working_bytes) + (1 << 20))
+            raise BudgetError(
+                f"{self.name}: a page of each of its {len(sizes):,} columns needs {more} more than "
+                "the budget has. Raise --mem, or write the file with smaller row groups."
+            )
+        probe = next(self._file.iter_batches(_PROBE_ROWS, [group], names, use_threads=False))
+        unpacked = sum(getattr(cells, "indices", cells).nbytes for cells in probe.columns)
+        row_bytes = max(
+            unpacked // len(probe), sum(size for size, _ in sizes) // about.num_rows, 4 * len(names)
+        )
+        return max(1, batch_bytes(len(names), working_bytes - held_bytes) // (row_bytes + 1))
+
+    @contextmanager
+    def _blaming_file(self) -> Iterator[None]:
+        try:
+            yield
+        except OocElmError:
+            raise
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            reason = str(error).strip().splitlines()[0].rstrip(".")
+            raise DataError(
+                f"{self.name} cannot be read as Parquet ({reason}). It may be damaged or cut "
+                "short; copy or write it again."
+            ) from None

@@ -1,0 +1,93 @@
+"""Which of a table's columns are features, and which have another part to play."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, field
+
+from ooc_elm.data.schema import Schema
+from ooc_elm.data.tables.kinds import is_unnamed
+from ooc_elm.data.tables.names import Header, listing
+from ooc_elm.data.tables.options import TableRequest
+from ooc_elm.errors import DataError, OptionError
+
+logger = logging.getLogger("ooc_elm")
+
+ROLES = ("target", "weight", "group")
+
+
+@dataclass
+class Roles:
+    """The names of the columns to read, which the first table or a schema decides.
+
+    `kinds` has the feature columns; a kind is None until the column has shown a value.
+    """
+
+    kinds: dict[str, str | None]
+    special: dict[str, str]
+    target_kind: str | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def chosen(cls, header: Header, request: TableRequest, has_labels: bool) -> Roles:
+        """Every column is a feature unless the options say otherwise."""
+        options, names = request.options, header.names
+        special = _special_columns(header, request)
+        if request.labelled and not has_labels and "target" not in special:
+            raise OptionError(
+                f"Name the column of {header.table} to predict with --target. It has "
+                f"{listing(names)}."
+            )
+        dropped = {names[at] for name in options.drop for at in header.find_all(name)}
+        forced = {names[header.require(name, "--categorical")] for name in options.categorical}
+        roles = cls({}, special, "verbatim" if special.get("target") in forced else None)
+        for name in names:
+            if name in special.values():
+                continue
+            if name in dropped:
+                roles.left_out[name] = "dropped"
+            elif name in forced or not is_unnamed(name):
+                roles.kinds[name] = "category" if name in forced else None
+            elif name:
+                roles.left_out[name] = "a row index"
+        return roles
+
+    @classmethod
+    def following(cls, schema: Schema, header: Header, request: TableRequest) -> Roles:
+        kinds: dict[str, str | None] = {column.name: column.kind for column in schema.columns}
+        features = Header("The training table", list(kinds))
+        for flag in ("drop", "categorical"):
+            for name in getattr(request.options, flag):
+                at = features.find(name)
+                if at is not None and (flag == "drop" or schema.columns[at].kind != "category"):
+                    raise OptionError(
+                        f"--{flag} {name} contradicts the training table, where it is a "
+                        f"{schema.columns[at].kind} column. Leave the option out, or train again."
+                    )
+        if not request.labelled:
+            return cls(kinds, {})
+        special = _special_columns(header, request)
+        for role in ROLES:
+            name = getattr(schema, role)
+            if role not in special and name is not None and name not in request.options.drop:
+                if header.find(name) is not None:
+                    special[role] = name
+                elif role == "weight" and "target" in special:
+                    logger.warning("%s has no column %r, so each row weighs 1.", header.table, name)
+        return cls(kinds, special, schema.target_kind)
+
+    def leave_out(self, name: str, reason: str) -> None:
+        del self.kinds[name]
+        self.left_out[name] = reason
+
+
+def _special_columns(header: Header, request: TableRequest) -> dict[str, str]:
+    named = {role: getattr(request.options, role) for role in ROLES}
+    special = {
+        role: header.names[header.require(name, f"--{role}")]
+        for role, name in named.items()
+        if name is not None
+    }
+    if len(set(special.values())) < len(special):
+        raise DataError(f"{header.table}: --target, --weight and --group need different columns.")
+    return special
