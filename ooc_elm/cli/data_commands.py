@@ -14,6 +14,7 @@ from ooc_elm.cli.options import (
     input_options,
     json_option,
     labels_option,
+    table_options,
     text_options,
 )
 from ooc_elm.cli.printing import print_json, printable
@@ -42,17 +43,30 @@ if TYPE_CHECKING:
     metavar="0|1",
     help="Index of the first column.  [default: 0 if that index appears, else 1]",
 )
+@click.option(
+    "--like",
+    type=FILE,
+    help="Encode tables by the schema of this store or model.  [default: learn a schema]",
+)
 @labels_option
+@table_options
 @text_options
 @budget_options
 @json_option
 def convert(as_json: bool, **options: Any) -> None:
-    """Convert LIBSVM text to a store that trains out of core.
+    """Convert LIBSVM text or CSV to a store that trains out of core.
 
     TEXT may be compressed (gz, bz2, xz, zstd) or alone in a tar or zip archive, and - is standard
-    input. Several files make one store. HDF5 datasets (file.h5:/X), .h5ad and .npy files are
-    taken too.
+    input. Several files make one store. Parquet files and folders, HDF5 datasets (file.h5:/X),
+    .h5ad and .npy files are taken too.
     """
+    from ooc_elm.runtime.atomic import check_output
+    from ooc_elm.runtime.hdf5 import MODEL_FORMAT, file_format
+
+    if options["like"] and file_format(options["like"]) == MODEL_FORMAT:
+        if options["output"]:
+            check_output(options["output"], [options["like"]])
+        options["like"] = ooc_elm.load_model(options["like"], mem=options["mem"])
     _report(ooc_elm.convert(**options), as_json)
 
 

@@ -40,24 +40,59 @@ budget_options = option_group(
     ),
 )
 labels_option = click.option(
+    "--target",
     "--labels",
+    "labels",
     type=FILE,
     metavar="SOURCE",
-    help="Labels of HDF5 or NumPy data: file.h5:/y, y.npy, or a column of an .h5ad file's obs."
-    "  [default: those in the data]",
+    help="What to predict: a column of a table or of an .h5ad file's obs, file.h5:/y, or y.npy."
+    "  [default: the data's own labels, or the column that the model learned]",
+)
+table_options = option_group(
+    click.option("--weight", metavar="COLUMN", help="A table's row weights.  [default: none]"),
+    click.option(
+        "--group",
+        metavar="COLUMN",
+        help="Rows that share this column's value are held out together.  [default: none]",
+    ),
+    click.option(
+        "--drop",
+        metavar="COLUMN",
+        multiple=True,
+        help="A column not to learn from; repeatable.  [default: identifiers]",
+    ),
+    click.option(
+        "--categorical",
+        metavar="COLUMN",
+        multiple=True,
+        help="A column of categories, whatever it looks like; repeatable.  [default: by content]",
+    ),
+    click.option("--sep", metavar="CHAR", help="A table's separator, or tab.  [default: found]"),
+    click.option("--decimal", metavar=".|,", help="A table's decimal mark.  [default: found]"),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        help="A table's encoding.  [default: Unicode, else Windows-1252]",
+    ),
+    click.option(
+        "--date-format",
+        metavar="FORMAT",
+        help="How a table writes dates, such as %d/%m/%Y.  [default: found]",
+    ),
 )
 text_options = option_group(
     flag("--label-weights", help="Read the first field of LIBSVM text as label:weight."),
     flag("--multilabel", help="Read the labels of LIBSVM text as sets, which may be empty."),
-    flag("--skip-bad-lines", help="Skip and count the lines of LIBSVM text that cannot be read."),
+    flag("--skip-bad-lines", help="Skip and count the lines or rows that cannot be read."),
 )
 input_options = option_group(
     labels_option,
     click.option(
         "--tmp-dir",
         type=FOLDER,
-        help="Folder for LIBSVM text that is converted on the way.  [default: beside the output]",
+        help="Folder for the data that is converted on the way.  [default: beside the output]",
     ),
+    table_options,
     text_options,
 )
 json_option = flag("--json", "as_json", help="Print the result as one JSON object.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ooc_elm.cli.printing import print_json, print_table, printable
+from ooc_elm.cli.schemas import show_schema
 from ooc_elm.runtime.sizes import format_size
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ def show_data(info: SourceInfo, as_json: bool) -> None:
         "multilabel": labels.multilabel,
         "n_labels": None if labels.keys is None else len(labels.keys),
     }
+    if info.schema:
+        result["schema"] = info.schema.describe()
     if as_json:
         print_json(result)
         return
@@ -71,6 +74,8 @@ def show_data(info: SourceInfo, as_json: bool) -> None:
             "labels": "none" if labels.kind == "none" else kind,
         }
     )
+    if info.schema:
+        show_schema(info.schema.describe())
 
 
 def show_plan(plan: Result, as_json: bool) -> None:

@@ -143,7 +143,7 @@ class ChainedSource:
 def _joined(parts: list[SourceInfo], labels: LabelSummary) -> SourceInfo:
     base = min(part.index_base for part in parts)
     n_features = max(part.index_base + part.n_features for part in parts) - base
-    schema = parts[0].schema
+    schema, names = parts[0].schema, parts[0].column_names
     piece_bytes = max(BLOCK_BYTES, 16 * max(part.most_items for part in parts))
     held_bytes = _PART_BYTES * len(parts) + labels.nbytes
     reading_bytes = max(part.read_bytes for part in parts) + ASSEMBLY_BYTES + 2 * piece_bytes
@@ -158,7 +158,7 @@ def _joined(parts: list[SourceInfo], labels: LabelSummary) -> SourceInfo:
         read_bytes=held_bytes + reading_bytes,
         weighted=any(part.weighted for part in parts),
         labels=labels,
-        column_names=parts[0].column_names,
+        column_names=names if len(names) == n_features else (),
         schema=schema if schema and schema.n_features == n_features else None,
         labels_in_sets=sum(part.labels_in_sets for part in parts),
         largest_set=max(part.largest_set for part in parts),

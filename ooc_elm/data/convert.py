@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ooc_elm.data.arrays.in_memory import ArraySource
+from ooc_elm.data.frames import library_of
 from ooc_elm.data.labels import KINDS
 from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.names import default_output
@@ -25,7 +26,7 @@ from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import RowSource, require_same_features
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.store.writer import StoreWriter, writing_bytes
-from ooc_elm.data.tables.detection import conversion, library_of
+from ooc_elm.data.tables.detection import conversion
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.text.reader import convert_text
 from ooc_elm.errors import DataError, OptionError
@@ -159,8 +160,8 @@ def _join(groups: list[Group], output: Path, budget: Budget, reading: dict[str, 
                 first = first or rows.info
                 require_same_features(rows.info, first)
                 _copy_rows(rows, writer)
-        if first and (schema := first.schema):
-            writer.schema = schema if schema.n_features == writer.min_features else None
+        if first and first.n_features == writer.min_features:
+            writer.schema, writer.column_names = first.schema, first.column_names
 
 
 def write_dataset(

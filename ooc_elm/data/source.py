@@ -51,7 +51,8 @@ class SourceInfo:
         The most memory that the source holds at once: its list of labels, and all that `blocks`
         or `take` needs, the result of `take` apart.
     dense_width, column_names
-        The columns of a dense matrix, and their names in a data frame; otherwise 0 and none.
+        The columns of a dense matrix, and the names that a data frame or an AnnData file gives
+        to its columns; otherwise 0 and none.
     labels_in_sets, largest_set
         Where rows have sets of labels, how many there are in all, and a bound on those of one
         row; otherwise 0.
@@ -116,6 +117,11 @@ class RowSource(Protocol):
 
 def is_source(data: object) -> bool:
     return hasattr(type(data), "blocks") and hasattr(type(data), "identity")
+
+
+def names_bytes(names: Sequence[str]) -> int:
+    """The memory that the names of columns take in a source, and in a model made from it."""
+    return sum(160 + 4 * len(name) for name in names)
 
 
 def require_same_features(info: SourceInfo, first: SourceInfo) -> None:

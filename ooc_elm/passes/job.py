@@ -11,6 +11,7 @@ from typing import Any
 from ooc_elm.data.locations import paths_in
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.source import RowSource
+from ooc_elm.data.tables.options import KEYWORDS, one_target
 from ooc_elm.errors import DataError
 from ooc_elm.passes.planner import Footprint, Plan, plan_pass, require
 from ooc_elm.runtime.executors import Cluster, connect
@@ -61,13 +62,14 @@ def start_job(
     label_weights: bool = False,
     multilabel: bool = False,
     skip_bad_lines: bool = False,
-    **unknown: Any,
+    **table_options: Any,
 ) -> Iterator[tuple[Job, dict[str, Any]]]:
     """Take the keywords that all row-reading calls share; yield the job and those for `rows`."""
-    if unknown:
-        raise TypeError(f"unexpected keyword argument {next(iter(unknown))!r}")
-    reading = {
-        "labels": labels,
+    if unknown := [name for name in table_options if name not in KEYWORDS]:
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    target = table_options.pop("target", None)
+    reading = table_options | {
+        "labels": one_target(labels, target),
         "label_weights": label_weights,
         "multilabel": multilabel,
         "skip_bad_lines": skip_bad_lines,

@@ -11,7 +11,7 @@ from typing import Any
 
 import xxhash
 
-from ooc_elm.data.arrays.hdf5_layouts import find_matrix, labels_in, matrix_at
+from ooc_elm.data.arrays.hdf5_layouts import find_matrix, gene_names, labels_in, matrix_at
 from ooc_elm.data.arrays.hdf5_nodes import Node, flush_callers_files
 from ooc_elm.data.arrays.in_files import ForeignFiles, Stamps, damaged
 from ooc_elm.data.arrays.in_memory import MatrixSource
@@ -135,7 +135,7 @@ class ForeignSource:
     def _open(self, summarised: bool) -> MatrixSource:
         path, targets = self.path, None
         try:
-            matrix = self._matrix()
+            matrix, names = self._matrix(named=not summarised)
             if self._labels:
                 path, member = self._labels
                 targets = self._targets(path, member)
@@ -145,12 +145,15 @@ class ForeignSource:
             raise damaged(self._file_names[path], error) from error
         if targets and summarised:
             targets.summary = self.info.labels
-        return MatrixSource(matrix, targets, None, self._index_base)
+        source = MatrixSource(matrix, targets, None, self._index_base)
+        source.column_names = names if len(names) == matrix.n_columns else ()
+        return source
 
-    def _matrix(self) -> DenseMatrix | CsrMatrix:
+    def _matrix(self, named: bool) -> tuple[DenseMatrix | CsrMatrix, list[str]]:
         if is_npy(self.path) and self._member is None:
-            return dense_matrix(self._npy_array(self.path), self._name)
-        return matrix_at(find_matrix(self._root(self.path, self._member), self._member), self._name)
+            return dense_matrix(self._npy_array(self.path), self._name), []
+        node = find_matrix(self._root(self.path, self._member), self._member)
+        return matrix_at(node, self._name), gene_names(node) if named else []
 
     def _targets(self, path: Path, member: str | None) -> LabelLayout:
         if is_npy(path) and member is None:

@@ -47,6 +47,23 @@ def matrix_at(node: Node, name: str) -> DenseMatrix | CsrMatrix:
     return CsrMatrix(indptr, indices, data, (n_rows, n_columns), name)
 
 
+def gene_names(matrix: Node) -> list[str]:
+    """The names of the columns of an AnnData file's X, layer or raw matrix; otherwise none."""
+    root, path = matrix.root, matrix.item.name
+    if not _is_anndata(root) or not (path in ("/X", "/raw/X") or path.startswith("/layers/")):
+        return []
+    var = root.find("raw/var" if path == "/raw/X" else "var")
+    index = None if var is None or var.is_dataset else var.find(var.text("_index") or "_index")
+    if index and index.has("values"):
+        index = index["values"]
+    if not (index and index.is_dataset):
+        return []
+    names = hdf5_array(index)[0 : index.item.shape[0]].tolist()
+    return [
+        name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names
+    ]
+
+
 def labels_in(root: Node, member: str | None) -> LabelLayout:
     if member and not member.startswith("/"):
         if _is_anndata(root):

@@ -17,6 +17,7 @@ from ooc_elm.data.arrays.label_layouts import LabelLayout, labels_of
 from ooc_elm.data.arrays.masks import require_unmasked
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers
 from ooc_elm.data.block import ROW_OVERHEAD_BYTES, Block, checked_rows
+from ooc_elm.data.frames import column_names_of, library_of
 from ooc_elm.data.labels import NO_LABELS
 from ooc_elm.data.raw_file import FAULT_BYTES
 from ooc_elm.data.source import (
@@ -27,6 +28,7 @@ from ooc_elm.data.source import (
     SourceInfo,
     assemble,
     content_digest,
+    names_bytes,
     row_range,
 )
 from ooc_elm.errors import DataError, OptionError
@@ -89,6 +91,7 @@ class MatrixSource:
         kept_bytes = min(ASSEMBLY_BYTES, 16 * (nnz + in_sets) + ROW_OVERHEAD_BYTES * self.n_rows)
         if isinstance(getattr(self._matrix, "array", None), _MappedArray):
             buffer_bytes += 3 * FAULT_BYTES
+        buffer_bytes += names_bytes(self.column_names)
         return SourceInfo(
             name=self._matrix.name,
             n_rows=self.n_rows,
@@ -181,12 +184,11 @@ class ArraySource(MatrixSource):
         super().__init__(
             matrix,
             None if y is None else labels_of(y),
-            None if weights is None else _checked_weights(weights, matrix.n_rows),
+            None if weights is None else checked_weights(weights, matrix.n_rows),
             index_base,
         )
-        names = list(getattr(X, "columns", ()))
-        if all(isinstance(name, str) for name in names):
-            self.column_names = names
+        if library_of(X):
+            self.column_names = column_names_of(X)
 
 
 def _hdf5_item(X: Any) -> Any:
@@ -223,7 +225,7 @@ def _dense_of(X: Any) -> Any:
         raise DataError("The rows of X differ in length. Pad them, or use a sparse X.") from error
 
 
-def _checked_weights(weights: Any, n_rows: int) -> np.ndarray:
+def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
     array = np.asarray(weights)
     if array.dtype.kind not in "fiub" or array.shape not in ((), (n_rows,)):
         raise DataError(

@@ -9,8 +9,8 @@ import numpy as np
 import xxhash
 
 VERSION = 2
-# A store without a schema has nothing that version 1 lacks, and is written as that.
-VERSION_WITHOUT_SCHEMA = 1
+# A store with none of the `OPTIONAL` datasets is written as version 1, which had none.
+VERSION_WITHOUT_NAMES = 1
 PAGE_BYTES = 4096
 
 # Bits of a block's flags.
@@ -38,7 +38,7 @@ ATTRIBUTES = (
     "labels_listed",
 )
 
-# The datasets beside ``blocks``, in the same order. Only a store made from a table has the last.
+# The datasets beside ``blocks``, in the same order.
 CATALOGUE: dict[str, np.dtype] = {
     "table": TABLE_DTYPE,
     "label_keys": np.dtype("<u8"),
@@ -46,7 +46,10 @@ CATALOGUE: dict[str, np.dtype] = {
     "label_name_ptr": np.dtype("<i8"),
     "label_names": np.dtype("u1"),
     "schema": np.dtype("u1"),
+    "column_names": np.dtype("u1"),
 }
+# Both are JSON: the schema of a table, and the names of a matrix's columns.
+OPTIONAL = ("schema", "column_names")
 
 # A block's arrays, in the order stored.
 SECTIONS = ("indptr", "label_ptr", "label_keys", "weights", "qid", "indices", "values")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,7 +16,7 @@ from ooc_elm.data.block import NO_QID, Block, pointers_from
 from ooc_elm.data.labels import KINDS, LabelSummary, listing_bytes
 from ooc_elm.data.raw_file import FAULT_BYTES, WINDOW_BYTES, RawFile
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.source import BLOCK_BYTES, SourceInfo
+from ooc_elm.data.source import BLOCK_BYTES, SourceInfo, names_bytes
 from ooc_elm.data.store import layout
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.hdf5 import DATA_FORMAT, open_hdf5
@@ -36,7 +39,7 @@ class StoreHeader:
         with open_hdf5(file.name, DATA_FORMAT, layout.VERSION, DataError, handle=file.handle) as h5:
             extents = {}
             for name, dtype in {"blocks": np.dtype("u1"), **layout.CATALOGUE}.items():
-                if name == "schema" and name not in h5:
+                if name in layout.OPTIONAL and name not in h5:
                     continue
                 dataset = h5[name].id
                 if getattr(dataset, "dtype", None) != dtype or dataset.rank != 1:
@@ -52,7 +55,7 @@ class StoreHeader:
         sizes = {name: n_bytes for name, (_, n_bytes) in self.extents.items()}
         return (
             5 * sizes["table"]
-            + 12 * sizes.get("schema", 0)
+            + 12 * sum(sizes.get(name, 0) for name in layout.OPTIONAL)
             + listing_bytes(sizes["label_keys"] // 8, 6 * sizes["label_names"])
         )
 
@@ -80,9 +83,7 @@ class StoreReader:
         self.offsets = self._table["offset"] + header.extents["blocks"][0]
         self.first_rows = pointers_from(self._table["n_rows"])
         self._verified = verified.setdefault(file.stamp, np.zeros(len(self._table), bool))
-        catalogue_bytes = sum(array.nbytes for array in catalogue.values())
-        labels = labels or self._labels(catalogue)
-        self.info = self._describe(labels, self._schema(catalogue), catalogue_bytes)
+        self.info = self._describe(labels or self._labels(catalogue), catalogue)
 
     def block(self, number: int, owned: bool) -> Block:
         """Map a block, or copy it if `owned`, and verify it."""
@@ -280,15 +281,25 @@ class StoreReader:
             raise _damaged(self.file.name, "its schema does not fit its features")
         return schema
 
-    def _describe(
-        self, labels: LabelSummary, schema: Schema | None, catalogue_bytes: int
-    ) -> SourceInfo:
+    def _column_names(self, catalogue: dict[str, np.ndarray]) -> Sequence[str]:
+        if "column_names" not in catalogue:
+            return ()
+        with suppress(ValueError, RecursionError):
+            names = json.loads(catalogue["column_names"].tobytes())
+            is_list = isinstance(names, list) and all(isinstance(name, str) for name in names)
+            if is_list and len(names) == self._attributes["n_features"]:
+                return names
+        raise _damaged(self.file.name, "its names of columns do not fit its features")
+
+    def _describe(self, labels: LabelSummary, catalogue: dict[str, np.ndarray]) -> SourceInfo:
+        schema, column_names = self._schema(catalogue), self._column_names(catalogue)
+        catalogue_bytes = sum(array.nbytes for array in catalogue.values())
         attributes = self._attributes
         # A consumer still holds one block while the next is read.
         streaming_bytes = 2 * int(self.sizes.max()) + min(2 * FAULT_BYTES, self.file.size)
         taking_bytes = WINDOW_BYTES + min(4 * BLOCK_BYTES, 512 * attributes["n_rows"])
         held_bytes = labels.nbytes + catalogue_bytes + self._table.nbytes
-        held_bytes += schema.nbytes if schema else 0
+        held_bytes += schema.nbytes if schema else names_bytes(column_names)
         in_sets = self._table["n_labels"] * attributes["multilabel"]
         largest_set = int(in_sets.max())  # Only each block's total is stored.
         if labels.keys is not None:
@@ -307,6 +318,7 @@ class StoreReader:
             labels_in_sets=int(in_sets.sum()),
             largest_set=largest_set,
             value_bytes=self._value_bytes,
+            column_names=column_names,
             schema=schema,
         )
 

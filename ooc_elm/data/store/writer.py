@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -71,6 +72,8 @@ class StoreWriter:
         Set it if indices number the columns of a matrix.
     schema : Schema or None
         Set it if the rows were made from a table.
+    column_names : sequence of str
+        Set it if they are those of a matrix whose columns have names.
     """
 
     def __init__(
@@ -88,6 +91,7 @@ class StoreWriter:
         self.min_features = 0
         self.is_matrix = False
         self.schema: Schema | None = None
+        self.column_names: Sequence[str] = ()
         self.labels = LabelCounter()
         self.n_rows = 0
         self._table = bytearray()
@@ -258,7 +262,9 @@ class StoreWriter:
         self._await_sync()
         attributes, catalogue = self._metadata()
         aligned = {"alignment_threshold": self._written_bytes, "alignment_interval": _BLOCKS_OFFSET}
-        version = layout.VERSION if self.schema else layout.VERSION_WITHOUT_SCHEMA
+        version = (
+            layout.VERSION if self.schema or self.column_names else layout.VERSION_WITHOUT_NAMES
+        )
         with write_hdf5(self._file, self.path, DATA_FORMAT, version, **aligned) as file:
             if _adopt_bytes(file, "blocks", self._written_bytes) != _BLOCKS_OFFSET:
                 raise OutputError(
@@ -297,6 +303,9 @@ class StoreWriter:
         }
         if self.schema:
             catalogue["schema"] = np.frombuffer(self.schema.to_json().encode(), np.uint8)
+        if self.column_names:
+            text = json.dumps(list(self.column_names))
+            catalogue["column_names"] = np.frombuffer(text.encode(), np.uint8)
         return attributes, catalogue
 
 

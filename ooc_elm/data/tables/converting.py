@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc_elm.data.arrays.in_memory import _checked_weights as checked_weights
+from ooc_elm.data.arrays.in_memory import checked_weights
 from ooc_elm.data.arrays.label_layouts import labels_of
 from ooc_elm.data.block import Block
 from ooc_elm.data.labels import LabelCounter, LabelKind

@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ooc_elm.data.frames import holds_only_numbers, library_of
 from ooc_elm.data.locations import STANDARD_INPUT, is_text
 from ooc_elm.data.tables.options import Conversion, TableRequest
 from ooc_elm.data.text.inputs import open_input
@@ -30,30 +29,6 @@ _LIBSVM = re.compile(
 )
 
 
-def library_of(data: Any) -> str | None:
-    """ "pandas", "polars" or "pyarrow" for a frame of theirs, or a pandas Series."""
-    for kind in type(data).__mro__:
-        library = kind.__module__.partition(".")[0]
-        if (library, kind.__name__) in _FRAMES:
-            return library
-    return None
-
-
-_FRAMES = {
-    ("pandas", "DataFrame"),
-    ("pandas", "Series"),
-    ("polars", "DataFrame"),
-    ("pyarrow", "Table"),
-    ("pyarrow", "RecordBatch"),
-}
-
-
-def column_names_of(frame: Any) -> list[str]:
-    if library_of(frame) == "pyarrow":
-        return list(frame.schema.names)
-    return [str(name) for name in (frame.index if len(frame.shape) == 1 else frame.columns)]
-
-
 def is_table_frame(data: Any, request: TableRequest) -> bool:
     """Whether `data` is a frame to encode. One of numbers alone is otherwise a matrix."""
     if not library_of(data):
@@ -64,23 +39,6 @@ def is_table_frame(data: Any, request: TableRequest) -> bool:
     if request.options.given() or request.id_column or (schema and not schema.is_matrix):
         return True
     return not holds_only_numbers(data)
-
-
-def holds_only_numbers(frame: Any) -> bool:
-    """Whether every cell of a frame is a number, and none is missing."""
-    library = library_of(frame)
-    if library == "pandas":
-        columns = [frame] if frame.ndim == 1 else (column for _, column in frame.items())
-        return all(_is_pandas_numbers(column) for column in columns)
-    columns = frame.columns if library == "pyarrow" else frame.get_columns()
-    arrays = (np.asarray(column) for column in columns if np.asarray(column[:1]).dtype != object)
-    n_numeric = sum(a.ndim == 1 and a.dtype.kind in "fiub" and (a == a).all() for a in arrays)
-    return bool(n_numeric == len(columns))
-
-
-def _is_pandas_numbers(column: Any) -> bool:
-    kind = column.infer_objects().dtype.kind if column.dtype == object else column.dtype.kind
-    return kind in "fiub" and not column.isna().any()
 
 
 def is_parquet(path: PathLike) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ooc_elm.data.frames import column_names_of, library_of
 from ooc_elm.data.tables.arrow import Array, joined, pa
-from ooc_elm.data.tables.detection import column_names_of, library_of
 from ooc_elm.data.tables.names import check_width
 from ooc_elm.data.tables.table import Batch, batch_bytes
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any
 
 from ooc_elm.data.schema import Schema
@@ -34,6 +36,11 @@ class TableOptions:
         """Remove the keywords for tables from `keywords`, and check them."""
         given = {name: keywords.pop(name, None) for name in KEYWORDS}
         for name in ("target", "weight", "group"):
+            if not isinstance(given[name], str | Integral | float | os.PathLike | None):
+                raise OptionError(
+                    f"{name}= is the name of a column, not a {type(given[name]).__name__}. Give "
+                    "the values themselves as y or weights."
+                )
             given[name] = None if given[name] is None else str(given[name])
         for name in ("drop", "categorical"):
             names = () if given[name] is None else given[name]
@@ -67,6 +74,13 @@ class TableOptions:
 KEYWORDS = tuple(option.name for option in fields(TableOptions))
 
 
+def one_target(labels: Any, target: Any) -> Any:
+    """Whichever of these two names for one option was given."""
+    if labels is not None and target is not None:
+        raise OptionError("target is another name for labels. Give one of them.")
+    return target if labels is None else labels
+
+
 @dataclass(frozen=True)
 class TableRequest:
     """What is wanted of a table.
@@ -91,10 +105,7 @@ class TableRequest:
     @classmethod
     def take_from(cls, keywords: dict[str, Any], labels: Any = None) -> TableRequest:
         """Remove from `keywords` the options for tables, and the other fields of a request."""
-        if labels is not None:
-            if keywords.get("target") not in (None, labels):
-                raise OptionError("target is another name for labels. Give one of them.")
-            keywords["target"] = labels
+        keywords["target"] = one_target(labels, keywords.get("target"))
         names = ("schema", "labelled", "id_column", "keep_ids")
         given = {name: keywords.pop(name) for name in names if name in keywords}
         skips = keywords.get("skip_bad_lines", False)

@@ -167,4 +167,5 @@ class Survey:
             order = self._parser.date_orders.get(name)
             return Column(name, kind, median, median, gaps, parts=parts, date_order=order)
         spread = high - low or float(np.ptp(values)) or 1.0
-        return Column(name, kind, median, median * (abs(median) > _OFFSET_RATIO * spread), gaps)
+        offset = median if abs(median) > _OFFSET_RATIO * spread else 0.0
+        return Column(name, kind, median, offset, gaps)
