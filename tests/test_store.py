@@ -175,8 +175,8 @@ def test_other_files_are_named_for_what_they_are(path):
         open_dataset(path)
     path.write_bytes(VERSION_1.read_bytes())
     with h5py.File(path, "r+") as file:
-        file.attrs["version"] = 2
-    with pytest.raises(DataError, match="version 2"):
+        file.attrs["version"] = 3
+    with pytest.raises(DataError, match="version 3"):
         open_dataset(path)
 
 

@@ -47,7 +47,7 @@ def _resources(result: Result) -> list[tuple[str, str]]:
 
 def show_data(info: SourceInfo, as_json: bool) -> None:
     labels = info.labels
-    result = {
+    result: Result = {
         "n_rows": info.n_rows,
         "n_features": info.n_features,
         "nnz": info.nnz,

@@ -45,11 +45,9 @@ CATALOGUE: dict[str, np.dtype] = {
     "label_counts": np.dtype("<i8"),
     "label_name_ptr": np.dtype("<i8"),
     "label_names": np.dtype("u1"),
-    "schema": np.dtype("u1"),
-    "column_names": np.dtype("u1"),
 }
-# Both are JSON: the schema of a table, and the names of a matrix's columns.
-OPTIONAL = ("schema", "column_names")
+# Those that follow in some stores, as JSON: a table's schema, and the names of a matrix's columns.
+OPTIONAL: dict[str, np.dtype] = {"schema": np.dtype("u1"), "column_names": np.dtype("u1")}
 
 # A block's arrays, in the order stored.
 SECTIONS = ("indptr", "label_ptr", "label_keys", "weights", "qid", "indices", "values")

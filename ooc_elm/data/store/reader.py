@@ -38,9 +38,8 @@ class StoreHeader:
     def read(cls, file: RawFile) -> StoreHeader:
         with open_hdf5(file.name, DATA_FORMAT, layout.VERSION, DataError, handle=file.handle) as h5:
             extents = {}
-            for name, dtype in {"blocks": np.dtype("u1"), **layout.CATALOGUE}.items():
-                if name in layout.OPTIONAL and name not in h5:
-                    continue
+            optional = {name: dtype for name, dtype in layout.OPTIONAL.items() if name in h5}
+            for name, dtype in {"blocks": np.dtype("u1"), **layout.CATALOGUE, **optional}.items():
                 dataset = h5[name].id
                 if getattr(dataset, "dtype", None) != dtype or dataset.rank != 1:
                     raise _damaged(file.name, f"the dataset {name} has the wrong type")
@@ -219,7 +218,7 @@ class StoreReader:
             raise _damaged(self.file.name, "it is cut short")
         catalogue = {
             name: self.file.read(*header.extents[name]).view(dtype)
-            for name, dtype in layout.CATALOGUE.items()
+            for name, dtype in (layout.CATALOGUE | layout.OPTIONAL).items()
             if name in header.extents
         }
         in_range = all(0 <= value <= 2**63 for value in header.attributes.values())

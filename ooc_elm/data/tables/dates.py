@@ -193,7 +193,7 @@ def calendar_parts(seconds: np.ndarray) -> dict[str, np.ndarray]:
     # NumPy's calendar is slow, so it is asked once for each day where that is less work.
     distinct, which = days, slice(None)
     if last - first < len(days):
-        distinct, which = np.arange(first, last + 1), days - first  # type: ignore[assignment]
+        distinct, which = np.arange(first, last + 1), days - first
     months = distinct.astype("M8[D]").astype("M8[M]")
     return {
         "month": (months.astype(np.int64) % 12 + 1)[which],

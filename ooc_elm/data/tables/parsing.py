@@ -62,7 +62,7 @@ class Parser:
         self._locate(table)
         ids = self._id_position
         wanted = sorted({*self._positions.values(), *([] if ids is None else [ids])})
-        n_skipped, first_skipped = 0, []
+        n_skipped, first_skipped = 0, list[int]()
         for batch in self._after_judging(table.batches(wanted, self._working_bytes), len(wanted)):
             parsed, bad = self._parse_batch(batch)
             skipped = sorted([*batch.ragged, *batch.places[bad].tolist()])

@@ -111,8 +111,8 @@ def parquet_writer(stream: IO[bytes], ids: Ids | None) -> Iterator[Callable[[Col
     def write(columns: Columns) -> None:
         names = list(columns)
         arrays = [
-            (from_strings if isinstance(v, list) else from_numpy)(v) for v in columns.values()
-        ]  # type: ignore[operator]
+            from_strings(v) if isinstance(v, list) else from_numpy(v) for v in columns.values()
+        ]
         if ids:
             names, arrays = [ids.name, *names], [ids.take(len(arrays[0])), *arrays]
         held.append(pa.RecordBatch.from_arrays(arrays, names))

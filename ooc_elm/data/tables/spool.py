@@ -24,7 +24,7 @@ class Spool:
     """
 
     def __init__(self, folder: PathLike | None) -> None:
-        self._folder = folder
+        self._folder = folder = None if folder is None else str(folder)
         self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=folder)  # noqa: SIM115
         self._sizes: list[int] = []
 

@@ -64,7 +64,8 @@ class _Counter:
 
     def __init__(self, size: int) -> None:
         self._size, self._n_rows, self.n_present = size, 0, 0
-        self._values, self._counts = [from_strings([])], [np.empty(0)]
+        self._values = [from_strings([])]
+        self._counts: list[np.ndarray] = [np.empty(0)]
 
     def add(self, coded: Array) -> None:
         values, start = coded.dictionary, 0
