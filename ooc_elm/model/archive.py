@@ -13,7 +13,6 @@ import xxhash
 
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.model import format1
-from ooc_elm.passes.planner import SLACK_BYTES, require
 from ooc_elm.ridge.sums import Addable, Piece, packed_size, piece_bounds, unpacked
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT, create_hdf5, open_hdf5
 from ooc_elm.runtime.machine import Budget
@@ -23,6 +22,8 @@ from ooc_elm.runtime.records import flatten, rebuild
 VERSION = 2
 # Smaller sums are read at once, so that small models hold no file open.
 _EAGER_BYTES = 1 << 20
+# What a byte of the header becomes as text, as Python objects, and as copies of those.
+_HEADER_COST = 16
 
 
 def _checksum(array: np.ndarray) -> str:
@@ -88,14 +89,13 @@ def read_archive(
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     with handle, open_hdf5(path, format_name, VERSION, ModelError, handle=handle) as file:
+        if budget:
+            budget.require(_loading_bytes(file), f"Loading {path}")
         text = _dataset(file, "header")[()]
         if _checksum(text).encode() != file.attrs["header_checksum"]:
             raise _damaged(path, "the header")
         header = json.loads(text.tobytes())
         checksums = header["checksums"]
-        if budget:
-            size = sum(_dataset(file, name).nbytes for name in checksums if name != "/sums/gram")
-            require(budget.baseline_bytes + SLACK_BYTES + size, budget, f"Loading {path}")
 
         def read_array(name: str) -> np.ndarray:
             array = _dataset(file, name)[()]
@@ -119,6 +119,23 @@ def read_archive(
         place = (OpenFile.sharing(handle), gram.id.get_offset(), checksums["/sums/gram"])
         sums = StoredSums(*place, small["cross"], small["traffic"])
         return content["state"], unpacked(sums) if gram.nbytes < _EAGER_BYTES else sums
+
+
+def loading_bytes(path: str | Path) -> int:
+    """The memory that a model takes once it is read, apart from its Gram matrix."""
+    with open_hdf5(path, MODEL_FORMAT, VERSION, ModelError) as file:
+        return _loading_bytes(file)
+
+
+def _loading_bytes(file: h5py.File) -> int:
+    sizes: dict[str, int] = {}
+    file.visititems(lambda name, node: sizes.update({name: getattr(node, "nbytes", 0)}))
+    gram_bytes, header_bytes = sizes.pop("sums/gram", 0), sizes.pop("header", 0)
+    return (
+        sum(sizes.values())
+        + _HEADER_COST * header_bytes
+        + 3 * gram_bytes * (gram_bytes < _EAGER_BYTES)
+    )
 
 
 def _dataset(file: h5py.File, name: str) -> h5py.Dataset:

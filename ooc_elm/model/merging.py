@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.model.archive import loading_bytes
 from ooc_elm.model.learning import solved
 from ooc_elm.model.model import Model, as_model, checked_penalty
 from ooc_elm.model.state import State
 from ooc_elm.passes.job import Job
-from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.machine import Budget, release_memory
 from ooc_elm.runtime.records import array_bytes, digest
 
 logger = logging.getLogger("ooc_elm")
@@ -36,11 +38,15 @@ def merge(
     items = [models] if isinstance(models, Model | str | Path) else list(models)
     if not items:
         raise OptionError("There is nothing to merge. Give at least one model.")
+    # The sum so far, and the model being added to it.
+    model_bytes = max(map(_model_bytes, items))
+    job.budget.require(2 * model_bytes, f"Merging {len(items)} models")
+    job = job.holding(2 * model_bytes)
     first = as_model(items[0], mem)._state
     first.require("merge" if len(items) > 1 else "solve")
     final_C = first.nodes.C if C is None else checked_penalty(C)
-    job = job.holding(2 * array_bytes(first.slim()))
     total, hashes = _sum(first.emptied(first.targets), first, job), {first.tally.row_hash}
+    del first
     for number, item in enumerate(items[1:], 2):
         name = f"model {number}" if isinstance(item, Model) else str(item)
         other = as_model(item)._state
@@ -58,11 +64,25 @@ def merge(
             )
         hashes.add(other.tally.row_hash)
         total = _sum(total, other, job)
+        del other
+        release_memory()
     return Model(solved(total, final_C, job.budget))
+
+
+def _model_bytes(item: Model | str | Path) -> int:
+    if isinstance(item, str | os.PathLike):
+        return loading_bytes(item)
+    return 2 * array_bytes(as_model(item)._state.slim())
 
 
 def _sum(total: State, other: State, job: Job) -> State:
     targets = total.targets.union(other.targets)
+    if targets.n_outputs > other.targets.n_outputs or targets is not total.targets:
+        # Both are copied with a column for every class, in their coefficients and their sums.
+        column_bytes = 8 * (total.nodes.layer.n_hidden + 1)
+        job.budget.require(
+            6 * column_bytes * targets.n_outputs, f"Merging {targets.n_outputs:,} classes"
+        )
     total, other = total.for_targets(targets), other.for_targets(targets)
     total.tally.add(other.tally)
     members = {name: m.merged(other.members[name], job) for name, m in total.members.items()}

@@ -84,12 +84,16 @@ class _EvaluateTask:
         return counts
 
 
-def _footprint(state: State, info: SourceInfo, width: int) -> Footprint:
+def _member_footprints(state: State, info: SourceInfo) -> list[Footprint]:
+    first, *others = (member.scoring_footprint(info) for member in state.members.values())
+    return [replace(first, shared=first.shared + array_bytes(state.tally)), *others]
+
+
+def _blend_footprint(parts: list[Footprint], width: int) -> Footprint:
     """The members score a tile one after another, so only what they keep adds up."""
-    parts = [member.scoring_footprint(info) for member in state.members.values()]
     return Footprint(
         held=sum(part.held for part in parts),
-        shared=sum(part.shared for part in parts) + array_bytes(state.tally),
+        shared=sum(part.shared for part in parts),
         in_process=max(part.in_process for part in parts),
         in_worker=max(part.in_worker for part in parts),
         tile_row=max(part.tile_row for part in parts) + (16 + 16 * len(parts)) * width,
@@ -116,8 +120,8 @@ def stream_rows(
 ) -> None:
     """Hand `receive` the scores, or with `hidden` the node outputs, in row order."""
     width = state.nodes.layer.n_hidden if hidden else state.targets.n_outputs
-    footprint = replace(_footprint(state, source.info, width), result_row=8 * width)
-    plan = job.plan(source, footprint, "Predicting")
+    footprint = _blend_footprint(_member_footprints(state, source.info), width)
+    plan = job.plan(source, replace(footprint, result_row=8 * width), "Predicting")
     state = _for_scoring(state)
     n_unseen = 0
 
@@ -132,19 +136,21 @@ def stream_rows(
     note_unseen(n_unseen, source.info.name)
 
 
-def evaluate_rows(state: State, source: RowSource, job: Job) -> dict[str, Any]:
-    info, task = source.info, state.targets.task
-    truth = state.targets.including(info)
-    base, counts_bytes = (
-        _footprint(state, info, 3 * truth.n_outputs),
-        metrics.counts_bytes(truth.n_outputs),
-    )
-    footprint = replace(
+def evaluation_footprint(members: list[Footprint], n_outputs: int) -> Footprint:
+    """What evaluating needs, given what each member needs for scoring."""
+    base, counts_bytes = _blend_footprint(members, 3 * n_outputs), metrics.counts_bytes(n_outputs)
+    return replace(
         base,
         held=base.held + counts_bytes,
         in_process=base.in_process + counts_bytes,
         in_worker=base.in_worker + counts_bytes,
     )
+
+
+def evaluate_rows(state: State, source: RowSource, job: Job) -> dict[str, Any]:
+    info, task = source.info, state.targets.task
+    truth = state.targets.including(info)
+    footprint = evaluation_footprint(_member_footprints(state, info), truth.n_outputs)
     plan = job.plan(source, footprint, "Evaluating")
     state = _for_scoring(state)
     counts = metrics.Counts()

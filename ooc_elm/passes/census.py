@@ -26,7 +26,7 @@ class Census:
 
     @classmethod
     def of(cls, source: RowSource, budget: Budget) -> Census:
-        reading = source.info.read_bytes + 32 * (CHUNK_VALUES + source.info.longest_row)
+        reading = source.info.read_bytes + 32 * (CHUNK_VALUES + source.info.most_items)
         if SLACK_BYTES + reading > budget.free_bytes:
             return cls()
         sample = Draw(source, 0, 1, hold_out=False).sample(_ROWS, CHUNK_VALUES - CHUNK_VALUES // 8)

@@ -55,12 +55,17 @@ def shuffled(positions: np.ndarray, n_rows: int, key: np.ndarray) -> np.ndarray:
 
 
 def gather(chunks: Iterator[Block], max_rows: int, max_values: int = SAMPLE_VALUES) -> Block:
-    """The first rows of a stream, within both bounds, but at least one."""
+    """The first rows of a stream, within both bounds, but at least one.
+
+    Labels in sets count as values do.
+    """
     parts: list[Block] = []
     for chunk in chunks:
-        fitting = min(max_rows, int(chunk.indptr.searchsorted(max_values, "right")) - 1)
+        has_sets = chunk.labels is not None and chunk.labels.multilabel
+        ends = chunk.indptr + chunk.label_ptr if has_sets else chunk.indptr
+        fitting = min(max_rows, int(ends.searchsorted(max_values, "right")) - 1)
         parts.append(chunk.slice(0, fitting if parts else max(fitting, 1)))
-        max_rows, max_values = max_rows - parts[-1].n_rows, max_values - parts[-1].nnz
+        max_rows, max_values = max_rows - parts[-1].n_rows, max_values - int(ends[parts[-1].n_rows])
         if parts[-1].n_rows < chunk.n_rows or max_rows <= 0 or max_values <= 0:
             break
     return Block.concatenate(parts)
@@ -125,7 +130,7 @@ class Draw:
         self.source, self.info = source, source.info
         self._seed = [seed, stream]
         self._max_held = max(200, HELD_SCORES // n_outputs)
-        length = max(1.0, self.info.nnz / self.info.n_rows)
+        length = max(1.0, self.info.n_items / self.info.n_rows)
         self._chunk_rows = int(np.clip(CHUNK_VALUES / length, 1, 8192))
         self._n_calibration = int(
             max(1, min(CALIBRATION_ROWS, SAMPLE_VALUES / 2 / length, self.info.n_rows // 4))

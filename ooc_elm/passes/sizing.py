@@ -48,11 +48,14 @@ class Sizing:
 
     def rows_bytes(self, n_rows: int, max_values: float = math.inf) -> int:
         value_bytes = (8 if self.info.is_matrix else 4) + (4 if self.info.n_features < 2**31 else 8)
-        return value_bytes * self.values_in(n_rows, max_values) + 48 * n_rows
+        n_labels = self._among(n_rows, self.info.labels_in_sets, self.info.largest_set, max_values)
+        return value_bytes * self.values_in(n_rows, max_values) + 8 * n_labels + 48 * n_rows
 
     def values_in(self, n_rows: int, limit: float = math.inf) -> int:
-        """Values in some random rows: their mean, and several deviations more."""
-        info = self.info
-        likely = (n_rows + 6 * n_rows**0.5) * info.nnz / info.n_rows + info.longest_row
-        everything = info.nnz * math.ceil(n_rows / info.n_rows)
-        return int(min(likely, everything, n_rows * info.longest_row, limit + info.longest_row))
+        return self._among(n_rows, self.info.nnz, self.info.longest_row, limit)
+
+    def _among(self, n_rows: int, total: int, longest: int, limit: float) -> int:
+        """Values or labels in some random rows: their mean, and several deviations more."""
+        likely = (n_rows + 6 * n_rows**0.5) * total / self.info.n_rows + longest
+        everything = total * math.ceil(n_rows / self.info.n_rows)
+        return int(min(likely, everything, n_rows * longest, limit + longest))

@@ -6,11 +6,16 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+from ooc_elm.data.source import RowSource
 from ooc_elm.members.member import MemberPlan
 from ooc_elm.members.table import OPTIONAL_MEMBERS, layered_member
+from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import METHODS
+from ooc_elm.model.scoring import evaluation_footprint
 from ooc_elm.options import Request
+from ooc_elm.passes.gram import encoding_footprint, solving_bytes
 from ooc_elm.passes.job import Job
+from ooc_elm.passes.planner import plan_pass
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.training.inputs import Inputs
 from ooc_elm.tuning import rules
@@ -29,12 +34,17 @@ def outline_of(inputs: Inputs) -> dict[str, Any]:
         empty = template.emptied(work.targets)
         plans = [plan for member in empty.members.values() if (plan := member.plan_update(work))]
         layer = template.nodes.layer
+        layer_bytes = layer.lookup_bytes()
         method, n_hidden, precision = template.settings["method"], layer.n_hidden, layer.precision
     else:
-        plans, n_hidden = _fresh_plans(request, work.sizing)
+        largest = largest_nodes(request, work.sizing)
+        plans, n_hidden = _fresh_plans(request, largest, work.sizing), largest.hidden
+        layer_bytes = METHODS[largest.method].layer_bytes(largest, work.sizing)
         methods = methods_to_try(request)
         method, precision = methods[0] if len(methods) == 1 else "auto", request.precision or "auto"
     phases = {name: n_bytes for plan in plans for name, n_bytes in plan.phases.items()}
+    if inputs.test:
+        phases["test"] = _testing_bytes(inputs, inputs.test, n_hidden, layer_bytes)
     return {
         "method": method,
         "task": request.task,
@@ -61,9 +71,22 @@ def describe(plan: MemberPlan, job: Job) -> dict[str, Any]:
     }
 
 
-def _fresh_plans(request: Request, sizing: Sizing) -> tuple[list[MemberPlan], int]:
-    """Each member's plan at its largest, the nodes' first, and their number."""
-    largest = largest_nodes(request, sizing)
+def _testing_bytes(inputs: Inputs, test: RowSource, n_hidden: int, layer_bytes: int) -> int:
+    """The peak of evaluating the test rows beside the finished model, if that fits."""
+    job, targets = inputs.work.job, inputs.work.targets
+    nodes = encoding_footprint(
+        test.info, n_hidden, inputs.request.precision or "float64", layer_bytes
+    )
+    footprint = evaluation_footprint([nodes], targets.including(test.info).n_outputs)
+    budget = job.budget.holding(layer_bytes + solving_bytes(n_hidden, targets.n_outputs, 0))
+    peak = plan_pass(test.info, footprint, budget, test.shareable, job.cluster).planned_bytes
+    remedy = ", or leave out --test and run `ooc-elm evaluate` afterwards"
+    budget.require_total(peak, f"Testing {n_hidden} hidden nodes on {test.info.name}", remedy)
+    return peak
+
+
+def _fresh_plans(request: Request, largest: NodeSettings, sizing: Sizing) -> list[MemberPlan]:
+    """Each member's plan at its largest, the nodes' first."""
     nodes = layered_member(largest.method).plan(largest, sizing)
     is_settled = request.method and request.hidden and request.C
     pilots = [] if is_settled else [rules.COARSE_PILOT, rules.FINE_PILOT]
@@ -80,4 +103,4 @@ def _fresh_plans(request: Request, sizing: Sizing) -> tuple[list[MemberPlan], in
             # Its fit checks the real sizes. If it does not fit, the model goes without it.
             if plan.planned_bytes <= sizing.budget.total_bytes:
                 plans.append(plan)
-    return plans, largest.hidden
+    return plans

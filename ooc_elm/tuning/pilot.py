@@ -38,9 +38,13 @@ class PilotSize:
     def sizing(self, whole: Sizing) -> Sizing:
         """The sizes of such a pilot, which runs while the real run's samples are in memory."""
         length = max(1.0, whole.info.nnz / whole.info.n_rows)
-        n_rows = int(max(1, min(self.n_rows, whole.info.n_rows, self.n_values / length)))
+        n_labels = whole.info.labels_in_sets / whole.info.n_rows
+        n_rows = int(
+            max(1, min(self.n_rows, whole.info.n_rows, self.n_values / (length + n_labels)))
+        )
         held = whole.holding(whole.sample_bytes() + whole.rows_bytes(n_rows, self.n_values))
         info = replace(whole.info, n_rows=n_rows, nnz=int(n_rows * length), read_bytes=0)
+        info = replace(info, labels_in_sets=int(n_rows * n_labels))
         return replace(held, info=info, shareable=False, cluster=None)
 
     def within(self, whole: Sizing, largest: NodeSettings) -> PilotSize | None:
