@@ -39,28 +39,13 @@ def _random(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).random(shape[::-1], dtype=np.float32).T
 
 
-def _best_per_row(prepare: Callable[[int], Callable[[], Any]], threads: int, repeats: int) -> float:
-    with threadpool_limits(threads):
-        return min(best_seconds(prepare(rows), repeats) / rows for rows in _TILE_HEIGHTS)
-
-
-def syrk_seconds_per_row(n_hidden: int, threads: int, repeats: int = 3) -> float:
+def syrk_seconds_per_row(n_hidden: int, threads: int) -> float:
     """What float32 SYRK alone takes to add one row to the Gram matrix, at its best."""
     gram = np.zeros((n_hidden, n_hidden), np.float32, order="F")
 
-    def prepare(rows: int) -> Callable[[], Any]:
-        tile = _random(n_hidden, rows)
-        return lambda: ssyrk(1.0, tile, beta=1.0, c=gram, overwrite_c=True)
+    def per_row(n_rows: int) -> float:
+        tile = _random(n_hidden, n_rows)
+        return best_seconds(lambda: ssyrk(1.0, tile, beta=1.0, c=gram, overwrite_c=True)) / n_rows
 
-    return _best_per_row(prepare, threads, repeats)
-
-
-def gemm_seconds_per_row(n_features: int, n_hidden: int, threads: int, repeats: int = 3) -> float:
-    """What float32 GEMM alone takes to project one dense row, at its best."""
-    weights = _random(n_hidden, n_features)
-
-    def prepare(rows: int) -> Callable[[], Any]:
-        tile, out = _random(n_features, rows), _random(n_hidden, rows)
-        return lambda: sgemm(1.0, weights, tile, c=out, overwrite_c=True)
-
-    return _best_per_row(prepare, threads, repeats)
+    with threadpool_limits(threads):
+        return min(map(per_row, _TILE_HEIGHTS))

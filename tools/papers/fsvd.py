@@ -9,12 +9,12 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
-from accuracy_targets import REGRESSION
-from experiment import CommandError, DataFolder, Record, Results, score_predictions
 from scipy import linalg, sparse, special
-from tuned_peers import svm_baseline
 
 import ooc_elm
+from tools.benchmarks.datasets import REGRESSION, DataFolder, score_predictions
+from tools.benchmarks.experiment import CommandError, Record, Results
+from tools.benchmarks.tuned_peers import svm_baseline
 
 _NODE_FACTORS = (0.25, 0.5, 1, 2, 4)
 _SUBSET_ROWS = (50, 100, 200, 400, 800)

@@ -8,11 +8,11 @@ from functools import partial
 from statistics import mean
 
 import numpy as np
-from accuracy_targets import REGRESSION
-from experiment import CommandError, DataFolder, Record, Results, score_predictions
-from tuned_peers import Matrices, svm_baseline
 
 import ooc_elm
+from tools.benchmarks.datasets import REGRESSION, DataFolder, score_predictions
+from tools.benchmarks.experiment import CommandError, Record, Results
+from tools.benchmarks.tuned_peers import Matrices, svm_baseline
 
 SETS = [
     *("abalone", "mpg", "cadata", "mackey-glass"),

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from experiment import Record, score_predictions
 from joblib import Parallel, delayed
-from scipy import linalg, sparse
+from scipy import linalg
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
@@ -20,9 +20,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
+from tools.benchmarks.datasets import dense, is_wide, score_predictions, tfidf
+from tools.benchmarks.experiment import Record
+
 Matrices = tuple[Any, np.ndarray, Any, np.ndarray]
 _SCALERS = {"none": FunctionTransformer, "minmax": MinMaxScaler, "standard": StandardScaler}
-_WIDE_FEATURES = 2000
 _CENTRES = 2000
 _PENALTIES = (1e-5, 1e-3, 1e-2, 0.1, 1.0, 10.0)
 _TILE_ROWS = 4000
@@ -32,20 +34,15 @@ warnings.simplefilter("ignore", ConvergenceWarning)
 warnings.simplefilter("ignore", linalg.LinAlgWarning)
 
 
-def is_wide(X: Any) -> bool:
-    return X.shape[1] > _WIDE_FEATURES
-
-
-def _dense(X: Any) -> np.ndarray:
-    return X.toarray() if sparse.issparse(X) else X
-
-
 def _scaled(matrices: Matrices, scaling: str) -> Matrices:
     X, y, X_test, y_test = matrices
+    if scaling == "tfidf":
+        scale = tfidf(X)
+        return scale(X), y, scale(X_test), y_test
     if is_wide(X):
         return matrices
-    scaler = _SCALERS[scaling]().fit(_dense(X))
-    return scaler.transform(_dense(X)), y, scaler.transform(_dense(X_test)), y_test
+    scaler = _SCALERS[scaling]().fit(dense(X))
+    return scaler.transform(dense(X)), y, scaler.transform(dense(X_test)), y_test
 
 
 def _merit(regression: bool) -> Callable[[Record], float]:
@@ -53,7 +50,7 @@ def _merit(regression: bool) -> Callable[[Record], float]:
 
 
 def best_linear(matrices: Matrices, regression: bool, cores: int) -> Record:
-    """LIBLINEAR, or ridge for regression, over scaling and C. Wide data is left as it is."""
+    """LIBLINEAR, or ridge for regression, over scaling and C."""
 
     def trial(scaling: str, C: float) -> Record:
         X, y, X_test, y_test = _scaled(matrices, scaling)
@@ -61,7 +58,7 @@ def best_linear(matrices: Matrices, regression: bool, cores: int) -> Record:
         score = score_predictions(model.fit(X, y).predict(X_test), y_test, regression)
         return {"score": score, "scale": scaling, "C": C}
 
-    scalings = ["none"] if is_wide(matrices[0]) else ["minmax", "standard"]
+    scalings = ["none", "tfidf"] if is_wide(matrices[0]) else ["minmax", "standard"]
     grid = [(scaling, C) for scaling in scalings for C in (10.0, 1.0, 0.1, 0.01)]
     trials = Parallel(cores)(delayed(trial)(*point) for point in grid)
     return max(trials, key=_merit(regression))
@@ -120,6 +117,14 @@ def best_nystroem(matrices: Matrices, regression: bool) -> Record:
     return best
 
 
+def default_boosting(matrices: Matrices, regression: bool) -> Record:
+    """scikit-learn's boosted trees, untuned."""
+    X, y, X_test, y_test = matrices
+    kind = HistGradientBoostingRegressor if regression else HistGradientBoostingClassifier
+    predicted = kind(random_state=0).fit(dense(X), y).predict(dense(X_test))
+    return {"score": score_predictions(predicted, y_test, regression)}
+
+
 def svm_baseline(
     library: str, matrices: Matrices, regression: bool, max_rows: int, cores: int
 ) -> Record:
@@ -135,7 +140,7 @@ def svm_baseline(
         grid = {"svm__C": [0.1, 1, 10]}
     model = Pipeline([("scale", "passthrough"), ("svm", svm)])
     if not is_wide(X):
-        X, X_test, grid["scale"] = _dense(X), _dense(X_test), [MinMaxScaler(), StandardScaler()]
+        X, X_test, grid["scale"] = dense(X), dense(X_test), [MinMaxScaler(), StandardScaler()]
     # The SVMs' tube width and C suit targets of unit deviation.
     mean, deviation = (y.mean(), y.std()) if regression else (0, 1)
     X, y = X[order], (y[order] - mean) / deviation

@@ -1,4 +1,4 @@
-"""papers.py's tables and plots, from its saved records."""
+"""The experiments' tables and plots, from their saved records."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from statistics import mean, stdev
 from typing import Any
 
-from experiment import COLOURS, Record, Results, panels, shown, table
 from scipy import stats
+
+from tools.benchmarks.experiment import Record, Results
+from tools.benchmarks.presenting import COLOURS, panels, section, shown
 
 # Accuracy in % by (set, method, nodes), from Deng, Bai, Huang and Zheng, Neural Networks,
 # doi:10.1016/j.neunet.2015.09.003: NEWS20.MUL, partition I.
@@ -67,7 +69,7 @@ def _comparison(results: Results, name: str) -> str:
                 "" if run is fsvd else _t_test(fsvd.get("scores", []), run["scores"]),
             ]
         )
-    return table(
+    return section(
         f"FSVD-H-ELM and its baselines on {name}",
         ["Method", "L", "Trials", "Seconds", "Score", "Published", "Gap", "FSVD-H-ELM against it"],
         rows,
@@ -117,7 +119,7 @@ def _sweeps(results: Results, name: str) -> Iterator[str]:
     def cells(run: Record | None) -> list[str]:
         return [_spread(run["scores"], run["metric"]), f"{run['seconds']:.1f}"] if run else [""] * 2
 
-    yield table(
+    yield section(
         f"Number of nodes on {name}",
         ["L", _METHODS["fsvd"], "Seconds", _METHODS["elm"], "Seconds"],
         (
@@ -126,12 +128,12 @@ def _sweeps(results: Results, name: str) -> Iterator[str]:
         ),
         "Each method keeps one C throughout.",
     )
-    yield table(
+    yield section(
         f"Subset size on {name}",
         ["Rows in a subset", "L", "Score", "Seconds"],
         ([rows, f"{run['n_hidden']:,}", *cells(run)] for rows, run in subsets.items()),
     )
-    yield table(
+    yield section(
         f"Reconstruction error on {name}",
         ["Method", "L", "Error"],
         ([_METHODS[m], f"{c['nodes'][-1]:,}", f"{c['errors'][-1]:.3f}"] for m, c in curves.items()),
@@ -159,7 +161,7 @@ def _online(results: Results) -> Iterator[str]:
         svm_rows = f"{others[-1]['n_rows']:,}" if others[-1] else ""
         costs.append([name, ours["chunk"], *(f"{s:.2f}" if s else "" for s in seconds), svm_rows])
     learners = ["OS-RKELM", "Batch RKELM", "OS-ELM", "LIBLINEAR", "LIBSVM"]
-    yield table(
+    yield section(
         "OS-RKELM and its baselines",
         ["Data", "L", *learners, "Online against batch"],
         scores,
@@ -168,7 +170,7 @@ def _online(results: Results) -> Iterator[str]:
         "their outputs, over the largest output. The ELMs scale their inputs and have an "
         "intercept. The paper's own tables were not available to compare with.",
     )
-    yield table(
+    yield section(
         "Seconds to learn",
         ["Data", "Rows a chunk", *learners, "Rows for LIBSVM"],
         costs,

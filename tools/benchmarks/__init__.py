@@ -1,0 +1,1 @@
+"""Measurements beside other tools. Run each as `python -m tools.benchmarks.NAME`."""

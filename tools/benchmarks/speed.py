@@ -1,0 +1,224 @@
+"""Time one hidden layer of a given size beside the peers that fit one, and time its steps.
+
+news20, news20x10, mnistx4  beside hpelm, scikit-elm and Nystroem; x10 repeats the rows ten times
+gram                        the main pass, in float32 and int8, beside float32 SYRK alone
+cores                       all the cores beside one
+convert, compressed         beside scikit-learn's loader, and beside decompression alone
+predict                     one row, beside LinearSVC
+
+`python -m tools.benchmarks.page` writes the tables.
+"""
+
+from __future__ import annotations
+
+import argparse
+import bz2
+import gzip
+import lzma
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ooc_elm
+from ooc_elm.nightly.yardsticks import best_seconds, syrk_seconds_per_row
+from tools.benchmarks.datasets import DataFolder
+from tools.benchmarks.experiment import (
+    CommandError,
+    Record,
+    Results,
+    evaluate_record,
+    flags_without,
+    make_parser,
+    parse,
+    run_ours,
+    train_record,
+)
+from tools.benchmarks.peers import PeerJob, time_peer
+
+
+@dataclass(frozen=True)
+class Race:
+    name: str
+    repeats: int
+    hidden: int
+
+
+RACES = {
+    "news20": Race("news20", 1, 4000),
+    "news20x10": Race("news20", 10, 1000),
+    "mnistx4": Race("mnist", 4, 2000),
+}
+STEPS = ("gram", "cores", "convert", "compressed", "predict")
+# Each peer's C for the unrepeated rows.
+_PEER_C = {
+    "news20": {"nystroem": 10.0, "scikit-elm": 1e-3, "hpelm": 1e-3},
+    "mnist": {"nystroem": 100.0, "scikit-elm": 0.1, "hpelm": 0.1},
+}
+_SEARCH_HIDDEN = 2000
+_MOST_DENSE_BYTES = 16 * 10**9
+# The opener, its quickest setting, and copies of news20 that take seconds to decompress.
+_CODECS: dict[str, tuple[Callable[..., Any], Record, int]] = {
+    "gz": (gzip.open, {"compresslevel": 1}, 40),
+    "bz2": (bz2.open, {"compresslevel": 1}, 8),
+    "xz": (lzma.open, {"preset": 0}, 16),
+}
+
+
+class Benchmark:
+    """`race` measures one of `RACES`, and there is a method for each of `STEPS`."""
+
+    def __init__(self, args: argparse.Namespace, results: Results) -> None:
+        self._args, self._results = args, results
+        self._data = DataFolder(args.data, args.work)
+        self._model = args.work / "speed.model.h5"
+
+    def _scaled(self, size: int) -> int:
+        return max(1, round(size * self._args.fraction))
+
+    def _train(self, race: Race, *flags: Any, memory: bool = False) -> Record:
+        """fsvd, with settings from one search on held-out training rows, which is not timed."""
+        searched = ["--method", "fsvd", "--hidden", self._scaled(_SEARCH_HIDDEN)]
+        search = partial(train_record, self._data.store(race.name, "train"), self._model, searched)
+        if not (settings := self._results.measure(f"settings/{race.name}", search)):
+            raise CommandError(f"the search for settings failed on {race.name}")
+        repeats = self._scaled(race.repeats)
+        words = [
+            *flags_without(settings["flags"], "--hidden", "-C", "--precision"),
+            *("--hidden", self._scaled(race.hidden), "-C", settings["C"] / repeats),
+            *("--jobs", self._args.cores, *flags),
+        ]
+        store = self._data.store(race.name, "train", repeats)
+        return train_record(store, self._model, words, memory)
+
+    def race(self, part: str) -> None:
+        race = RACES[part]
+
+        def ours() -> Record:
+            record = self._train(race, memory=True)
+            return record | evaluate_record(self._model, self._data.store(race.name, "test"))
+
+        self._results.measure(f"race/{part}/ooc-elm", ours)
+        copies, nodes = self._scaled(race.repeats), self._scaled(race.hidden)
+        job = PeerJob("", race.name, self._args.cores, False, self._args.limit, nodes, copies)
+        for peer, C in _PEER_C[race.name].items():
+            timed = partial(self._peer, replace(job, peer=peer, C=C / copies))
+            self._results.measure(f"race/{part}/{peer}", timed, reuse=self._args.keep_peers)
+
+    def _peer(self, job: PeerJob) -> Record:
+        n_rows, n_features = self._data.matrix(job.name, "train", mapped=True)[0].shape
+        dense_bytes = 4 * n_rows * job.repeats * n_features
+        room = min(_MOST_DENSE_BYTES, 0.8 * shutil.disk_usage(self._data.work).free)
+        if job.peer == "hpelm" and dense_bytes > room:
+            return {"not_run": f"needs {dense_bytes / 1e9:.0f} GB of dense rows"}
+        return time_peer(job, self._data)
+
+    def _step(self, work: str, beside: str, times: Callable[[], tuple[float, float]]) -> None:
+        """Record our seconds for some work, and those of what it is compared with."""
+
+        def record() -> Record:
+            return dict(zip(("seconds", "other_seconds"), times(), strict=True), beside=beside)
+
+        self._results.measure(f"step/{work}", record)
+
+    def gram(self) -> None:
+        race = Race("news20", 10, 4000)
+
+        def times(precision: str) -> tuple[float, float]:
+            run = self._train(race, "--precision", precision)
+            alone = syrk_seconds_per_row(run["n_hidden"], self._args.cores)
+            return run["phases"]["gram"], run["n_rows"] * alone
+
+        for precision in ("float32", "int8"):
+            work = f"The main pass in {precision}, news20 x10, 4,000 nodes"
+            self._step(work, "float32 SYRK alone", partial(times, precision))
+
+    def cores(self) -> None:
+        def times() -> tuple[float, float]:
+            race = Race("news20", 10, 4000)
+            return self._train(race)["seconds"], self._train(race, "--jobs", 1)["seconds"]
+
+        self._step("`train` on all the cores, news20 x10, 4,000 nodes", "one core", times)
+
+    def _text(self, copies: int, suffix: str = "", opener: Any = open, **level: Any) -> Path:
+        copies, text = self._scaled(copies), self._data.text("news20", "train").read_bytes()
+
+        def write(path: Path) -> None:
+            with opener(path, "wb", **level) as file:
+                for _ in range(copies):
+                    file.write(text)
+
+        return self._data.cached(f"news20.x{copies}.svm{suffix}", write)
+
+    def _convert_seconds(self, text: Path) -> float:
+        """Of a first run, since nobody converts a file twice."""
+        store = self._args.work / "converted.h5"
+        seconds = run_ours("convert", text, "-o", store, "--jobs", self._args.cores).seconds
+        store.unlink()
+        return seconds
+
+    def convert(self) -> None:
+        from sklearn.datasets import load_svmlight_file
+
+        def times() -> tuple[float, float]:
+            large, small = self._text(100), self._text(2)
+            peer = best_seconds(lambda: load_svmlight_file(str(small)), 1)
+            return self._convert_seconds(large), peer * large.stat().st_size / small.stat().st_size
+
+        beside = "scikit-learn's loader, scaled up from x2"
+        self._step("`convert`, news20 x100 as plain text", beside, times)
+
+    def compressed(self) -> None:
+        def times(codec: str) -> tuple[float, float]:
+            opener, level, copies = _CODECS[codec]
+            path = self._text(copies, f".{codec}", opener, **level)
+
+            def decompress() -> None:
+                with opener(path, "rb") as file:
+                    while file.read(1 << 20):
+                        pass
+
+            return self._convert_seconds(path), best_seconds(decompress, 1)
+
+        for codec, (*_, copies) in _CODECS.items():
+            work = f"`convert`, news20 x{copies} as {codec}"
+            self._step(work, "Python's decompression alone", partial(times, codec))
+
+    def predict(self) -> None:
+        from sklearn.svm import LinearSVC
+
+        def times() -> tuple[float, float]:
+            self._train(Race("news20", 1, 1000))
+            X, y, X_test, _ = self._data.matrices("news20")
+            rows = [X_test[[at]] for at in range(min(200, X_test.shape[0]))]
+
+            def per_row(model: Any) -> float:
+                return best_seconds(lambda: [model.predict(row) for row in rows], 5) / len(rows)
+
+            return per_row(ooc_elm.load_model(self._model)), per_row(LinearSVC().fit(X, y))
+
+        self._step("`Model.predict` on one row of news20, 1,000 nodes", "`LinearSVC`", times)
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    add, parts = parser.add_argument, [*RACES, *STEPS]
+    add("--only", nargs="+", choices=parts, default=parts, metavar="PART", help="(default: all)")
+    add("--limit", type=float, metavar="SECONDS", help="stop a peer after this long (none)")
+    add("--keep-peers", action="store_true", help="reuse the peers' stored figures")
+    add("--fraction", type=float, default=1.0, help="shrink nodes and repeats, for a smoke test")
+    args = parse(parser)
+    results = Results(args.results, args.resume)
+    benchmark = Benchmark(args, results)
+    for part in args.only:
+        if part in RACES:
+            benchmark.race(part)
+        else:
+            getattr(benchmark, part)()
+    results.finish()
+
+
+if __name__ == "__main__":
+    main()

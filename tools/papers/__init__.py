@@ -1,0 +1,1 @@
+"""The papers' experiments. Run them as `python -m tools.papers`."""
