@@ -19,13 +19,13 @@ from ooc_elm.passes.planner import Footprint, Plan
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.passes.tally import Tally
 from ooc_elm.passes.targets import Targets
+from ooc_elm.runtime.clock import FLOPS_A_SECOND as FLOPS_A_SECOND
+from ooc_elm.runtime.clock import Clock
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.stopwatch import Stopwatch
 from ooc_elm.runtime.team import Team
 
 T = TypeVar("T")
-# A core's float32 operations in a second, in which `Footprint.flops` is counted.
-FLOPS_A_SECOND = 1e11
 # What can be done to a trained model, and how a refusal says it.
 ACTIONS = {
     "update": "learn more rows",
@@ -86,6 +86,7 @@ class Workload:
     checkpoints: Recall = field(default_factory=Recall)
     census: Census = field(default_factory=Census)
     judging_bytes: int = 0
+    clock: Clock = field(default_factory=Clock)
 
     @property
     def sizing(self) -> Sizing:

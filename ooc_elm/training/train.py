@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -15,6 +16,7 @@ from ooc_elm.training.inputs import open_inputs
 from ooc_elm.training.like import learn_like, template_of
 from ooc_elm.training.outline import outline_of
 from ooc_elm.training.requests import take_request
+from ooc_elm.training.timing import deadline_after, with_clock
 
 
 @overload
@@ -39,6 +41,7 @@ def train(
     slim: bool = False,
     resume: bool = False,
     checkpoint_every: float | None = None,
+    time: str | float | timedelta | None = None,
     dry_run: bool = False,
     **keywords: Any,
 ) -> Model | dict[str, Any]:
@@ -58,12 +61,15 @@ def train(
         Paths or ``(X, y)`` pairs: rows to make choices on, and rows to evaluate at the end.
     output, slim, resume, checkpoint_every
         Where to save the model. Its checkpoint lies beside it while the pass runs.
+    time
+        The time that training may take, such as ``"90s"``, ``"10m"`` or a number of seconds.
     dry_run
         Return the plan as a dict, and train nothing.
     **keywords
         The other flags of `ooc-elm train`, by name: `method`, `hidden`, `C`, `mem` and so on.
     """
     # All that can fail without reading a row fails first.
+    deadline = deadline_after(time)
     request = take_request(keywords, has_centres=centres is not None)
     if resume and output is None:
         raise OptionError("resume needs output=, beside which the checkpoint lies.")
@@ -75,6 +81,7 @@ def train(
     with open_inputs(
         request, data, y, **given, index_base=index_base, template=template, run=keywords
     ) as inputs:
+        inputs = with_clock(inputs, deadline)
         outline = outline_of(inputs)  # refuses a job that cannot fit the budget
         if dry_run:
             return outline
