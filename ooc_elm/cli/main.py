@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -67,6 +69,8 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     # Our own threads do the parallel work, so OpenBLAS's would only cost start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     _fill_standard_descriptors()
+    # Searching every object for cycles, only to exit, takes a fifth of a short command's time.
+    atexit.register(gc.freeze)
     sys.exit(_run(args))
 
 

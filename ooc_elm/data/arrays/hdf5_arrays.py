@@ -234,9 +234,10 @@ def _item_bytes(dtype: np.dtype) -> int:
 
 def _external_storage(node: Node) -> list[Path]:
     """Return the raw files that hold a dataset's values, having checked that they are whole."""
-    dataset, paths = node.item, []
+    dataset = node.item
     if not dataset.external:
-        return paths
+        return []
+    paths = []
     folder = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
     missing_bytes = dataset.size * dataset.id.get_type().get_size()
     for name, offset, size in dataset.external:

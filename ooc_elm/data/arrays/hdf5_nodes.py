@@ -95,9 +95,10 @@ class Node:
     def _other_root(self, named: Path, variable: str) -> Node:
         own = self.file.path if self.file else Path(self.file_name)
         prefixes = os.environ.get(variable, "").replace("${ORIGIN}", str(own.parent))
-        folders = [*filter(None, prefixes.split(os.pathsep)), own.parent, ".", own.resolve().parent]
+        folders = [Path(prefix) for prefix in prefixes.split(os.pathsep) if prefix]
+        folders += [own.parent, Path(), own.resolve().parent]
         relative = named.name if named.is_absolute() else named
-        places = [named] * named.is_absolute() + [Path(folder, relative) for folder in folders]
+        places = [named] * named.is_absolute() + [folder / relative for folder in folders]
         found = next(filter(os.path.exists, places), None)
         if found is None or not is_hdf5(found):
             raise DataError(

@@ -103,8 +103,10 @@ class ForeignFiles:
         return self._others[-1]
 
     def close(self) -> None:
-        for opened in (*self._others, *self._files.values()):
-            opened.close()
+        for subset in self._others:
+            subset.close()
+        for file in self._files.values():
+            file.close()
         self._files, self._others = {}, []
 
     def npy_array(self, file: ForeignFile) -> RawArray | BandedArray:

@@ -76,8 +76,8 @@ def section_starts(entry: Any, value_bytes: int) -> dict[str, Any]:
     return {**starts, "end": position}
 
 
-def padded(n_bytes: Any, multiple: int = 8) -> Any:
-    return -(-n_bytes // multiple) * multiple
+def padded(n_bytes: Any) -> Any:
+    return -(-n_bytes // 8) * 8
 
 
 def identity_of(attributes: Mapping[str, int], catalogue: Iterable[np.ndarray]) -> str:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
@@ -22,15 +20,15 @@ from ooc_elm.data.rounding import FLOAT64_REMEDY, rounded_column, rounded_units
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS, SourceInfo
 from ooc_elm.data.store import layout
+from ooc_elm.data.store.sink import SINK_BYTES, Sink
 from ooc_elm.errors import DataError, OptionError, OutputError
-from ooc_elm.runtime.atomic import PathLike, atomic_output, output_error, require_space
+from ooc_elm.runtime.atomic import PathLike, atomic_output
 from ooc_elm.runtime.hdf5 import DATA_FORMAT, write_hdf5
 
 logger = logging.getLogger("ooc_elm")
 
 # HDF5's own header fits before this offset, where it is made to place the blocks.
 _BLOCKS_OFFSET = layout.PAGE_BYTES
-_FLUSH_BYTES = 16 * 1024**2
 _MAX_PENDING_PIECES = 64
 # Left out of a block in which every row has the default.
 _OPTIONAL_SECTIONS = (("weights", 1, layout.HAS_WEIGHTS), ("qid", NO_QID, layout.HAS_QID))
@@ -42,7 +40,9 @@ def writing_bytes(info: SourceInfo) -> int:
         2 * layout.TABLE_DTYPE.itemsize * (32 * (info.n_items + info.n_rows) // BLOCK_BYTES)
     )
     # Names are held as strings, as bytes, and joined.
-    return 4 * BLOCK_BYTES + 32 * info.most_items + 3 * info.labels.nbytes + table_bytes
+    return (
+        SINK_BYTES + 4 * BLOCK_BYTES + 32 * info.most_items + 3 * info.labels.nbytes + table_bytes
+    )
 
 
 class StoreWriter:
@@ -97,9 +97,7 @@ class StoreWriter:
         self._table = bytearray()
         self._pending: list[Block] = []
         self._pending_rows = self._pending_bytes = 0
-        self._written_bytes = self._flushed_bytes = 0
-        self._sync: Future[None] | None = None
-        self._longest_row = 0
+        self._written_bytes = self._longest_row = 0
         self._highest_index = -1
         self._saw_index_zero = self._warned_of_rounding = False
 
@@ -108,7 +106,7 @@ class StoreWriter:
             temporary = stack.enter_context(atomic_output(self.path, seekable=True))
             self._file = stack.enter_context(open(temporary, "w+b", buffering=0))
             self._file.seek(_BLOCKS_OFFSET)
-            self._syncer = stack.enter_context(ThreadPoolExecutor(1))
+            self.sink = stack.enter_context(closing(Sink(self._file, self.path)))
             stack.push(self._finish)
             self._cleanup = stack.pop_all()
         return self
@@ -206,8 +204,6 @@ class StoreWriter:
         counts = (rows.n_rows, int(rows.indptr[-1]), len(rows.label_keys))
         entry = (offset, *counts, flags, checksum.intdigest())
         self._table += np.array(entry, layout.TABLE_DTYPE).tobytes()
-        if self._written_bytes - self._flushed_bytes >= _FLUSH_BYTES:
-            self._start_flush()
 
     def _observe(self, block: Block) -> int:
         """Update the statistics of the whole store, and return the block's highest index."""
@@ -227,27 +223,7 @@ class StoreWriter:
 
     def _write(self, data: bytes | memoryview) -> None:
         self._written_bytes += len(data)
-        try:
-            while len(data):
-                data = data[self._file.write(data) :]
-        except OSError as error:
-            raise output_error(self.path, error) from error
-
-    def _start_flush(self) -> None:
-        """Stop before the disk is quite full, and keep it busy so that the last sync is short."""
-        require_space(self.path, 2 * BLOCK_BYTES + len(self._table))
-        self._flushed_bytes = self._written_bytes
-        if self._sync is None or self._sync.done():
-            self._await_sync()
-            self._sync = self._syncer.submit(os.fsync, self._file.fileno())
-
-    def _await_sync(self) -> None:
-        """The system reports a failed write to one sync only, so each one's result counts."""
-        try:
-            if self._sync:
-                self._sync.result()
-        except OSError as error:
-            raise output_error(self.path, error) from error
+        self.sink.write(data)
 
     def _finish(
         self, failure: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
@@ -259,7 +235,7 @@ class StoreWriter:
         if self._pending:
             self._write_block(self._pending)
         self._write(bytes(-self._written_bytes % layout.PAGE_BYTES))
-        self._await_sync()
+        self.sink.finish()
         attributes, catalogue = self._metadata()
         aligned = {"alignment_threshold": self._written_bytes, "alignment_interval": _BLOCKS_OFFSET}
         version = (

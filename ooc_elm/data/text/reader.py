@@ -44,6 +44,8 @@ from ooc_elm.runtime.sizes import format_size
 _RESERVED_BYTES = 28 << 20
 _MIN_WORKING_BYTES = 8 << 20
 _HEAD_BYTES = 64 << 10
+# The store of less text than this stays in the system's cache, for the command that comes next.
+_CACHED_TEXT_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class TextOptions:
     multilabel: bool = False
     skip_bad_lines: bool = False
     unwanted_kinds: tuple[str, ...] = ()
-    may_widen: bool = False
+    temporary: bool = False
 
 
 class _NeedsFloat64(Exception):
@@ -74,10 +76,10 @@ def convert_text(
 ) -> None:
     """Write the rows of LIBSVM files to the store `output`; the options are those of `convert`.
 
-    Without a `dtype`, values are float32 unless that would merge them (see `data.rounding`).
+    A temporary store is given no `dtype`. Its values are float32, unless that would merge them.
     """
     names = [os.fspath(path) for path in paths]
-    options = TextOptions(label_weights, multilabel, skip_bad_lines, may_widen=dtype is None)
+    options = TextOptions(label_weights, multilabel, skip_bad_lines, temporary=dtype is None)
     while True:
         try:
             with StoreWriter(output, index_base, "float32" if dtype is None else dtype) as writer:
@@ -113,6 +115,8 @@ class TextReader:
         sizes = [regular_size(path) for path in paths]
         self._can_read_again = None not in sizes
         total = None if None in sizes else sum(filter(None, sizes))
+        if (total or 0) >= _CACHED_TEXT_BYTES and not self._options.temporary:
+            self._writer.sink.bypass_cache()
         with progress("Converting", total, "B") as advance:
             for path in paths:
                 name = "standard input" if path == STANDARD_INPUT else path
@@ -174,9 +178,9 @@ class TextReader:
             self._writer.append(block.slice(0, n_rows), names)
 
     def _avoid_or_report(self, rounded: Rounded, place: object, is_scanning: bool) -> None:
-        if self._options.may_widen and not (is_scanning or self._writer.n_rows):
+        if self._options.temporary and not (is_scanning or self._writer.n_rows):
             self._writer.dtype = np.dtype(np.float64)
-        elif self._options.may_widen and self._can_read_again:
+        elif self._options.temporary and self._can_read_again:
             raise _NeedsFloat64
         else:
             self._ledger.warn("rounding", f"{place}: {rounded}. {FLOAT64_REMEDY}")
