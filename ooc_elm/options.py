@@ -18,6 +18,7 @@ METHOD_NAMES = ["fsvd", "rkelm", "svd", "elm", "kelm"]
 PRECISIONS = ("float64", "float32", "int8")
 ALIASES = {"fsvd-h-elm": "fsvd", "svd-h-elm": "svd", "os-elm": "elm", "os-rkelm": "rkelm"}
 SCALINGS = ("none", "maxabs", "minmax", "standard", "unit", "tfidf")
+LOSSES = ("squared", "hinge", "logistic")
 # The first metric of each task is its default.
 METRICS = {
     "classification": ("accuracy", "balanced_accuracy", "f1", "macro_f1", "auc", "log_loss"),
@@ -81,6 +82,9 @@ class Request:
         "Blend in a linear model of the raw features; auto tries that with --method auto.", bool
     )
     direct_scale: str | None = _option("The linear model's input scaling.", SCALINGS)
+    direct_loss: str | None = _option(
+        "The linear model's loss; squared for regression, and with --direct-c alone.", LOSSES
+    )
     direct_c: float | None = _option("The linear model's C.", float)
     direct_passes: int = _option(
         "The most passes for the linear model; on small data, for each fold.", int, 30, 2

@@ -31,24 +31,41 @@ def test_passes_are_capped_and_reported():
     assert capped == 8 * 2 + 3 < free
 
 
-def test_they_are_skipped_when_they_cannot_fit(caplog):
-    rows, y = documents(3000, 3_000_000, n_classes=100, length=40)
-    model = fit(rows, y, mem="200M", **LINKS)
+def test_the_rarest_features_are_dropped_where_the_weights_cannot_fit(caplog):
+    rows, y = documents(3000, 3_000_000, n_classes=200, length=40)
+    report = fit(rows, y, mem="200M", **LINKS, direct_passes=3).info()
+    kept, dropped = report["direct"]["n_features"], report["direct"]["n_dropped_features"]
+    assert kept + dropped == len(np.unique(rows.indices)) and min(kept, dropped) > 1000
+    assert f"commonest {kept:,} of" in caplog.text and report["settings"]["direct"]
+
+
+def test_they_are_skipped_when_they_cannot_fit(caplog, monkeypatch):
+    monkeypatch.setattr("ooc_elm.members.linear.plan._FEATURE_BYTES", 1 << 20)
+    model = fit(X, Y, mem="200M", **LINKS)
     assert "without direct links" in caplog.text and not model.info()["settings"]["direct"]
-    assert_same_model(model, fit(rows, y), rows[:20])
+    assert_same_model(model, fit(X, Y), X[:20])
 
 
-def test_update_and_grow_keep_the_linear_part_frozen(tmp_path):
-    def linear_scores(model):
-        nodes = model.transform(TEST[0]) @ model.beta + model.intercept
-        return model.decision_function(TEST[0]) - (1 - model.info()["direct"]["share"]) * nodes
+def linear_scores(model):
+    share = model.info()["direct"]["share"]
+    nodes = model.transform(TEST[0]) @ model.beta + model.intercept
+    return (model.decision_function(TEST[0]) - (1 - share) * nodes) / share
 
-    y = np.r_[Y[:600], Y[600:] - 1]
-    before = linear_scores(fit(X[:600], y[:600], output=tmp_path / "model.h5", **LINKS))
-    updated = load_model(tmp_path / "model.h5").update(X[600:], y[600:])
-    for model in (updated, grow(updated, X, y, hidden=20)):
-        assert_close(linear_scores(model), np.c_[np.zeros(600), before])
-        assert_same_model(model, fit(X, y, like=model), X)
+
+def test_update_teaches_them_a_new_class_and_grow_keeps_them(tmp_path):
+    known = Y > 0
+    fit(X[known], Y[known], output=tmp_path / "model.h5", **LINKS)
+    updated = load_model(tmp_path / "model.h5").update(X[~known], Y[~known])
+    scores, best = linear_scores(updated), linear_scores(fit(X, Y, **LINKS))
+    recalls = [(s.argmax(axis=1) == 0)[TEST[1] == 0].mean() for s in (scores, best)]
+    assert recalls[0] > 0.8 * recalls[1] > 0.5
+    assert_close(linear_scores(grow(updated, X, Y, hidden=20)), scores)
+
+
+def test_like_fits_them_on_its_own_rows():
+    shuffled = np.random.default_rng(0).permutation(Y)
+    model = fit(X, shuffled, like=fit(X, Y, **LINKS))
+    assert model.evaluate(*TEST)["accuracy"] < 0.45
 
 
 def test_what_cannot_be_exact_is_refused_with_the_flag():

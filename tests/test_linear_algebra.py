@@ -9,7 +9,6 @@ from support import assert_close
 
 from ooc_elm.hidden import _sparse
 from ooc_elm.ridge import accumulate, cholesky
-from ooc_elm.ridge.conjugate import conjugate_gradients
 from ooc_elm.ridge.sums import SparseTargets, Sums
 from ooc_elm.runtime.blas import gemm, syrk
 from ooc_elm.runtime.team import Team
@@ -111,12 +110,6 @@ def test_cholesky_reports_a_matrix_that_is_not_definite(last):
     matrix[-1, -1] = last
     with Team() as team:
         assert not cholesky.factorise(matrix, team)
-
-
-def test_conjugate_gradients_solve_a_column_of_zeros_too():
-    matrix, right, solution = definite(20), random(20, 3) * [1, 0, 1], np.zeros((20, 3))
-    assert conjugate_gradients(matrix.__matmul__, solution, right.copy(), 1e-9, 100) < 100
-    assert_close(matrix @ solution, right)
 
 
 @pytest.mark.parametrize("n_shares", [1, 2, 5])

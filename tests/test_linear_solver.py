@@ -18,6 +18,7 @@ from ooc_elm.members.linear import features, fitting, losses, plan
 from ooc_elm.members.linear.descent import Stopping
 from ooc_elm.members.linear.fitting import Folds, LinearSettings
 from ooc_elm.members.linear.priors import Penalty
+from ooc_elm.options import LOSSES
 from ooc_elm.passes import planner
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.targets import Targets
@@ -61,7 +62,7 @@ def reference(loss, X, T, C, weights):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 19])
-@pytest.mark.parametrize("loss", losses.LOSSES)
+@pytest.mark.parametrize("loss", LOSSES)
 def test_classes_with_row_weights_match_scikit_learn(loss, n_classes):
     X, y = documents(300, 95, n_classes, length=8)
     weights = np.random.default_rng(0).integers(0, 4, 300) / 2
@@ -71,7 +72,7 @@ def test_classes_with_row_weights_match_scikit_learn(loss, n_classes):
     assert_close(outcome.model.codes(source.block), expected, 2e-3 if n_classes > 4 else 2e-4)
 
 
-@pytest.mark.parametrize("loss", losses.LOSSES)
+@pytest.mark.parametrize("loss", LOSSES)
 def test_label_sets_match_scikit_learn(loss):
     X, _ = blobs(200, 6)
     T = X > 0.8
@@ -187,7 +188,7 @@ def learned_on(change, model, old, new):
     return change(replace(model, weights=weights, moments=moments), new, targets, job_of())
 
 
-@pytest.mark.parametrize("loss", losses.LOSSES)
+@pytest.mark.parametrize("loss", LOSSES)
 def test_a_refit_with_new_classes_and_features_is_the_fit_on_those_rows(loss):
     X, y = documents(400, 600, 5)
     old, new = rows_of(X[y > 2][:60], y[y > 2][:60]), rows_of(X[100:], y[100:])

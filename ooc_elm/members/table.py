@@ -10,6 +10,7 @@ from ooc_elm.hidden.scaling import Scaling
 from ooc_elm.members.dual import DualMember
 from ooc_elm.members.layered import LayeredMember
 from ooc_elm.members.linear.member import LinearMember
+from ooc_elm.members.linear.priors import Moments
 from ooc_elm.members.member import Member
 from ooc_elm.members.nodes.member import NodesMember
 from ooc_elm.methods.table import METHODS
@@ -22,6 +23,7 @@ OPTIONAL_MEMBERS: dict[str, type[Member]] = {"linear": LinearMember}
 MEMBER_RECORDS = (
     *_LAYERED.values(),
     *OPTIONAL_MEMBERS.values(),
+    Moments,
     Layer,
     Nodes,
     Response,

@@ -33,7 +33,13 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     members: dict[str, Any] = {"nodes": nodes}
     shares = {"nodes": 1.0}
     if linear:
-        members["linear"] = LinearMember(linear.scaling, linear.features, linear.weights)
+        members["linear"] = LinearMember(
+            linear.scaling,
+            linear.features,
+            linear.weights,
+            C=settings["direct_c"],
+            passes=settings["direct_passes"],
+        )
         shares = {"nodes": 1 - linear.share, "linear": linear.share}
     kept = {name: old[name] for name in ("targets", "tally", "decision", "report")}
     blend = {"members": members, "shares": shares}

@@ -1,4 +1,4 @@
-"""Passes over the raw features, for the linear model and the whole SVD."""
+"""Passes over the raw features, for the whole SVD."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from ooc_elm.hidden.scaling import Scaling
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import MIB, Footprint, Plan
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.team import Team
 
 _PENDING_VALUES = 1 << 19
@@ -65,17 +64,11 @@ def used_features(source: RowSource, limit: int, job: Job, held_bytes: int) -> n
 
 @dataclass(eq=False)
 class NormalTask:
-    """Computes A'W(A @ vectors - T) for A = [X, 1], without the rows whose hashes are `skipped`.
-
-    Without `targets` rows weigh 1, and T is 0 unless `subtract_targets`.
-    """
+    """Computes A'A @ vectors for A = [X, 1]."""
 
     scaling: Scaling
     features: FeatureTable
     vectors: np.ndarray
-    targets: Targets | None = None
-    subtract_targets: bool = False
-    skipped: FeatureTable | None = None
 
     def __call__(self, tiles: Iterator[Block], team: Team) -> np.ndarray:
         out = np.zeros_like(self.vectors)
@@ -84,10 +77,10 @@ class NormalTask:
         return out
 
     def _add_tile(self, tile: Block, team: Team, out: np.ndarray) -> None:
-        errors = np.tile(self.vectors[-1], (tile.n_rows, 1))
+        products = np.tile(self.vectors[-1], (tile.n_rows, 1))
 
         def forward(bounds: tuple[int, int]) -> tuple[np.ndarray, ...]:
-            rows, part = self.scaling.apply(Rows.of(tile, *bounds)), errors[slice(*bounds)]
+            rows, part = self.scaling.apply(Rows.of(tile, *bounds)), products[slice(*bounds)]
             sparse = rows.indptr, self.features.slots(rows.indices), rows.values
             _sparse.add_weight_rows(*sparse, self.vectors[:-1], part)
             return *sparse, part
@@ -97,15 +90,8 @@ class NormalTask:
                 _sparse.add_transposed(indptr, slots, values, part, out[:-1], share, team.size)
 
         parts = team.map(forward, slices(tile, -(-tile.n_rows // team.size)))
-        if self.targets:
-            encoded = self.targets.encode(tile)
-            if self.subtract_targets:
-                errors -= encoded.dense()
-            errors *= encoded.weights[:, None]
-        if self.skipped:
-            errors[self.skipped.slots(tile.row_hashes().view(np.int64)) >= 0] = 0
         team.map(backward, range(team.size))
-        out[-1] += errors.sum(axis=0)
+        out[-1] += products.sum(axis=0)
 
 
 def normal_footprint(info: SourceInfo, n_features: int, width: int, held_bytes: int) -> Footprint:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ooc_elm.errors import DataError
+from ooc_elm.errors import DataError, OptionError
 from ooc_elm.members.dual import DualFit
-from ooc_elm.members.linear.ridge import LinearSettings
+from ooc_elm.members.linear.fitting import LinearSettings
 from ooc_elm.members.member import Fitted, Problem
 from ooc_elm.members.nodes.planning import NodePlanner
 from ooc_elm.members.nodes.selection import Choice
@@ -32,6 +32,11 @@ class LinearTuner(Tuner):
         return request.direct is False
 
     def largest(self, request: Request, sizing: Sizing) -> LinearSettings | None:
+        if request.task == "regression" and request.direct_loss not in (None, "squared"):
+            raise OptionError(
+                f"--direct-loss {request.direct_loss} is for classes, and the task is regression. "
+                "Use --direct-loss squared, or --task classification."
+            )
         by_auto = request.direct is None and not (request.method or request.plain)
         return _settings(request, "none") if request.direct or by_auto else None
 
@@ -71,7 +76,7 @@ class LinearTuner(Tuner):
 
 def _settings(request: Request, scale: str) -> LinearSettings:
     scale, C = request.direct_scale or scale, request.direct_c or 1.0
-    return LinearSettings(scale, C, request.direct_passes)
+    return LinearSettings(scale, C, request.direct_passes, request.direct_loss or "squared")
 
 
 def _best_scaling(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,9 +19,10 @@ from ooc_elm.members.linear.batches import Preparer
 from ooc_elm.members.linear.descent import Stopping
 from ooc_elm.members.linear.features import count_features
 from ooc_elm.members.linear.model import LinearModel
-from ooc_elm.members.linear.plan import Shape, feature_limit, pass_seconds, plan_linear
+from ooc_elm.members.linear.plan import LinearPlan, Shape, feature_limit, pass_seconds, plan_linear
 from ooc_elm.members.linear.priors import Anchor, Moments, Penalty
 from ooc_elm.members.linear.solver import Solver
+from ooc_elm.passes.draws import HeldOut
 from ooc_elm.passes.gram import OverflowingRows
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.targets import Targets
@@ -31,6 +33,8 @@ M = TypeVar("M", bound=LinearModel)
 
 # Predictions stop changing at about the looser tolerance, so only quick passes go beyond it.
 _QUICK_SECONDS, _TIGHT, LOOSE = 0.01, 1e-10, 3e-5
+# The most rows that a fold leaves out, as a share of all.
+_FOLD_SHARE = 0.125
 # Fewer features than this are not worth keeping if there are more.
 LEAST_FEATURES = 1000
 
@@ -53,6 +57,17 @@ class Folds:
     block: Block
     count: int
     distinct: bool = True
+
+    @classmethod
+    def of(cls, held: HeldOut, n_rows: int) -> Folds:
+        count, n_held = int(held.scheme != "validation"), held.block.n_rows
+        if held.scheme == "leave-one-out":
+            count = min(n_held, math.ceil(n_held / (_FOLD_SHARE * n_rows)))
+        return cls(held.block, count, held.distinct)
+
+    def left_out(self, fold: int) -> int | Block:
+        """The fold as `Solver.solve` takes it."""
+        return fold if self.distinct else self.rows(fold)
 
     def rows(self, fold: int) -> Block:
         if self.count == 1:
@@ -81,6 +96,7 @@ def fit_linear(
 ) -> Outcome:
     """Raises `BudgetError` if too few features fit, and `OverflowingRows`."""
     features, n_used = choose_features(source, targets, scaling, job)
+    _note_dropped(features, n_used)
     solver = open_solver(source, targets, scaling, features, job, folds)
     loss, penalty, cap = settings.loss, Penalty(settings.C), settings.passes
     model = LinearModel(scaling, features, solver.start(loss), loss, settings.C, cap)
@@ -93,8 +109,7 @@ def fit_linear(
         for fold in range(folds.count):
             # From nothing each time: a start that has seen the fold's rows would leak them.
             solver.start(loss, model.weights)
-            left_out = fold if folds.distinct else folds.rows(fold)
-            stopping = Stopping(fold_cap, LOOSE)
+            stopping, left_out = Stopping(fold_cap, LOOSE), folds.left_out(fold)
             effort = solver.solve(model.weights, loss, penalty, stopping, left_out, advance)
             scores[fold :: folds.count] = model.codes(folds.rows(fold))
             n_passes += effort.passes
@@ -107,9 +122,12 @@ def fit_linear(
 
 def refit_linear(model: M, source: RowSource, targets: Targets, job: Job) -> M:
     """The model of these rows alone, found from the old weights, whose columns are `targets`'."""
-    features, _ = choose_features(source, targets, model.scaling, job)
+    features, n_used = choose_features(source, targets, model.scaling, job)
+    _note_dropped(features, n_used)
     solver = open_solver(source, targets, model.scaling, features, job)
-    weights = model.weights_for(features, solver.plan.shape.dtype)
+    is_empty = not model.weights.any()
+    dtype = solver.plan.shape.dtype
+    weights = solver.start(model.loss) if is_empty else model.weights_for(features, dtype)
     with _fitting(model.passes) as advance:
         stopping = _stopping(solver, model.passes)
         effort = solver.solve(weights, model.loss, Penalty(model.C), stopping, advance=advance)
@@ -119,9 +137,9 @@ def refit_linear(model: M, source: RowSource, targets: Targets, job: Job) -> M:
 
 def update_linear(model: M, source: RowSource, targets: Targets, job: Job) -> M:
     """Learn more rows, with the model's moments standing in for the old ones."""
-    if model.moments is None:
-        return model
-    features, _ = choose_features(source, targets, model.scaling, job, model.features)
+    assert model.moments
+    features, n_used = choose_features(source, targets, model.scaling, job, model.features)
+    _note_dropped(features, n_used)
     solver = open_solver(source, targets, model.scaling, features, job, is_update=True)
     weights = model.weights_for(features, solver.plan.shape.dtype)
     slots, old = model.table.slots(features), model.moments
@@ -150,13 +168,7 @@ def choose_features(
     others = replace(census, features=census.features[is_new], counts=census.counts[is_new])
     features = np.sort(np.r_[needed, others.commonest(limit - len(needed)).features])
     n_used = census.n_used + len(needed) - int((~is_new).sum())
-    if len(features) < n_used:
-        _require(replace(shape, n_features=len(features)), job)
-        logger.warning(
-            "The direct links keep the commonest %s of %s features. A larger --mem keeps more.",
-            f"{len(features):,}",
-            f"{n_used:,}",
-        )
+    _require(replace(shape, n_features=len(features)), job)
     return features, n_used
 
 
@@ -170,17 +182,26 @@ def open_solver(
     is_update: bool = False,
 ) -> Solver:
     shape = Shape.of(source.info, targets, len(features), len(scaling.centred), is_update)
-    _require(shape, job)
     preparer = Preparer(scaling, FeatureTable(features), targets)
     if folds and folds.distinct and folds.count:
         held = FeatureTable(folds.block.row_hashes().view(np.int64))
         preparer = replace(preparer, held=held, n_folds=folds.count)
-    return Solver(source, preparer, plan_linear(shape, job.budget), job)
+    return Solver(source, preparer, _require(shape, job), job)
 
 
-def _require(shape: Shape, job: Job) -> None:
-    planned_bytes = plan_linear(shape, job.budget).planned_bytes
-    job.require(planned_bytes, f"With {shape.n_features:,} features it")
+def _require(shape: Shape, job: Job) -> LinearPlan:
+    plan = plan_linear(shape, job.budget)
+    job.require(plan.planned_bytes, f"With {shape.n_features:,} features it")
+    return plan
+
+
+def _note_dropped(features: np.ndarray, n_used: int) -> None:
+    if len(features) < n_used:
+        logger.warning(
+            "The direct links keep the commonest %s of %s features. A larger --mem keeps more.",
+            f"{len(features):,}",
+            f"{n_used:,}",
+        )
 
 
 def _stopping(solver: Solver, passes: int) -> Stopping:

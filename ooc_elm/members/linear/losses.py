@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import numpy as np
 
-LOSSES = ("squared", "hinge", "logistic")
 # Hinge scores outside [0, 1] keep this slope: enough to rank by, too little to spoil a blend.
 _OUTER_SLOPE = 0.2
 

@@ -1,92 +1,86 @@
-"""The linear member, which the flags call direct links: ridge on the raw features."""
+"""The linear member, which the flags call direct links: a weight for each raw feature."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+import logging
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
-from ooc_elm.hidden import _sparse
-from ooc_elm.hidden.rows import FeatureTable, Rows, slices
-from ooc_elm.hidden.scaling import Scaling
-from ooc_elm.members.linear.ridge import SOLVER_MATRICES, LinearSettings, LinearSolver
-from ooc_elm.members.member import (
-    FLOPS_A_SECOND,
-    Fitted,
-    Member,
-    MemberPlan,
-    Problem,
-    Workload,
-    select_columns,
-)
-from ooc_elm.passes.gram import OverflowingRows
+from ooc_elm.members.linear import fitting
+from ooc_elm.members.linear.fitting import Folds, LinearSettings
+from ooc_elm.members.linear.model import LinearModel
+from ooc_elm.members.linear.plan import Shape, feature_limit, plan_linear
+from ooc_elm.members.linear.priors import Moments
+from ooc_elm.members.member import Fitted, Member, MemberPlan, Problem, Workload
 from ooc_elm.passes.job import Job
-from ooc_elm.passes.planner import Footprint, plan_pass
-from ooc_elm.passes.products import normal_footprint
+from ooc_elm.passes.planner import Footprint
 from ooc_elm.passes.sizing import Sizing
-from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.machine import Budget, release_memory
 from ooc_elm.runtime.records import array_bytes
 from ooc_elm.runtime.team import Team
 
+logger = logging.getLogger("ooc_elm")
+
+# The passes that each loss usually takes, with those of the fit without the held-out rows.
+_LIKELY_PASSES = {"squared": 14, "hinge": 22, "logistic": 22}
+
 
 @dataclass(eq=False)
-class LinearMember(Member):
-    """`weights` is (features + 1, n_outputs), with the intercept last."""
-
-    scaling: Scaling
-    features: np.ndarray
-    weights: np.ndarray
+class LinearMember(LinearModel, Member):
+    """Its weights are not sums over rows: `refit` is exact, and `updated` is approximate."""
 
     title: ClassVar[str] = "direct links"
     exact: ClassVar[frozenset[str]] = frozenset({"grow"})
     report_key: ClassVar[str] = "direct"
-    absent: ClassVar[dict[str, Any]] = {"direct": False, "direct_scale": None, "direct_c": None}
+    absent: ClassVar[dict[str, Any]] = {
+        "direct": False,
+        "direct_scale": None,
+        "direct_loss": None,
+        "direct_c": None,
+    }
 
     @classmethod
     def plan(cls, settings: LinearSettings, sizing: Sizing) -> MemberPlan:
-        info, held = sizing.info, sizing.holding(sizing.sample_bytes())
-        shape = (sizing.census.distinct(info, info.nnz) + 1, sizing.n_outputs)
-        footprint = normal_footprint(info, *shape, SOLVER_MATRICES * 8 * shape[0] * shape[1])
-        plan = plan_pass(info, footprint, held.budget, sizing.shareable, sizing.cluster)
-        flops = settings.passes * info.n_rows * footprint.flops / (plan.processes * plan.threads)
-        return MemberPlan({"direct": plan.planned_bytes}, flops / FLOPS_A_SECOND, plan)
+        return _plan(likely_shape(sizing), sizing.holding(sizing.sample_bytes()).budget, settings)
 
     @classmethod
     def fit(cls, settings: LinearSettings, problem: Problem) -> Fitted:
+        source, job = problem.source, problem.job.holding(problem.sizing.sample_bytes())
         with problem.stopwatch("direct"):
-            solver = LinearSolver(settings, problem.holding(problem.sizing.sample_bytes()))
-            member = cls(solver.scaling, solver.features, solver.weights)
-            scores = solver.fit(lambda block: member.scores(block, Team()))
-        if not (np.isfinite(member.weights).all() and np.isfinite(scores).all()):
-            raise OverflowingRows("They overflow. See --direct-scale.")
-        options = {"direct": True, "direct_scale": settings.scale, "direct_c": settings.C}
-        report = {"passes": solver.n_passes, "n_features": len(member.features)}
-        return Fitted(member, scores, options, report)
-
-    @cached_property
-    def _table(self) -> FeatureTable:
-        return FeatureTable(self.features)
+            scaling = problem.draw.statistics.scaling(settings.scale)
+            folds = Folds.of(problem.held, source.info.n_rows)
+            outcome = fitting.fit_linear(source, problem.targets, scaling, settings, folds, job)
+            release_memory()
+        member = cls(*(getattr(outcome.model, field.name) for field in fields(LinearModel)))
+        options = {
+            "direct": True,
+            "direct_scale": settings.scale,
+            "direct_loss": settings.loss,
+            "direct_c": settings.C,
+            "direct_passes": settings.passes,
+        }
+        report = {
+            "passes": outcome.passes,
+            "converged": outcome.converged,
+            "loss": settings.loss,
+            "n_features": len(member.features),
+            "n_dropped_features": outcome.n_used - len(member.features),
+        }
+        return Fitted(member, outcome.scores, options, report)
 
     def scores(self, block: Block, team: Team) -> np.ndarray:
-        out = np.tile(self.weights[-1], (block.n_rows, 1))
-        for start, stop in slices(block):
-            rows = self.scaling.apply(Rows.of(block, start, stop))
-            slots = self._table.slots(rows.indices)
-            _sparse.add_weight_rows(
-                rows.indptr, slots, rows.values, self.weights[:-1], out[start:stop]
-            )
-        return out
+        return self.codes(block)
 
     def scoring_footprint(self, info: SourceInfo) -> Footprint:
         table = 16 * len(self.features)
         return Footprint(held=table, shared=table + array_bytes(self))
 
     def prepare(self) -> None:
-        _ = self._table
+        _ = self.table
 
     def refusal(self, action: str) -> str | None:
         if action not in ("forget", "merge"):
@@ -100,27 +94,64 @@ class LinearMember(Member):
         return {"the direct links' scaling": self.scaling}
 
     def for_columns(self, old_columns: np.ndarray) -> LinearMember:
-        return replace(self, weights=select_columns(self.weights, old_columns))
-
-    # The weights are not sums over rows, so they stay as they were fitted.
+        if np.array_equal(old_columns, np.arange(self.weights.shape[1])):
+            return self
+        weights, moments = self.in_columns(old_columns)
+        return replace(self, weights=weights, moments=moments)
 
     def emptied(self) -> LinearMember:
-        return self
+        none, n_outputs = np.zeros(0), self.weights.shape[1]
+        weights = np.zeros((1, n_outputs), self.weights.dtype)
+        moments = Moments(0.0, none, none, np.ones(n_outputs))
+        return replace(self, features=np.zeros(0, np.int64), weights=weights, moments=moments)
 
-    def plan_update(self, work: Workload) -> None:
-        return None
+    def plan_update(self, work: Workload) -> MemberPlan | None:
+        if self.moments is None:
+            return None
+        shape = likely_shape(work.sizing)
+        shape = replace(shape, n_features=shape.n_features + len(self.features), is_update=True)
+        settings = LinearSettings(self.scaling.kind, self.C, self.passes, self.loss)
+        return _plan(shape, work.job.budget, settings)
+
+    def refit(self, work: Workload) -> LinearMember:
+        """The member of exactly these rows, found from the weights that it has."""
+        with work.stopwatch("direct"):
+            return fitting.refit_linear(self, work.source, work.targets, work.job)
 
     def updated(self, work: Workload) -> LinearMember:
-        return self
+        if self.moments is None:
+            logger.warning(
+                "The direct links learn nothing from these rows, since release 1.0.0 kept no "
+                "statistics for them. Give all the rows with --refit."
+            )
+            return self
+        if not self.moments.weight:
+            return self.refit(work)
+        with work.stopwatch("direct"):
+            return fitting.update_linear(self, work.source, work.targets, work.job)
 
     def without(self, work: Workload, n_rows_left: int) -> LinearMember:
         return self
 
     def merged(self, other: LinearMember, job: Job) -> LinearMember:
-        return self
+        return other
 
     def solved(self, C: float, former_C: float, budget: Budget) -> LinearMember:
         return self
 
     def slim(self) -> LinearMember:
-        return self
+        return replace(self, moments=None)
+
+
+def likely_shape(sizing: Sizing) -> Shape:
+    """The sizes of a fit before its features are counted."""
+    info, n_outputs = sizing.info, sizing.n_outputs
+    is_binary = n_outputs == 2 and not info.labels.multilabel
+    n_features = min(info.n_features, sizing.census.distinct(info, info.nnz))
+    return Shape(info, n_features, n_outputs, n_outputs - is_binary)
+
+
+def _plan(shape: Shape, budget: Budget, settings: LinearSettings) -> MemberPlan:
+    plan = plan_linear(replace(shape, n_features=feature_limit(shape, budget)), budget)
+    seconds = plan.seconds(min(settings.passes, _LIKELY_PASSES[settings.loss]))
+    return MemberPlan({"direct": plan.planned_bytes}, seconds, plan.reading)

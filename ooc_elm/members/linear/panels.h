@@ -8,7 +8,7 @@
 
 enum { WIDE = 16, AHEAD = 32 };
 
-/* In the order of LOSSES in losses.py. */
+/* In the order of LOSSES in options.py. */
 typedef enum { SQUARED, HINGE, LOGISTIC } loss_kind;
 
 typedef struct {

@@ -17,6 +17,7 @@ from ooc_elm.members.linear.batches import ALL_ROWS, Batch, Preparer, merged
 from ooc_elm.members.linear.descent import WEIGHT, Descent, Prior, Stopping, Sweep, panel_zeros
 from ooc_elm.members.linear.plan import BATCH_BYTES, LinearPlan
 from ooc_elm.members.linear.priors import Moments
+from ooc_elm.options import LOSSES
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import Task, run_pass
 from ooc_elm.runtime.progress import Advance, showing_progress
@@ -72,7 +73,7 @@ class SweepTask:
 
     def add(self, batches: list[Batch], n_shards: int, work: tuple[Probe, int, Sweep]) -> None:
         probe, shard, sweep = work
-        what = (probe.first_column, losses.LOSSES.index(self.loss), self.left_out)
+        what = (probe.first_column, LOSSES.index(self.loss), self.left_out)
         for batch in batches:
             start, stop = (batch.n_rows * i // n_shards for i in (shard, shard + 1))
             if start < stop:
