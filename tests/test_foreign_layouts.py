@@ -18,6 +18,8 @@ from ooc_elm.data.arrays import foreign, in_files
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.raw_file import RawFile
 
+GENES = np.array([f"gene {number}" for number in range(90)], "S8")
+
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
@@ -183,12 +185,14 @@ def test_anndata_with_records_for_obs():
     obs = np.zeros(4000, [("index", "S8"), ("type", "i1"), ("age", "f8"), ("name", "S9")])
     obs["type"], obs["age"], obs["name"] = Y, Y / 2, np.char.encode(NAMES, "utf-8")
     with h5py.File("old.h5ad", "w") as file:
-        file["obs"], file["var"] = obs, np.zeros(90, [("index", "S8")])
+        file["obs"], file["var"] = obs, GENES.astype([("index", "S8")])
         file["uns/type_categories"] = np.char.encode(["T cell", "B cell", "naïve"], "utf-8")
         write_csr(file.create_group("X"))
         file["X"].attrs.update(h5sparse_format="csr", h5sparse_shape=X.shape)
     for column, y in {"type": NAMES, "age": Y / 2, "name": NAMES}.items():
         assert_reads("old.h5ad", column, y)
+    with open_dataset("old.h5ad") as opened:
+        assert opened.info.column_names[89] == "gene 89"
     with pytest.raises(DataError, match="It has: index, type, age, name"):
         open_dataset("old.h5ad", "kind")
 
@@ -198,6 +202,9 @@ def test_10x_has_a_row_for_each_cell(group):
     with h5py.File("tenx.h5", "w") as file:
         write_csr(file.create_group(group))
         file[group]["shape"], file[group]["barcodes"] = X.T.shape, np.full(4000, b"AAAC-1")
+        file[group]["features/name" if group == "matrix" else "gene_names"] = GENES
+    with open_dataset("tenx.h5") as opened:
+        assert opened.info.column_names[89] == "gene 89"
     np.save("y.npy", Y)
     assert_reads("tenx.h5", "y.npy", Y)
     assert_reads(f"tenx.h5:/{group}", "y.npy", Y)

@@ -43,9 +43,9 @@ import xxhash
 import zstandard
 
 import ooc_elm
-from ooc_elm.data import store_layout as layout
 from ooc_elm.data.block import Block
-from ooc_elm.data.store import Dataset
+from ooc_elm.data.store import layout
+from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.text import chunks, reader
 
 HANG_SECONDS = 60

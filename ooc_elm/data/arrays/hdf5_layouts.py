@@ -48,20 +48,26 @@ def matrix_at(node: Node, name: str) -> DenseMatrix | CsrMatrix:
 
 
 def gene_names(matrix: Node) -> list[str]:
-    """The names of the columns of an AnnData file's X, layer or raw matrix; otherwise none."""
-    root, path = matrix.root, matrix.item.name
-    if not _is_anndata(root) or not (path in ("/X", "/raw/X") or path.startswith("/layers/")):
-        return []
-    var = root.find("raw/var" if path == "/raw/X" else "var")
-    index = None if var is None or var.is_dataset else var.find(var.text("_index") or "_index")
-    if index and index.has("values"):
-        index = index["values"]
-    if not (index and index.is_dataset):
-        return []
-    names = hdf5_array(index)[0 : index.item.shape[0]].tolist()
+    """The names of the columns of an AnnData or 10x matrix; otherwise none."""
+    column = _gene_column(matrix)
+    names = [] if column is None else column[0 : column.shape[0]].tolist()
     return [
         name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names
     ]
+
+
+def _gene_column(matrix: Node) -> Any:
+    root, path, index = matrix.root, matrix.item.name, None
+    if _is_10x(matrix):
+        index = matrix.find("features/name") or matrix.find("gene_names")
+    elif _is_anndata(root) and (path in ("/X", "/raw/X") or path.startswith("/layers/")):
+        var = root.find("raw/var" if path == "/raw/X" else "var")
+        if var and var.is_dataset:
+            return _Field(var, "index") if "index" in (var.item.dtype.names or ()) else None
+        index = var and var.find(var.text("_index") or "_index")
+    if index and index.has("values"):
+        index = index["values"]
+    return hdf5_array(index) if index and index.is_dataset else None
 
 
 def labels_in(root: Node, member: str | None) -> LabelLayout:
