@@ -44,10 +44,12 @@ _MOST_REFUSALS = 5
 # The interpreter and its libraries take nearly the least before any budget is looked at.
 _LEAST_BUDGET_MIB, _LARGEST_BUDGET_MIB = 68, 1200
 _TIMEOUT_SECONDS = 900
+_CPU_SECONDS = 60  # The cases are small, so a command that takes longer is at fault too.
 
 # The kernel keeps a process's highest resident size, so even the shortest spike is seen.
-_COMMAND = """
-import atexit, pathlib
+_COMMAND = f"""
+import atexit, pathlib, resource
+resource.setrlimit(resource.RLIMIT_CPU, ({_CPU_SECONDS}, {_CPU_SECONDS}))
 status = pathlib.Path("/proc/self/status")
 atexit.register(lambda: pathlib.Path("status").write_text(status.read_text()))
 from ooc_elm.cli.main import main
@@ -75,8 +77,8 @@ class Run:
 
     @property
     def advised_mib(self) -> int | None:
-        advice = re.search(r"Raise --mem to (\d+)M", self.errors)
-        return int(advice[1]) if self.status and advice else None
+        advice = re.search(r"Raise --mem to (\d+)M|needs a budget of (\d+)", self.errors)
+        return int(advice[1] or int(advice[2]) + 1) if self.status and advice else None
 
     @property
     def fault(self) -> str | None:
