@@ -1,19 +1,17 @@
 """The fuzzer runs, and would notice a wrong result."""
 
-import runpy
-from pathlib import Path
 from random import Random
 
+import fuzz
 import pytest
+from fuzz_damage import WrongResultError
 
 from ooc_elm.data.text import reader
-
-FUZZ = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "fuzz.py"))
 
 
 def fuzz_text(path):
     for seed in range(40):
-        FUZZ["fuzz_text"](Random(seed), path)
+        fuzz.fuzz_text(Random(seed), path)
 
 
 def test_the_fuzzer_passes_the_reader_and_catches_a_broken_one(tmp_path, monkeypatch):
@@ -26,5 +24,12 @@ def test_the_fuzzer_passes_the_reader_and_catches_a_broken_one(tmp_path, monkeyp
         return chunk
 
     monkeypatch.setattr(reader, "scan_lines", halving)
-    with pytest.raises(FUZZ["WrongResultError"]):
+    with pytest.raises(WrongResultError):
         fuzz_text(tmp_path / "input")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("target", ["csv", "parquet", "schema", "model"])
+def test_damaged_tables_and_models_are_refused_or_read_soundly(tmp_path, target):
+    for seed in range(12):
+        fuzz.TARGETS[target](Random(seed), tmp_path / "input")

@@ -179,6 +179,7 @@ def measure(arguments: list[str], budget_mib: int, folder: Path) -> Run:
     command = [sys.executable, "-c", _COMMAND, *arguments, "--mem", f"{budget_mib}M"]
     status, peak = folder / "status", 0
     status.write_text("")
+    may_have_workers = arguments[arguments.index("--jobs") + 1] != "1"
     deadline = time.monotonic() + _TIMEOUT_SECONDS
     with (
         open(folder / "errors", "w+", errors="replace") as errors,
@@ -186,11 +187,11 @@ def measure(arguments: list[str], budget_mib: int, folder: Path) -> Run:
     ):
         while process.poll() is None:
             with suppress(psutil.Error):
-                if workers := process.children(recursive=True):
+                if may_have_workers and (workers := process.children(recursive=True)):
                     peak = max(peak, sum(p.memory_full_info().pss for p in [process, *workers]))
             if time.monotonic() > deadline:
                 process.kill()
-            time.sleep(0.05)
+            time.sleep(0.1)
         errors.seek(0)
         highest = re.search(r"VmHWM:\s*(\d+)", status.read_text())
         peak = max(peak, 1024 * int(highest[1]) if highest else 0)

@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Fuzz the LIBSVM reader and the store loader by mutation.
+"""Fuzz the readers of LIBSVM text and tables, and the loaders of stores and models.
 
     python tools/fuzz.py --seconds 1200 --seed 1
 
 A clean OocElmError or a correct result passes. Any other error, a wrong result, a crash or a hang
-is a finding, saved with its input. `--seed S --case N` runs one again, in this process.
+is a finding, saved with its input. `--seed S --case N` runs one again in this process, given the
+same `--targets`.
 
 To catch memory faults too, fuzz a copy built with bounds checks and AddressSanitizer:
 
@@ -31,58 +32,26 @@ import tarfile
 import tempfile
 import time
 import traceback
+import warnings
 import zipfile
 from pathlib import Path
 from random import Random
 from typing import Any
 from unittest import mock
 
-import h5py
 import numpy as np
-import xxhash
 import zstandard
+from fuzz_damage import mutate, require, sign_again
+from fuzz_models import fuzz_model
+from fuzz_tables import fuzz_csv, fuzz_parquet, fuzz_schema
 
 import ooc_elm
 from ooc_elm.data.block import Block
-from ooc_elm.data.store import layout
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.text import chunks, reader
 
 HANG_SECONDS = 60
 CASES = Path(__file__).parents[1] / "tests" / "cases"
-TOKENS = [
-    *b": , # . - + e E 0 9 \0 \xff \xef\xbb\xbf \xff\xfe qid: cost: nan cat 0:0 1e39 1e-46".split(),
-    *b"2147483647 9223372036854775807 9007199254740993 16777217 1e999999999999999999".split(),
-    *(b" ", b"\t", b"\n", b"\r", b"\r\n", b"3 4 5\n", b"0" * 70, b"7" * 900),
-]
-
-
-class WrongResultError(Exception):
-    pass
-
-
-def require(holds: object, claim: str) -> None:
-    if not holds:
-        raise WrongResultError(claim)
-
-
-def mutate(rng: Random, original: bytes, keep_size: bool = False) -> bytes:
-    data = bytearray(original)
-    for _ in range(rng.choice([1, 1, 1, 2, 3, 8])):
-        at, span = rng.randrange(len(data) + 1), rng.choice([1, 1, 2, 4, 8, 40])
-        move = rng.randrange(2 if keep_size else 8)
-        if move == 0 and at < len(data):
-            data[at] ^= 1 << rng.randrange(8)
-        elif move == 1:
-            span = len(data[at : at + span])
-            data[at : at + span] = rng.choice([rng.randbytes(span), bytes(span), b"\xff" * span])
-        elif move == 2:
-            del data[at : at + span if rng.random() < 0.8 else None]
-        elif move == 3:
-            data[at:at] = data[rng.randrange(len(data) + 1) :][:span] * rng.choice([1, 2, 50])
-        elif not keep_size:
-            data[at : at + rng.randrange(2)] = rng.choice(TOKENS)
-    return bytes(data)
 
 
 def valid_text(rng: Random) -> bytes:
@@ -186,26 +155,6 @@ def fuzz_packed(rng: Random, path: Path) -> None:
     require(content(convert(path, 512)) in (None, expected), "damage changed the rows")
 
 
-def sign_again(path: Path, rng: Random) -> None:
-    """Damage one part of a store and mend its checksums, to reach the checks behind them."""
-    with h5py.File(path, "r+") as file:
-        part = rng.choice(["blocks", "blocks", "attribute", *layout.CATALOGUE])
-        attributes = {name: int(file.attrs[name]) for name in layout.ATTRIBUTES}
-        size = int(layout.section_starts(file["table"][0], attributes["value_bytes"])["end"])
-        if part == "attribute":
-            name = rng.choice(layout.ATTRIBUTES)
-            attributes[name] = rng.choice([0, 1, 2, 8, 2**31, 2**63, attributes[name] + 1])
-            file.attrs.modify(name, np.uint64(attributes[name]))
-        elif file[part].size:
-            old = file[part][:size]
-            file[part][:size] = np.frombuffer(mutate(rng, old.tobytes(), keep_size=True), old.dtype)
-        table = file["table"][:]
-        table["checksum"] = xxhash.xxh3_64_intdigest(file["blocks"][:size].tobytes())
-        file["table"][:] = table
-        identity = layout.identity_of(attributes, (file[name][:] for name in layout.CATALOGUE))
-        file.attrs.modify("identity", np.bytes_(identity))
-
-
 def fuzz_store(rng: Random, path: Path) -> None:
     """A damaged store is refused or unchanged; a forged one is refused or safe to use."""
     path.write_bytes(valid_text(rng))
@@ -232,9 +181,20 @@ def fuzz_store(rng: Random, path: Path) -> None:
         pass
 
 
-def run_case(seed: int, case: int, folder: Path) -> None:
-    rng = Random(f"{seed}/{case}")
-    rng.choice([fuzz_text, fuzz_text, fuzz_packed, fuzz_store])(rng, folder / "input")
+TARGETS = {
+    "text": fuzz_text,
+    "packed": fuzz_packed,
+    "store": fuzz_store,
+    "csv": fuzz_csv,
+    "parquet": fuzz_parquet,
+    "schema": fuzz_schema,
+    "model": fuzz_model,
+}
+
+
+def run_case(options: argparse.Namespace, case: int, folder: Path) -> None:
+    rng = Random(f"{options.seed}/{case}")
+    TARGETS[rng.choice(options.targets)](rng, folder / "input")
 
 
 def save_finding(options: argparse.Namespace, case: int, folder: Path, report: str) -> None:
@@ -248,9 +208,10 @@ def save_finding(options: argparse.Namespace, case: int, folder: Path, report: s
 
 def work(options: argparse.Namespace, folder: Path, case: Any, n_findings: Any, end: float) -> None:
     logging.disable()
+    warnings.simplefilter("ignore", ooc_elm.OocElmWarning)
     while time.time() < end:
         try:
-            run_case(options.seed, case.value, folder)
+            run_case(options, case.value, folder)
         except Exception:
             save_finding(options, case.value, folder, traceback.format_exc())
             n_findings.value += 1
@@ -289,6 +250,7 @@ def main() -> int:
     )
     parser.add_argument("--seconds", type=float, default=60, help="how long to run (60)")
     parser.add_argument("--seed", type=int, default=0, help="which cases to make (0)")
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--case", type=int, help="run only this case")
     parser.add_argument(
         "--findings", type=Path, default=Path("fuzz-findings"), help="folder (fuzz-findings)"
@@ -296,7 +258,7 @@ def main() -> int:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if options.case is not None:
-            run_case(options.seed, options.case, Path(folder))
+            run_case(options, options.case, Path(folder))
             return 0
         print(f"fuzzing {Path(ooc_elm.__file__).parent} with seed {options.seed}", flush=True)
         return int(supervise(options, Path(folder)) > 0)
