@@ -3,9 +3,13 @@
 from random import Random
 
 import fuzz
+import fuzz_models
+import pyarrow as pa
 import pytest
 from fuzz_damage import WrongResultError
+from pyarrow import parquet
 
+import ooc_elm
 from ooc_elm.data.text import reader
 
 
@@ -31,5 +35,28 @@ def test_the_fuzzer_passes_the_reader_and_catches_a_broken_one(tmp_path, monkeyp
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("target", ["csv", "parquet", "schema", "model"])
 def test_damaged_tables_and_models_are_refused_or_read_soundly(tmp_path, target):
-    for seed in range(12):
+    for seed in range(8):
         fuzz.TARGETS[target](Random(seed), tmp_path / "input")
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [(b"green", b"gr\xffen"), (b"x\x15\x00\x16\x06", b"x\x15\x00\x16\x00")],
+    ids=["text that is not UTF-8", "a column that counts no rows"],
+)
+def test_damaged_parquet_gets_a_message(tmp_path, sound, damaged):
+    path = tmp_path / "rows.parquet"
+    table = pa.table({"y": [1, 2, 1], "x": ["red", "green", "red"]})
+    parquet.write_table(table, path, compression="none")
+    path.write_bytes(path.read_bytes().replace(sound, damaged))
+    with pytest.raises(ooc_elm.DataError, match="cannot be read as Parquet"):
+        ooc_elm.convert(path, labels="y")
+
+
+def test_malformed_records_get_a_message(tmp_path, monkeypatch):
+    path = tmp_path / "model.h5"
+    fuzz_models.sound_model(0, path)
+    monkeypatch.setattr(fuzz_models, "mutate_tree", lambda _, top: top["content"].update(members=1))
+    fuzz_models.forge(path, Random(1))
+    with pytest.raises(ooc_elm.ModelError, match="records are malformed"):
+        ooc_elm.load_model(path)

@@ -77,8 +77,8 @@ class Run:
 
     @property
     def advised_mib(self) -> int | None:
-        advice = re.search(r"Raise --mem to (\d+)M|needs a budget of (\d+)", self.errors)
-        return int(advice[1] or int(advice[2]) + 1) if self.status and advice else None
+        advice = re.search(r"Raise --mem to (\d+)M", self.errors)
+        return int(advice[1]) if self.status and advice else None
 
     @property
     def fault(self) -> str | None:

@@ -138,7 +138,13 @@ class Schema:
                 for item in members["columns"]
             )
             schema = Schema(**members | {"columns": columns})
-            roles = (schema.target, schema.weight, schema.group, *schema.left_out.values())
+            roles = (
+                schema.target,
+                schema.target_kind,
+                schema.weight,
+                schema.group,
+                *schema.left_out.values(),
+            )
             if (
                 all(column.is_valid() for column in columns)
                 and all(isinstance(role, str | None) for role in roles)

@@ -113,6 +113,8 @@ def read_archive(
             content = rebuild(header["content"], read_array, records)
         except OptionError as error:
             raise ModelError(f"{path} cannot be used: {error}") from error
+        except (AttributeError, ArithmeticError) as error:
+            raise ValueError(f"its records are malformed: {error}") from error
         if not content["sums"]:
             return content["state"], None
         gram, small = _dataset(file, "sums/gram"), content["sums"]

@@ -299,7 +299,7 @@ class StoreReader:
         taking_bytes = WINDOW_BYTES + min(4 * BLOCK_BYTES, 512 * attributes["n_rows"])
         held_bytes = labels.nbytes + catalogue_bytes + self._table.nbytes
         held_bytes += schema.nbytes if schema else names_bytes(column_names)
-        in_sets = self._table["n_labels"] * attributes["multilabel"]
+        in_sets = self._table["n_labels"] * bool(attributes["multilabel"])
         largest_set = int(in_sets.max())  # Only each block's total is stored.
         if labels.keys is not None:
             largest_set = min(largest_set, len(labels.keys))

@@ -59,10 +59,13 @@ class ParquetTable:
                     continue
                 n_rows = self._batch_rows(group, stored, working_bytes)
                 for rows in self._file.iter_batches(n_rows, [group], stored, use_threads=False):
+                    rows.validate(full=True)  # The reader checks neither text nor codes.
                     cells = {at: self._column(rows, name) for at, name in names.items()}
                     yield Batch(cells, n_done + 1 + np.arange(rows.num_rows))
                     n_done += rows.num_rows
                     self._advance(self._size * rows.num_rows // max(1, metadata.num_rows))
+            if stored and n_done != metadata.num_rows:
+                raise pa.ArrowInvalid(f"{n_done:,} of its {metadata.num_rows:,} rows were found")
 
     def _column(self, rows: pa.RecordBatch, name: str) -> pa.Array:
         if name not in self._partitions:
@@ -85,7 +88,9 @@ class ParquetTable:
                 f"{self.name}: a page of each of its {len(sizes):,} columns needs {more} more than "
                 "the budget has. Raise --mem, or write the file with smaller row groups."
             )
-        probe = next(self._file.iter_batches(_PROBE_ROWS, [group], names, use_threads=False))
+        probe = next(self._file.iter_batches(_PROBE_ROWS, [group], names, use_threads=False), None)
+        if not probe:
+            raise pa.ArrowInvalid(f"row group {group} has lost its rows")
         unpacked = sum(getattr(cells, "indices", cells).nbytes for cells in probe.columns)
         row_bytes = max(
             unpacked // len(probe), sum(size for size, _ in sizes) // about.num_rows, 4 * len(names)

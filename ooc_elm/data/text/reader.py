@@ -200,8 +200,8 @@ class TextReader:
     def _over_budget(self, task: str, working_bytes: int) -> BudgetError:
         needed = self._budget.baseline_bytes + _RESERVED_BYTES + working_bytes
         return BudgetError(
-            f"{task} needs a budget of {format_size(needed + (2 << 20))}; it is "
-            f"{format_size(self._budget.total_bytes)}. Raise --mem."
+            f"{task} needs {format_size(needed)}, and the budget is "
+            f"{format_size(self._budget.total_bytes)}. Raise --mem to {(needed >> 20) + 4}M."
         )
 
 
