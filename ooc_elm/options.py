@@ -21,9 +21,24 @@ SCALINGS = ("none", "maxabs", "minmax", "standard", "unit", "tfidf")
 LOSSES = ("squared", "hinge", "logistic")
 # The first metric of each task is its default.
 METRICS = {
-    "classification": ("accuracy", "balanced_accuracy", "f1", "macro_f1", "auc", "log_loss"),
+    "classification": (
+        "accuracy",
+        "balanced_accuracy",
+        "f1",
+        "macro_f1",
+        "auc",
+        "average_precision",
+        "log_loss",
+    ),
     "regression": ("rmse", "mae", "r2"),
-    "multilabel": ("micro_f1", "macro_f1", "precision_at_1", "precision_at_3", "precision_at_5"),
+    "multilabel": (
+        "micro_f1",
+        "macro_f1",
+        "precision_at_1",
+        "precision_at_3",
+        "precision_at_5",
+        "average_precision",
+    ),
 }
 _ALL_METRICS = tuple(dict.fromkeys(name for names in METRICS.values() for name in names))
 _MAX_HIDDEN = 1_000_000
@@ -74,6 +89,11 @@ class Request:
     precision: str | None = _option("The Gram pass's arithmetic.", PRECISIONS)
     metric: str | None = _option(
         "What the search optimises; auto is accuracy, rmse or micro_f1.", _ALL_METRICS
+    )
+    holdout: str | None = _option(
+        "Which rows judge the choices: random ones, whole groups (qid), or the last fifth; auto is "
+        "groups where rows have them. They are learned in the end.",
+        ("random", "groups", "last"),
     )
     class_weight: str | Mapping[Any, float] = _option(
         "balanced gives every class the same total weight.", ("none", "balanced"), "none"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Result = dict[str, Any]
 _SHOWN_CLASSES = 26
+_LOPSIDED_SHARE = 0.95
 _NODE_SETTINGS = ("activation", "kernel", "gamma", "degree", "gain", "offset", "scale")
 _HEADLINES = {"classification": "accuracy", "regression": "rmse", "multilabel": "micro_f1"}
 
@@ -128,6 +129,7 @@ def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
     if held := model.get("held_out"):
         rows = f"{held['scheme']}, {_count(held['n_rows'], 'row')}"
         lines.append(("held out", f"{held['metric']} {_number(held['score'])} ({rows})"))
+        lines += _against_constant(held)
     if test := model.get("test"):
         names = dict.fromkeys([_HEADLINES[model["task"]], *([held["metric"]] if held else [])])
         scores = ", ".join(f"{name} {_number(test[name])}" for name in names)
@@ -148,8 +150,18 @@ def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
         lines.append(("sums", "none, so the model only predicts"))
     print_table(lines)
     if trials and model.get("search"):
-        click.echo(f"\nTrials on samples, by leave-one-out {held['metric'] if held else 'score'}:")
+        click.echo(f"\nTrials on samples, by held-out {held['metric'] if held else 'score'}:")
         print_table(map(_trial_line, model["search"]))
+
+
+def _against_constant(held: Result) -> list[tuple[str, str]]:
+    """Nothing for a model of release 1.0.0, which kept no such score."""
+    constant, metric = held.get("constant", {}), held["metric"]
+    lines = [("a constant", f"{metric} {_number(constant.get(metric))}")] * bool(constant)
+    if metric == "accuracy" and constant.get("accuracy", 0) > _LOPSIDED_SHARE and held["auc"]:
+        ours, theirs = (_number(one["average_precision"]) for one in (held, constant))
+        lines.append(("ranking", f"average_precision {ours} (a constant: {theirs})"))
+    return lines
 
 
 def _trial_line(trial: Result) -> tuple[str, str]:

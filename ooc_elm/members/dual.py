@@ -10,7 +10,7 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.errors import DataError, ModelError
 from ooc_elm.hidden.layer import Layer
-from ooc_elm.members.layered import LayeredMember, require_weight
+from ooc_elm.members.layered import LayeredMember, code_scores, require_weight
 from ooc_elm.members.member import ACTIONS, Fitted, Judge, Problem
 from ooc_elm.members.nodes.fitting import layer_within_budget
 from ooc_elm.members.nodes.planning import NodePlanner, NodesPlan
@@ -21,6 +21,7 @@ from ooc_elm.passes.gram import overflow_error
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.ridge.dual import DualRidge
 from ooc_elm.ridge.penalties import penalty_at, position_of, walk
+from ooc_elm.ridge.sums import SparseTargets
 from ooc_elm.runtime.team import Team
 
 _KERNEL_ROWS = 256
@@ -43,7 +44,11 @@ class DualMember(LayeredMember):
         plan = replace(planner, layer_bytes=made.n_bytes).checked_plan(settings)
         require_weight(problem)
         with problem.stopwatch("solve"), Team(plan.local.threads) as team:
-            fit = DualFit(made.layer, problem.held.block, problem.judge, not settings.plain, team)
+            assert problem.centres
+            rows, validation = problem.centres, None
+            if problem.is_validated:
+                validation = problem.targets.encode(rows), problem.held.block
+            fit = DualFit(made.layer, rows, problem.judge, not settings.plain, team, validation)
             choice, coefficients = fit.choose(None if "C" in settings.free else settings.C)
         del fit
         member = cls(made.layer, not settings.plain, choice.C, coefficients)
@@ -67,13 +72,27 @@ class DualMember(LayeredMember):
 
 
 class DualFit:
-    """Kernel ridge on `block`, whose rows are also the centres of `layer`, in the same order."""
+    """Kernel ridge on `block`, whose rows are also the centres of `layer`, in the same order.
+
+    `judge` gets the leave-one-out scores of `block`. If it judges other rows, `validation` has the
+    targets of `block`, and those rows.
+    """
 
     def __init__(
-        self, layer: Layer, block: Block, judge: Judge, intercept: bool, team: Team
+        self,
+        layer: Layer,
+        block: Block,
+        judge: Judge,
+        intercept: bool,
+        team: Team,
+        validation: tuple[SparseTargets, Block] | None = None,
     ) -> None:
         self._team, self._layer, self._judge = team, layer, judge
-        self._ridge = DualRidge(self._judge.truth, self._judge.weights, intercept)
+        truth, weights, self._validation = judge.truth, judge.weights, None
+        if validation:
+            targets, self._validation = validation
+            truth, weights = targets.dense(), targets.weights
+        self._ridge, self._mean_weight = DualRidge(truth, weights, intercept), weights.mean()
         for start in range(0, block.n_rows, _KERNEL_ROWS):
             kernel = layer.outputs(layer.codes(block.slice(start, start + _KERNEL_ROWS), team))
             if not np.isfinite(kernel).all():
@@ -81,7 +100,7 @@ class DualFit:
             self._ridge.kernel[:, start : start + _KERNEL_ROWS] = kernel.T
 
     def choose(self, C: float | None, start: float | None = None) -> tuple[Choice, np.ndarray]:
-        """C by leave-one-out unless it is given, and the coefficients of [1, codes] for it."""
+        """The best C unless it is given, and the coefficients of [1, codes] for it."""
         fits: dict[float, tuple[Choice, np.ndarray]] = {}
 
         def loss_with(C: float) -> float:
@@ -89,11 +108,14 @@ class DualFit:
             if solved is None:
                 return np.inf
             coefficients, scores = solved
-            fits[C] = Choice(C, len(scores), self._judge(scores), scores), coefficients
+            coefficients[0] += self._layer.coding[0] @ coefficients[1:]
+            if self._validation:
+                scores = self._scores(self._validation, coefficients)
+            fits[C] = Choice(C, self._layer.n_hidden, self._judge(scores), scores), coefficients
             return fits[C][0].verdict.loss
 
         if C is None:
-            size = np.abs(self._ridge.kernel.diagonal()).mean() * self._judge.weights.mean()
+            size = np.abs(self._ridge.kernel.diagonal()).mean() * self._mean_weight
             first = position_of(start or 1 / (size or 1))
             C = penalty_at(walk(lambda position: loss_with(penalty_at(position)), first, (1,), 16))
         else:
@@ -104,9 +126,13 @@ class DualFit:
                 "Lower -C, or use --method rkelm, which takes any kernel."
             )
         choice, coefficients = fits[C]
-        coefficients[0] += self._layer.coding[0] @ coefficients[1:]
         curve = [
             {"C": c, "n_hidden": choice.n_hidden, "score": fits[c][0].verdict.value}
             for c in sorted(fits)
         ]
         return replace(choice, curve=curve), coefficients
+
+    def _scores(self, block: Block, coefficients: np.ndarray) -> np.ndarray:
+        tiles = (block.slice(at, at + _KERNEL_ROWS) for at in range(0, block.n_rows, _KERNEL_ROWS))
+        codes = (self._layer.codes(tile, self._team) for tile in tiles)
+        return np.concatenate([code_scores(part, coefficients, self._team) for part in codes])

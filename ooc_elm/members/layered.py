@@ -9,11 +9,11 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
-from ooc_elm.errors import DataError
 from ooc_elm.hidden.layer import Layer
 from ooc_elm.members.member import Member, Problem
 from ooc_elm.passes.gram import encoding_footprint
 from ooc_elm.passes.planner import Footprint
+from ooc_elm.passes.strata import weightless
 from ooc_elm.ridge.solver import Coding
 from ooc_elm.runtime.blas import gemm
 from ooc_elm.runtime.team import Team
@@ -87,5 +87,4 @@ def code_scores(codes: np.ndarray, coefficients: np.ndarray, team: Team) -> np.n
 
 def require_weight(problem: Problem, weight_of_other_rows: float = 0) -> None:
     if not (weight_of_other_rows > 0 or problem.targets.encode(problem.held.block).weights.any()):
-        name = problem.source.info.name
-        raise DataError(f"Every row of {name} has zero weight. Give some rows a weight.")
+        raise weightless(problem.source.info.name)

@@ -12,7 +12,7 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import ModelError
 from ooc_elm.passes.census import Census
-from ooc_elm.passes.draws import Draw, HeldOut
+from ooc_elm.passes.draws import HELD_ROWS, Draw, HeldOut
 from ooc_elm.passes.gram import Totals
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import Footprint, Plan
@@ -87,12 +87,14 @@ class Workload:
     census: Census = field(default_factory=Census)
     judging_bytes: int = 0
     clock: Clock = field(default_factory=Clock)
+    n_held: int = HELD_ROWS
+    is_validated: bool = False
 
     @property
     def sizing(self) -> Sizing:
         source, job = self.source, self.job
         sizes = (source.info, self.targets.n_outputs, job.budget, source.shareable, job.cluster)
-        return Sizing(*sizes, self.census, self.judging_bytes)
+        return Sizing(*sizes, self.census, self.judging_bytes, self.n_held, self.is_validated)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -29,7 +29,7 @@ def make_layer(
     """A float64 layer of `settings.hidden` nodes, less those of the layer being `extended`."""
     if extended:
         scaling = extended.scaling
-    elif settings.scale in ("none", "unit"):
+    elif settings.scale == "unit" or (settings.scale == "none" and settings.plain):
         scaling = Scaling(settings.scale)
     else:
         scaling = draw.statistics.scaling(settings.scale)

@@ -13,6 +13,8 @@ CALIBRATION_BINS = 15
 MAX_CONFUSION_CLASSES = 1000
 PRECISION_RANKS = (1, 3, 5)
 LOWER_IS_BETTER = ("rmse", "mae", "log_loss")
+# Where one class has more of the rows than this, accuracy says little.
+LOPSIDED_SHARE = 0.95
 _CURVE_ROWS = 10
 
 Counts = dict[str, np.ndarray]
@@ -192,6 +194,10 @@ def summarise_constant(task: str, counts: Counts) -> dict[str, float | None]:
         "average_precision": float(shares[1] if is_binary else present.mean()),
         "log_loss": float(-present @ np.log(present)),
     }
+
+
+def is_lopsided(summary: dict[str, Any]) -> bool:
+    return bool(LOPSIDED_SHARE < summary["constant"].get("accuracy", 0) < 1)
 
 
 def rare_class_curves(counts: Counts) -> dict[str, Any] | None:

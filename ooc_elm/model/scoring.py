@@ -73,13 +73,16 @@ class _RowsTask:
 class _EvaluateTask:
     state: State
     truth: Targets
+    weighted: bool
 
     def __call__(self, tiles: Iterator[Block], team: Team) -> metrics.Counts:
         state, counts = self.state, metrics.Counts()
         columns = self.truth.columns(state.targets.keys)
         for tile in tiles:
             scores, truth = block_scores(state, tile, team), self.truth.encode(tile).dense()
-            part = metrics.count(state.decision, scores, truth, np.ones(tile.n_rows), columns)
+            weights = tile.weights if self.weighted else None
+            weights = np.ones(tile.n_rows) if weights is None else weights
+            part = metrics.count(state.decision, scores, truth, weights, columns)
             metrics.add_counts(counts, part | {"unseen": np.array(state.tally.count_unseen(tile))})
         return counts
 
@@ -147,8 +150,9 @@ def evaluation_footprint(members: list[Footprint], n_outputs: int) -> Footprint:
     )
 
 
-def evaluate_rows(state: State, source: RowSource, job: Job) -> dict[str, Any]:
-    info, task = source.info, state.targets.task
+def count_rows(state: State, source: RowSource, job: Job, weighted: bool = False) -> metrics.Counts:
+    """The counts of the metrics, with a column for each class of the model or the rows."""
+    info = source.info
     truth = state.targets.including(info)
     footprint = evaluation_footprint(_member_footprints(state, info), truth.n_outputs)
     plan = job.plan(source, footprint, "Evaluating")
@@ -158,7 +162,13 @@ def evaluate_rows(state: State, source: RowSource, job: Job) -> dict[str, Any]:
     def absorb(part: metrics.Counts, n_done: int) -> None:
         metrics.add_counts(counts, part)
 
-    run_pass(source, _EvaluateTask(state, truth), absorb, plan, job, "Evaluating")
+    run_pass(source, _EvaluateTask(state, truth, weighted), absorb, plan, job, "Evaluating")
+    return counts
+
+
+def evaluate_rows(state: State, source: RowSource, job: Job) -> dict[str, Any]:
+    info, task = source.info, state.targets.task
+    counts, truth = count_rows(state, source, job), state.targets.including(info)
     result = {"n_rows": info.n_rows, "task": task, **metrics.summarise(task, counts)}
     result["n_unseen_values"] = int(counts["unseen"])
     note_unseen(result["n_unseen_values"], info.name)

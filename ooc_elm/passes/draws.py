@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 
@@ -14,6 +14,7 @@ from ooc_elm.data.source import RowSource
 from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.hidden.scaling import FeatureStatistics
 from ooc_elm.passes.gram import MarkedRows
+from ooc_elm.passes.strata import Strata, weightless
 
 # With fewer rows one hold-out is too noisy, and leave-one-out is affordable.
 LEAVE_ONE_OUT_ROWS = 6000
@@ -21,6 +22,8 @@ LEFT_OUT_ROWS = 3000
 HELD_SHARE = 0.15
 HELD_ROWS = 6000
 HELD_SCORES = 400_000
+# Of the held-out rows, and of those that scaling and calibration see, at most these are rare.
+_RARE_HELD_SHARE, _RARE_SCALING_SHARE = 0.2, 0.015
 SCALING_ROWS = 10_000
 SAMPLE_VALUES = 1_000_000
 CALIBRATION_ROWS = 1024
@@ -93,21 +96,30 @@ class HeldOut:
     """The rows on which choices are scored, by "hold-out", "leave-one-out" or "validation".
 
     With `distinct`, each stands for all of its copies in the data, and they leave together.
-    `counts` then says how many rows of the sample it stands for.
+    `counts` says how many rows of a plain random sample each stands for. Validation rows that
+    were split from the training rows have the kind of that `split`.
     """
 
     block: Block
     scheme: str
     distinct: bool
     counts: np.ndarray | float = 1.0
+    split: str | None = None
 
     @classmethod
-    def without_copies(cls, rows: Block, scheme: str) -> HeldOut:
+    def without_copies(cls, rows: Block, scheme: str, strata: Strata) -> HeldOut:
         _, first, counts = np.unique(rows.row_hashes(), return_index=True, return_counts=True)
         order = np.argsort(first)
         # One very common row must not decide everything.
-        counts = np.minimum(counts[order], max(1, rows.n_rows // 50))
-        return cls(rows.take(first[order]), scheme, True, counts)
+        block, counts = rows.take(first[order]), counts[order].clip(1, max(1, rows.n_rows // 50))
+        return cls(block, scheme, True, counts * strata.factors(block, counts))
+
+    def at_most(self, n_rows: int, rng: np.random.Generator) -> HeldOut:
+        if self.block.n_rows <= n_rows:
+            return self
+        rows = rng.choice(self.block.n_rows, n_rows, replace=False)
+        counts = np.broadcast_to(self.counts, self.block.n_rows)[rows]
+        return replace(self, block=self.block.take(rows), counts=counts)
 
     @cached_property
     def marked(self) -> MarkedRows | None:
@@ -122,26 +134,36 @@ class Draw:
 
     Calibration takes the start and nodes what follows, because a node responds more strongly to
     its own rows. Rows whose content hashes below `HELD_SHARE` are kept for holding out.
+    No sample has rows of weight 0. With `strata`, rare classes get more than their share of each.
     """
 
     def __init__(
-        self, source: RowSource, seed: int, n_outputs: int, hold_out: bool = True, stream: int = 0
+        self,
+        source: RowSource,
+        seed: int,
+        n_outputs: int,
+        hold_out: bool = True,
+        stream: int = 0,
+        strata: Strata | None = None,
+        n_held: int = HELD_ROWS,
     ) -> None:
         self.source, self.info = source, source.info
+        self.strata = strata or Strata(self.info.n_rows)
         self._seed = [seed, stream]
         self._max_held = max(200, HELD_SCORES // n_outputs)
         length = max(1.0, self.info.n_items / self.info.n_rows)
         self._chunk_rows = int(np.clip(CHUNK_VALUES / length, 1, 8192))
-        self._n_calibration = int(
-            max(1, min(CALIBRATION_ROWS, SAMPLE_VALUES / 2 / length, self.info.n_rows // 4))
+        self._n_calibration = self._positions_for(
+            int(max(1, min(CALIBRATION_ROWS, SAMPLE_VALUES / 2 / length, self.strata.n_rows // 4)))
         )
         self._held: HeldOut | None = None
         self._holds_out = self._repetitive = False
-        if hold_out and self.info.n_rows > LEAVE_ONE_OUT_ROWS:
-            self._repetitive = _is_repetitive(next(self._chunks(run=_SCALING_RUN)))
+        if hold_out and self.strata.n_rows > LEAVE_ONE_OUT_ROWS:
+            first = self._chunks(0, self._positions_for(self._chunk_rows), run=_SCALING_RUN)
+            self._repetitive = _is_repetitive(gather(first, self._chunk_rows))
             self._holds_out = not self._repetitive
         if self._holds_out:
-            self._held = self._hold_out(int(min(HELD_ROWS, SAMPLE_VALUES / length) / HELD_SHARE))
+            self._held = self._hold_out(int(min(n_held, SAMPLE_VALUES / length) / HELD_SHARE))
             self._holds_out = self._held is not None
 
     def rng(self, *purpose: int) -> np.random.Generator:
@@ -152,27 +174,40 @@ class Draw:
         if self._held is None:
             # From the end of the order, which the nodes reach last.
             n_rows = min(LEFT_OUT_ROWS, self._max_held)
-            rows = gather(self._chunks(max(0, self.info.n_rows - n_rows)), n_rows)
+            chunks = self._chunks(max(0, self.info.n_rows - self._positions_for(n_rows)))
+            rows = gather(self._with_rare(chunks, self._free_rare, _RARE_HELD_SHARE), n_rows)
             if self._repetitive or _is_repetitive(rows):
-                self._held = HeldOut(rows, "leave-one-out", False)
+                self._held = HeldOut(rows, "leave-one-out", False, self.strata.factors(rows))
             else:
-                self._held = HeldOut.without_copies(rows, "leave-one-out")
+                self._held = HeldOut.without_copies(rows, "leave-one-out", self.strata)
         return self._held
 
-    def as_validation(self) -> HeldOut:
-        return HeldOut(self.sample(min(2 * HELD_ROWS, self._max_held)), "validation", False)
+    def as_validation(self, max_rows: int) -> HeldOut:
+        return HeldOut(self.sample(min(max_rows, self._max_held)), "validation", False)
 
     def sample(self, max_rows: int, max_values: int = SAMPLE_VALUES) -> Block:
-        """Random rows that are not held out."""
-        return gather(self._chunks(held=False), max_rows, max_values)
+        """Random rows that are not held out. Their weights give rare classes their true shares."""
+        chunks = self._with_rare(self._chunks(held=False), self._free_rare, self.strata.share)
+        rows = gather(chunks, max_rows, max_values)
+        if not len(self.strata.rare_keys):
+            return rows
+        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+        return replace(rows, weights=weights * self.strata.factors(rows))
+
+    @cached_property
+    def statistics_rows(self) -> Block:
+        chunks = self._chunks(held=False, run=_SCALING_RUN)
+        return gather(self._with_rare(chunks, self._free_rare, _RARE_SCALING_SHARE), SCALING_ROWS)
 
     @cached_property
     def statistics(self) -> FeatureStatistics:
-        return FeatureStatistics(gather(self._chunks(held=False, run=_SCALING_RUN), SCALING_ROWS))
+        return FeatureStatistics(self.statistics_rows)
 
     @cached_property
     def calibration(self) -> Block:
         chunks = self._chunks(0, self._n_calibration, held=False)
+        rare = self._free_rare[: int(_RARE_SCALING_SHARE * CALIBRATION_ROWS)]
+        chunks = self._with_rare(chunks, rare, _RARE_SCALING_SHARE)
         sample = gather(chunks, CALIBRATION_ROWS, SAMPLE_VALUES // 2)
         return sample if sample.n_rows else self.sample(1)
 
@@ -186,14 +221,42 @@ class Draw:
             if spent:
                 for chunk in self._chunks(0, 4 * len(spent) + 8 * SCALING_ROWS):
                     yield _where(chunk, spent.slots(chunk.feature_hashes().view(np.int64)) < 0)
-            yield from self._chunks(self._n_calibration, held=False)
+            first = self._chunks(self._n_calibration, held=False)
+            yield from self._with_rare(first, self._free_rare, self.strata.share)
             yield from self._chunks(0, self._n_calibration, held=False)
             if self._holds_out:
-                yield from self._chunks(held=True)
+                yield from self._with_rare(self._chunks(held=True), self.strata.held, 0.5)
+            if not self.sample(1).n_rows:
+                raise weightless(self.info.name)
             for epoch in count(1):
                 yield from self._chunks(epoch=epoch)
 
         return RowQueue(chunks())
+
+    @property
+    def _free_rare(self) -> np.ndarray:
+        strata = self.strata
+        return strata.free if self._holds_out else np.r_[strata.free, strata.held]
+
+    def _positions_for(self, n_rows: int) -> int:
+        """How much of the order holds so many rows that have weight."""
+        return -(-n_rows * self.info.n_rows // self.strata.n_rows)
+
+    def _with_rare(
+        self, chunks: Iterator[Block], rare: np.ndarray, share: float
+    ) -> Iterator[Block]:
+        """Chunks in which the rows numbered `rare` come at even steps, as `share` of all."""
+        for chunk in chunks:
+            if len(rare):
+                step = (1 - share) / share
+                now, rare = np.split(rare, [int(np.ceil(chunk.n_rows / step))])
+                places = np.r_[np.arange(chunk.n_rows), np.arange(len(now)) * step]
+                both = Block.concatenate([chunk, self.source.take(now)])
+                yield both.take(np.argsort(places, kind="stable"))
+            else:
+                yield chunk
+        for start in range(0, len(rare), self._chunk_rows):
+            yield self.source.take(rare[start : start + self._chunk_rows])
 
     def _chunks(
         self,
@@ -203,7 +266,10 @@ class Draw:
         epoch: int = 0,
         run: int = 1,
     ) -> Iterator[Block]:
-        """Positions of a random order of the rows, or of runs of neighbours, which read faster."""
+        """Positions of a random order of the rows, or of runs of neighbours, which read faster.
+
+        Rows of weight 0 and of rare classes are passed over.
+        """
         n_rows = self.info.n_rows
         n_runs, step = -(-n_rows // run), max(1, self._chunk_rows // run)
         stop = n_runs if stop is None else min(-(-stop // run), n_runs)
@@ -212,6 +278,7 @@ class Draw:
             runs = shuffled(np.arange(first, min(first + step, stop)), n_runs, key[1:])
             numbers = (runs[:, None] * run + np.arange(run)).ravel()
             chunk = self.source.take(numbers[numbers < n_rows])
+            chunk = _where(chunk, self.strata.is_ordinary(chunk))
             if held is not None and self._holds_out:
                 below = _mix(chunk.row_hashes() ^ key[0]) < np.uint64(HELD_SHARE * 2.0**64)
                 chunk = _where(chunk, below == held)
@@ -219,10 +286,14 @@ class Draw:
                 yield chunk
 
     def _hold_out(self, n_scanned: int) -> HeldOut | None:
-        rows = gather(self._chunks(0, n_scanned, held=True, run=_HELD_RUN), self._max_held)
-        held = HeldOut.without_copies(rows, "hold-out")
+        chunks = self._chunks(0, self._positions_for(n_scanned), held=True, run=_HELD_RUN)
+        n_rows = int(n_scanned * HELD_SHARE)
+        rare = self.strata.held[: int(n_rows * _RARE_HELD_SHARE)]
+        most = min(n_rows, self._max_held) if len(rare) else self._max_held
+        rows = gather(self._with_rare(chunks, rare, _RARE_HELD_SHARE), most)
+        held = HeldOut.without_copies(rows, "hold-out", self.strata)
         # Copies can leave one side nearly empty; leave-one-out then takes over.
-        lopsided = rows.n_rows > 0.6 * min(n_scanned, self.info.n_rows)
+        lopsided = rows.n_rows > 0.6 * min(n_scanned, self.strata.n_rows)
         return None if lopsided or held.block.n_rows < _FEW_DISTINCT_ROWS else held
 
 

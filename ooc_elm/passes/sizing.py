@@ -14,7 +14,10 @@ from ooc_elm.runtime.machine import Budget
 
 @dataclass(frozen=True)
 class Sizing:
-    """`judging_bytes` is what the metrics need while held-out rows are scored."""
+    """`judging_bytes` is what the metrics need while held-out rows are scored.
+
+    `n_held` bounds those rows, and `is_validated` says that they come from another source.
+    """
 
     info: SourceInfo
     n_outputs: int
@@ -23,6 +26,8 @@ class Sizing:
     cluster: Cluster | None = None
     census: Census = field(default_factory=Census)
     judging_bytes: int = 0
+    n_held: int = draws.HELD_ROWS
+    is_validated: bool = False
 
     def holding(self, n_bytes: int) -> Sizing:
         """For steps that run while `n_bytes` more stay in memory."""
@@ -31,12 +36,12 @@ class Sizing:
 
     def held_rows(self) -> int:
         """The most rows that are held out."""
-        most = min(draws.HELD_ROWS, max(200, draws.HELD_SCORES // self.n_outputs))
-        return min(self.info.n_rows, most)
+        most = min(self.n_held, max(200, draws.HELD_SCORES // self.n_outputs))
+        return most if self.is_validated else min(self.info.n_rows, most)
 
     def sample_bytes(self) -> int:
         """The samples that stay in memory: held-out, scaling and calibration rows."""
-        sizes = (draws.HELD_ROWS, draws.SCALING_ROWS, draws.CALIBRATION_ROWS)
+        sizes = (self.n_held, draws.SCALING_ROWS, draws.CALIBRATION_ROWS)
         scaling_values = self.values_in(draws.SCALING_ROWS, draws.SAMPLE_VALUES)
         rows = sum(self.rows_bytes(min(n, self.info.n_rows), draws.SAMPLE_VALUES) for n in sizes)
         return rows + 88 * self.census.distinct(self.info, scaling_values)

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from ooc_elm.data.block import Block
 from ooc_elm.errors import BudgetError
-from ooc_elm.members.member import Fitted, Problem
+from ooc_elm.members.member import Fitted, Problem, Recall
 from ooc_elm.members.nodes.planning import NodePlanner
 from ooc_elm.members.table import OPTIONAL_MEMBERS, layered_member
 from ooc_elm.model.state import State
 from ooc_elm.options import Request
-from ooc_elm.passes.draws import Draw, HeldOut
 from ooc_elm.passes.gram import OverflowingRows
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.records import array_bytes
 from ooc_elm.training.inputs import Inputs
 from ooc_elm.training.outline import describe
+from ooc_elm.training.samples import draw_samples, with_split
+from ooc_elm.training.scrutiny import warnings_about
 from ooc_elm.tuning.blending import blended, earned_shares
 from ooc_elm.tuning.criterion import Criterion
 from ooc_elm.tuning.nodes import NodeTuner
@@ -38,21 +38,27 @@ class Fits:
     trials: TrialLog
 
 
-def draw_samples(inputs: Inputs) -> Problem:
-    """Fix the random order of the rows, and the rows on which every choice is judged."""
-    request, work, centres = inputs.request, inputs.work, inputs.centres
-    n_outputs = work.targets.n_outputs
-    with work.stopwatch("draw"):
-        draw = Draw(work.source, request.seed, n_outputs)
-        if request.method and layered_member(request.method).holds_all_rows:
-            centres = Block.concatenate(work.source.blocks(owned=True))
-            held = HeldOut(centres, "leave-one-out", distinct=True)
-        elif inputs.validation:
-            held = Draw(inputs.validation, request.seed, n_outputs, hold_out=False).as_validation()
-        else:
-            held = draw.held
-    judge = Criterion(str(request.metric), work.targets, held)
-    return Problem(**vars(work), draw=draw, held=held, judge=judge, centres=centres)
+def fit_model(inputs: Inputs) -> State:
+    """Groups or latest rows that were held out are learned by a second fit, with no search."""
+    judged = with_split(inputs)
+    problem = draw_samples(judged)
+    fits = fit_members(judged.request, problem)
+    state, resolved = blend(judged, problem, fits)
+    if judged is inputs:
+        return state
+    held, state = problem.held, replace(state, members={})
+    del problem, fits
+    work = replace(inputs.work, checkpoints=Recall(), is_validated=True)
+    refits = fit_members(resolved, draw_samples(replace(judged, work=work), held)).members
+    shares = {name: share for name, share in state.shares.items() if name in refits}
+    if len(shares) < len(state.shares):  # a member no longer fits the budget
+        total = sum(shares.values())
+        shares = {
+            name: share / total if total else 1 / len(shares) for name, share in shares.items()
+        }
+    members, tally = {name: refits[name].member for name in shares}, refits["nodes"].tally
+    assert tally
+    return replace(state, members=members, shares=shares, tally=tally)
 
 
 def fit_members(request: Request, problem: Problem) -> Fits:
@@ -82,8 +88,11 @@ def fit_members(request: Request, problem: Problem) -> Fits:
     return Fits(fitted, trials)
 
 
-def blend(inputs: Inputs, problem: Problem, fits: Fits) -> State:
-    """Give each member its share, drop those that earn none, and calibrate the decision."""
+def blend(inputs: Inputs, problem: Problem, fits: Fits) -> tuple[State, Request]:
+    """Give each member its share, drop those that earn none, and calibrate the decision.
+
+    The request is the one that repeats the fit.
+    """
     request, nodes = inputs.request, fits.members["nodes"]
     assert nodes.tally and nodes.plan
     judge = Criterion(str(request.metric), problem.targets, problem.held)
@@ -95,19 +104,28 @@ def blend(inputs: Inputs, problem: Problem, fits: Fits) -> State:
         decision = judge.decision(held_scores)
         summary = judge.summary(held_scores, decision)
     kept = {name: fits.members[name] for name in shares}
-    for warning in (warning for fit in kept.values() for warning in fit.warnings):
+    warnings = [warning for fit in kept.values() for warning in fit.warnings]
+    warnings += warnings_about(problem, judge, held_scores, decision, summary)
+    for warning in warnings:
         logger.warning(warning)
     resolved = _resolved(request, kept)
-    held = {"scheme": problem.held.scheme, "n_rows": problem.held.block.n_rows}
+    held = {
+        "scheme": problem.held.split or problem.held.scheme,
+        "n_rows": problem.held.block.n_rows,
+        "metric": judge.metric,
+        "score": summary[judge.metric],
+        "constant_score": summary["constant"].get(judge.metric),
+    }
     report = describe(nodes.plan, problem.job) | _member_reports(fits, shares)
     report |= {
         "search": fits.trials,
-        "held_out": summary | held | {"metric": judge.metric, "score": summary[judge.metric]},
+        "held_out": summary | held,
+        "warnings": warnings,
         "flags": resolved.flags(),
     }
     members = {name: fit.member for name, fit in kept.items()}
     learned = (inputs.indexing, problem.targets, nodes.tally)
-    return State(resolved.as_json(), *learned, members, shares, decision, report)
+    return State(resolved.as_json(), *learned, members, shares, decision, report), resolved
 
 
 def _fit_optional(name: str, settings: Any, request: Request, problem: Problem) -> Fitted | None:

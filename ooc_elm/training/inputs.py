@@ -60,6 +60,8 @@ def open_inputs(
     """`run` has the keywords of `start_job`."""
     if index_base not in (None, 0, 1):
         raise OptionError(f"--index-base is {index_base!r}. Give 0 or 1.")
+    if request.holdout and validation is not None:
+        raise OptionError("--holdout and --validation both name the rows that judge. Give one.")
     stopwatch = Stopwatch(*_PHASES)
     with ExitStack() as stack:
         with stopwatch("open"):
@@ -73,7 +75,7 @@ def open_inputs(
                 opened = job.rows(data, y, weights=weights, index_base=index_base or 0, **reading)
                 source = stack.enter_context(opened)
                 indexing = Indexing.of(source.info, index_base)
-                request, targets = define_task(request, source.info)
+                request, targets = define_task(request, source)
             validating, testing = (
                 None
                 if rows is None
@@ -89,6 +91,7 @@ def open_inputs(
             logger.warning("Arrays stay in this process. Write them to a file to use the cluster.")
         census, judging = Census.of(source, job.budget), counts_bytes(targets.n_outputs)
         work = Workload(source, targets, job, stopwatch, census=census, judging_bytes=judging)
+        work = replace(work, is_validated=validating is not None)
         yield Inputs(request, work, indexing, template, given_centres, validating, testing)
 
 

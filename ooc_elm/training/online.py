@@ -25,7 +25,7 @@ from ooc_elm.model.state import RECORDS
 from ooc_elm.options import Request
 from ooc_elm.passes.job import start_job
 from ooc_elm.passes.targets import Targets
-from ooc_elm.training.task import infer_task
+from ooc_elm.training.inference import infer_task
 from ooc_elm.training.train import train
 
 # Until the layer is frozen, it is made again whenever the held rows have grown by this factor.

@@ -11,7 +11,7 @@ from ooc_elm.model.model import Model, as_model, input_paths
 from ooc_elm.runtime.atomic import check_output, require_space
 from ooc_elm.training.checkpoints import with_checkpoints
 from ooc_elm.training.finishing import test_and_save
-from ooc_elm.training.fitting import blend, draw_samples, fit_members
+from ooc_elm.training.fitting import fit_model
 from ooc_elm.training.inputs import open_inputs
 from ooc_elm.training.like import learn_like, template_of
 from ooc_elm.training.outline import outline_of
@@ -89,11 +89,5 @@ def train(
             require_space(output, 4 * outline["n_hidden"] ** 2)
         inputs = with_checkpoints(inputs, output, checkpoint_every, resume)
 
-        if template:
-            state = learn_like(template, inputs)
-        else:
-            problem = draw_samples(inputs)
-            fits = fit_members(inputs.request, problem)
-            state = blend(inputs, problem, fits)
-            del problem, fits  # the samples make room for the test rows
+        state = learn_like(template, inputs) if template else fit_model(inputs)
         return test_and_save(state, inputs, output, slim)

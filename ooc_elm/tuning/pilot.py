@@ -15,9 +15,10 @@ from ooc_elm.members.nodes.rounding import TOLERATED_NOISE
 from ooc_elm.members.nodes.selection import Choice
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import METHODS
-from ooc_elm.passes.draws import Draw
+from ooc_elm.passes.draws import LEFT_OUT_ROWS, Draw
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.sizing import Sizing
+from ooc_elm.passes.strata import Strata
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import showing_progress
 from ooc_elm.tuning import rules
@@ -45,7 +46,7 @@ class PilotSize:
         held = whole.holding(whole.sample_bytes() + whole.rows_bytes(n_rows, self.n_values))
         info = replace(whole.info, n_rows=n_rows, nnz=int(n_rows * length), read_bytes=0)
         info = replace(info, labels_in_sets=int(n_rows * n_labels))
-        return replace(held, info=info, shareable=False, cluster=None)
+        return replace(held, info=info, shareable=False, cluster=None, n_held=LEFT_OUT_ROWS)
 
     def within(self, whole: Sizing, largest: NodeSettings) -> PilotSize | None:
         """This size, halved until it fits the budget."""
@@ -84,23 +85,30 @@ class Trial:
 
 
 class Pilot:
-    """A small problem cut from the real one, judged by leave-one-out. Trials go into `log`."""
+    """A small problem cut from the real one, whose trials go into `log`.
+
+    It is judged on some of the validation rows if there are any, and else by leave-one-out.
+    """
 
     def __init__(
         self, whole: Problem, metric: str, seed: int, size: PilotSize, log: TrialLog
     ) -> None:
         info, targets = whole.source.info, whole.targets
         source = BlockSource(whole.draw.sample(size.n_rows, size.n_values), info.name, info.labels)
-        draw = Draw(source, seed, targets.n_outputs, hold_out=False, stream=1)
+        strata = Strata.of(source, targets.task, seed)
+        draw = Draw(source, seed, targets.n_outputs, hold_out=False, stream=1, strata=strata)
+        held = whole.held.at_most(LEFT_OUT_ROWS, draw.rng(2)) if whole.is_validated else draw.held
         self.problem = Problem(
             source,
             targets,
             Job(size.sizing(whole.sizing).budget, ledger=whole.job.ledger),
             census=whole.census,
             judging_bytes=whole.judging_bytes,
+            n_held=LEFT_OUT_ROWS,
+            is_validated=whole.is_validated,
             draw=draw,
-            held=draw.held,
-            judge=Criterion(metric, targets, draw.held),
+            held=held,
+            judge=Criterion(metric, targets, held),
             centres=whole.centres,
             is_trial=True,
         )

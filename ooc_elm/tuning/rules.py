@@ -1,5 +1,14 @@
 """Every rule of thumb by which auto chooses, each with its reason."""
 
+# --- The held-out rows
+
+# A large file can spare one row in so many, up to so many rows: with them, scoring still takes a
+# small part of the time. A rare class's precision needs many rows of the others.
+GROWN_HELD = (25, 24_000)
+GROWN_HELD_WITH_RARE = (10, 40_000)
+# Validation rows cost the training nothing, so at least this many are used.
+VALIDATION_ROWS = 12_000
+
 # --- The search over the nodes' settings
 
 # Rows, nodes and stored values of the two pilots. The coarse one tries everything, in about a

@@ -79,7 +79,7 @@ class NodePlanner:
         footprint = gram_footprint(info, n_hidden, n_outputs, precision, layer, samples)
         gram = plan_pass(info, footprint, budget, sizing.shareable, sizing.cluster)
 
-        n_held = self.n_held or sizing.held_rows()
+        n_held = max(self.n_held, sizing.held_rows())
         scoring = 8 * n_outputs * (2 * MAX_PREFIXES + 4) * n_held + sizing.judging_bytes
         scoring += 8 * n_outputs * 2 * n_hidden + 10 * min(n_held, SCORED_ROWS) * n_hidden
         solving = solving_bytes(n_hidden, n_outputs, 0) - sums_bytes(n_hidden, n_outputs)

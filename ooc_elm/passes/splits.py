@@ -1,0 +1,137 @@
+"""Splits by group or by time: each side is the whole source, with the other side at weight 0."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ooc_elm.data.block import NO_QID, Block, mixed
+from ooc_elm.data.source import BLOCK_ROWS, RowSource, SourceInfo
+from ooc_elm.errors import OptionError
+from ooc_elm.passes.draws import SCALING_ROWS, Draw
+from ooc_elm.passes.strata import count_weighted, has_weight
+
+logger = logging.getLogger("ooc_elm")
+
+_HELD_SHARE = 0.2
+# Fewer groups are more likely a mark of each row's origin than the units that new rows come in.
+_FEWEST_GROUPS_FOR_AUTO = 5
+
+
+@dataclass(frozen=True)
+class LatestRows:
+    first_held: int
+    scheme = "last"
+
+    def holds(self, block: Block, numbers: np.ndarray) -> np.ndarray:
+        return numbers >= self.first_held
+
+
+@dataclass(frozen=True)
+class SomeGroups:
+    """The groups whose salted hashes are at most `limit`. A row without one is its own group."""
+
+    salt: int
+    limit: int = 0
+    scheme = "groups"
+
+    def hashes(self, block: Block) -> np.ndarray:
+        groups = np.full(block.n_rows, NO_QID) if block.qid is None else block.qid
+        names = groups.astype(np.uint64)
+        if (groups == NO_QID).any():
+            names = np.where(groups == NO_QID, block.feature_hashes(), names)
+        return mixed(names ^ np.uint64(self.salt))
+
+    def holds(self, block: Block, numbers: np.ndarray) -> np.ndarray:
+        return self.hashes(block) <= np.uint64(self.limit)
+
+
+Split = LatestRows | SomeGroups
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The held-out rows of a split, or the others."""
+
+    source: RowSource
+    split: Split
+    is_held: bool
+
+    @property
+    def info(self) -> SourceInfo:
+        info = self.source.info
+        return replace(info, weighted=True, read_bytes=info.read_bytes + 64 * BLOCK_ROWS)
+
+    @property
+    def shareable(self) -> bool:
+        return self.source.shareable
+
+    def identity(self) -> str:
+        return f"{self.source.identity()} {self.split} {self.is_held}"
+
+    def blocks(
+        self, start: int = 0, stop: int | None = None, *, owned: bool = False
+    ) -> Iterator[Block]:
+        for block in self.source.blocks(start, stop, owned=owned):
+            yield self._weighed(block, np.arange(start, start + block.n_rows))
+            start += block.n_rows
+
+    def take(self, row_numbers: Any) -> Block:
+        return self._weighed(self.source.take(row_numbers), np.asarray(row_numbers))
+
+    def _weighed(self, block: Block, numbers: np.ndarray) -> Block:
+        is_here = self.split.holds(block, numbers) == self.is_held
+        return replace(block, weights=is_here * (1.0 if block.weights is None else block.weights))
+
+
+def choose_split(source: RowSource, holdout: str | None, seed: int) -> Split | None:
+    """The split that `--holdout` asks for, or None for rows at random."""
+    if holdout == "random":
+        return None
+    return _latest_rows(source) if holdout == "last" else _groups(source, seed, holdout == "groups")
+
+
+def _latest_rows(source: RowSource) -> LatestRows:
+    n_useful = count_weighted(source)
+    if n_useful < 2:
+        raise OptionError(f"--holdout last needs two rows, and {source.info.name} has {n_useful}.")
+    n_before, start = max(1, int((1 - _HELD_SHARE) * n_useful)), 0
+    for block in source.blocks() if source.info.weighted else ():
+        rows = np.flatnonzero(has_weight(block))
+        if n_before < len(rows):
+            return LatestRows(start + int(rows[n_before]))
+        n_before, start = n_before - len(rows), start + block.n_rows
+    return LatestRows(n_before)
+
+
+def _groups(source: RowSource, seed: int, is_demanded: bool) -> SomeGroups | None:
+    name, n_rows = source.info.name, source.info.n_rows
+    if source.take(np.linspace(0, n_rows - 1, min(n_rows, 8), dtype=np.int64)).qid is None:
+        if is_demanded:
+            raise OptionError(
+                f"--holdout groups needs groups, and {name} has none. "
+                "Give each row a qid, or name a table's column with --group."
+            )
+        return None
+    draw = Draw(source, seed, 1, hold_out=False)
+    groups = SomeGroups(int(draw.rng(2).integers(2**63)))
+    hashes, sizes = np.unique(groups.hashes(draw.sample(SCALING_ROWS)), return_counts=True)
+    if len(hashes) == n_rows and not is_demanded:
+        return None
+    if len(hashes) < (2 if is_demanded else _FEWEST_GROUPS_FOR_AUTO):
+        if is_demanded:
+            raise OptionError(f"--holdout groups needs two groups, and {name} has one.")
+        if len(hashes) > 1:
+            logger.warning(
+                "%s has only %d groups, so rows are held out at random, and their score may "
+                "flatter the model on new groups. --holdout groups holds out whole groups.",
+                name,
+                len(hashes),
+            )
+        return None
+    nearest = np.abs(sizes.cumsum()[:-1] - _HELD_SHARE * sizes.sum()).argmin()
+    return replace(groups, limit=int(hashes[nearest]))

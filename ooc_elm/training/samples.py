@@ -1,0 +1,86 @@
+"""The samples of a run, and the rows on which every choice is judged."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+
+from ooc_elm.data.block import Block
+from ooc_elm.errors import BudgetError
+from ooc_elm.members.member import Problem, Workload
+from ooc_elm.members.table import layered_member
+from ooc_elm.passes.draws import Draw, HeldOut
+from ooc_elm.passes.splits import Side, choose_split
+from ooc_elm.passes.strata import Strata, rare_classes
+from ooc_elm.training.inputs import Inputs
+from ooc_elm.tuning import rules
+from ooc_elm.tuning.criterion import Criterion
+from ooc_elm.tuning.sizes import largest_nodes
+
+logger = logging.getLogger("ooc_elm")
+
+
+def with_split(inputs: Inputs) -> Inputs:
+    """If groups or the latest rows are held out, the inputs with those as validation rows."""
+    request, work = inputs.request, inputs.work
+    with work.stopwatch("draw"):
+        split = (
+            None if inputs.validation else choose_split(work.source, request.holdout, request.seed)
+        )
+    if split is None:
+        return inputs
+    return replace(
+        inputs,
+        request=replace(request, holdout=split.scheme),
+        work=replace(work, source=Side(work.source, split, is_held=False), is_validated=True),
+        validation=Side(work.source, split, is_held=True),
+    )
+
+
+def draw_samples(inputs: Inputs, held: HeldOut | None = None) -> Problem:
+    """Fix the random order of the rows, and unless they are given, the rows that judge."""
+    request, work, centres = inputs.request, _with_room_to_judge(inputs), inputs.centres
+    seed, task, n_outputs = request.seed, work.targets.task, work.targets.n_outputs
+    with work.stopwatch("draw"):
+        strata, hold_out = Strata.of(work.source, task, seed), not work.is_validated
+        draw = Draw(work.source, seed, n_outputs, hold_out, strata=strata, n_held=work.n_held)
+        if held is None and inputs.validation:
+            held = _validation_rows(inputs, work.n_held)
+        if request.method and layered_member(request.method).holds_all_rows:
+            centres = Block.concatenate(work.source.blocks(owned=True))
+            held = held or HeldOut(centres, "leave-one-out", distinct=True)
+        held = held or draw.held
+    judge = Criterion(str(request.metric), work.targets, held)
+    return Problem(**vars(work), draw=draw, held=held, judge=judge, centres=centres)
+
+
+def _with_room_to_judge(inputs: Inputs) -> Workload:
+    """With more held-out rows for a large file, if that costs no hidden nodes."""
+    work = inputs.work
+    info = work.source.info
+    has_rare = len(rare_classes(info.labels, work.targets.task)) > 0
+    one_in, most = rules.GROWN_HELD_WITH_RARE if has_rare else rules.GROWN_HELD
+    wanted = max(min(info.n_rows // one_in, most), rules.VALIDATION_ROWS * work.is_validated)
+    if wanted <= work.n_held:
+        return work
+    nodes, grown = largest_nodes(inputs.request, work.sizing), replace(work, n_held=wanted)
+    try:
+        layered_member(nodes.method).plan(nodes, grown.sizing)
+    except BudgetError:
+        return work
+    return grown
+
+
+def _validation_rows(inputs: Inputs, max_rows: int) -> HeldOut:
+    source, seed, targets = inputs.validation, inputs.request.seed, inputs.work.targets
+    assert source
+    strata = Strata.of(source, targets.task, seed)
+    held = Draw(source, seed, targets.n_outputs, False, strata=strata).as_validation(max_rows)
+    if not inputs.request.holdout and held.block.n_rows < strata.n_rows:
+        logger.info(
+            "Choices are made on %s of the %s validation rows, drawn at random; "
+            "--test scores every row.",
+            f"{held.block.n_rows:,}",
+            f"{strata.n_rows:,}",
+        )
+    return replace(held, split=inputs.request.holdout)

@@ -1,0 +1,132 @@
+"""The warnings that keep a bad model from coming silently."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ooc_elm.data.block import NO_QID
+from ooc_elm.hidden.fences import Column
+from ooc_elm.members.member import Problem
+from ooc_elm.model.decision import Decision
+from ooc_elm.model.metrics import LOWER_IS_BETTER
+from ooc_elm.tuning.criterion import Criterion
+
+# Scores that follow the targets by fewer standard errors may do so by luck. The best of several
+# settings is judged, so this is more than the usual two.
+_LEAST_EVIDENCE = 3
+_FEWEST_ROWS, _FEWEST_RARE_ROWS, _FEWEST_GROUPS = 100, 10, 10
+# Among many classes, one that is missed on fewer held-out rows says little.
+_MISSED_ROWS = 5
+_NAMED_CLASSES = 5
+# A target this many ranges from all others is hardly the tail of a distribution.
+_WILD_TARGET_RANGES = 10
+
+
+def warnings_about(
+    problem: Problem,
+    judge: Criterion,
+    scores: np.ndarray,
+    decision: Decision,
+    summary: dict[str, Any],
+) -> list[str]:
+    """`scores` are those of the held-out rows, and `summary` has their metrics."""
+    is_classification = judge.task == "classification"
+    if is_classification and problem.targets.n_outputs < 2:
+        return []
+    found = list(_too_few(problem, judge))
+    if weak := list(_no_better(judge, scores, summary)):
+        found += weak
+    if is_classification:
+        found += _never_predicted(problem, judge, decision.chosen(scores), summary, not weak)
+    if judge.task == "regression":
+        found += _wild_targets(problem)
+    return found
+
+
+def evidence(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
+    """The covariance of scores and targets, in deviations of what unrelated scores would give."""
+    shares = weights / weights.sum()
+    scores, truth = scores - shares @ scores, truth - shares @ truth
+    scores, truth = (part / (np.abs(part).max() or 1) for part in (scores, truth))
+    truth *= shares[:, None]
+    covariance = np.vdot(scores, truth)
+    scores *= np.sqrt(shares)[:, None]
+    if scores.shape[1] < len(scores):
+        variance = np.vdot(scores.T @ scores, truth.T @ truth)
+    else:
+        variance = np.sum((scores @ truth.T) ** 2)
+    return float(covariance / np.sqrt(variance)) if variance > 0 else 0.0
+
+
+def _no_better(judge: Criterion, scores: np.ndarray, summary: dict[str, Any]) -> Iterator[str]:
+    metric = "auc" if judge.is_lopsided and judge.metric == "accuracy" else judge.metric
+    ours, theirs = summary[metric], summary["constant"].get(metric)
+    if ours is None or theirs is None or not np.ptp(judge.truth, axis=0).any():
+        return
+    is_ahead = ours < theirs if metric in LOWER_IS_BETTER else ours > theirs
+    if not (is_ahead and evidence(scores, judge.truth, judge.weights) > _LEAST_EVIDENCE):
+        yield (
+            f"The model is no better than a constant: on held-out rows its {metric} is {ours:.4g} "
+            f"and the constant's {theirs:.4g}{', which may be luck' * is_ahead}. Check that the "
+            "labels belong to these rows, and that the features can tell them apart."
+        )
+
+
+def _never_predicted(
+    problem: Problem, judge: Criterion, chosen: np.ndarray, summary: dict[str, Any], is_useful: bool
+) -> Iterator[str]:
+    n_classes, names = problem.targets.n_outputs, problem.targets.names
+    is_met = (judge.weights > 0) @ judge.truth >= (1 if n_classes == 2 else _MISSED_ROWS)
+    missed = np.flatnonzero(is_met & (np.bincount(chosen, minlength=n_classes) == 0))
+    if not len(missed):
+        return
+    listed = ", ".join(repr(names[k]) for k in missed[:_NAMED_CLASSES])
+    if len(missed) > _NAMED_CLASSES:
+        listed += f" and {len(missed) - _NAMED_CLASSES:,} more"
+    text = (
+        f"The model never predicts the class{'es' * (len(missed) > 1)} {listed} on held-out rows."
+    )
+    if is_useful:
+        cut = "--metric f1, --metric balanced_accuracy or " * (n_classes == 2)
+        text += f" Rank rows by predict --proba, or train with {cut}--class-weight balanced."
+    yield text
+
+
+def _too_few(problem: Problem, judge: Criterion) -> Iterator[str]:
+    block, counted = problem.held.block, judge.weights > 0
+    n_rows = int(counted.sum())
+    by_class = counted @ judge.truth
+    n_lesser = int(by_class.sum() - by_class.max())
+    groups = np.unique(block.qid) if block.qid is not None else np.array([NO_QID])
+    if n_rows < _FEWEST_ROWS:
+        few = f"{n_rows} held-out row{'s' * (n_rows != 1)}"
+    elif judge.task == "classification" and n_lesser < _FEWEST_RARE_ROWS:
+        few = f"{n_lesser} held-out row{'s' * (n_lesser != 1)} outside the commonest class"
+    elif problem.held.split == "groups" and NO_QID not in groups and len(groups) < _FEWEST_GROUPS:
+        few = f"{len(groups)} held-out group{'s' * (len(groups) != 1)}"
+    else:
+        return
+    yield (
+        f"The model was chosen on too few rows: {few}. Its settings, probabilities and held-out "
+        "score are uncertain. Give more rows, or check it on others with evaluate."
+    )
+
+
+def _wild_targets(problem: Problem) -> Iterator[str]:
+    info = problem.source.info
+    if info.labels.keys is None or info.labels.counts is None or info.weighted:
+        keys = np.r_[problem.draw.statistics_rows.label_keys, problem.held.block.label_keys]
+    else:
+        keys = np.repeat(info.labels.keys, info.labels.counts.clip(1, 3))
+    column = Column.of(keys.view(np.float64), 0, keeps_zero=False)
+    low, high = column.range
+    distances = np.maximum(low - column.wild, column.wild - high)
+    if high > low and distances.max(initial=0) > _WILD_TARGET_RANGES * (high - low):
+        yield (
+            f"{info.name} has the target {column.wild[distances.argmax()]:g}, far from the others, "
+            f"which lie between {low:g} and {high:g}. It pulls every prediction. If it stands for "
+            "a missing value, remove such rows or give them weight 0."
+        )
