@@ -156,3 +156,13 @@ def test_few_residuals_support_only_modest_intervals():
         with_bounds(residuals, np.ones(1), 0.95)
     with pytest.raises(OptionError, match="between 0 and 1"):
         with_bounds(residuals, np.ones(1), 90)
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+def test_a_rare_class_is_predicted_where_it_is_likelier_whatever_its_score(rare):
+    X = blobs(8000, 3)[0]
+    y = np.where(X[:, 0] > np.quantile(X[:, 0], 0.98), rare, 1 - rare)
+    model = fit(X[:3000], y[:3000], method="rkelm", kernel="linear")
+    assert model.decision_function(X)[:, rare].max() < 0.5
+    assert model.evaluate(X[3000:], y[3000:])["recall"][rare] > 0.7
+    assert (model.predict_proba(X).argmax(axis=1) == model.predict(X)).all()

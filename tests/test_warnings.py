@@ -39,7 +39,7 @@ def test_unrelated_scores_give_evidence_of_deviation_1(shape):
 def test_a_class_that_is_never_predicted_is_named():
     y = np.where(np.random.default_rng(0).random(1500) < 0.15 * (X[:, 0] > 0), "fraud", "ok")
     said = warnings_of(X, y, C=0.1)
-    assert "never predicts the class 'fraud'" in said and "no better" not in said
+    assert "never predicts the class 'fraud'" in said and "predict --proba" in said
     assert "never" not in warnings_of(X, y, C=0.1, metric="balanced_accuracy")
 
 

@@ -11,6 +11,8 @@ from ooc_elm.model import intervals, probabilities
 _THRESHOLD_BINS = 512
 # A label needs this many held-out positives to get a threshold of its own.
 _OWN_THRESHOLD_POSITIVES = 5
+# Where one class has more of the rows than this, accuracy says little.
+LOPSIDED_SHARE = 0.95
 # For two classes, these metrics are best at some other cut than the higher score.
 CUT_METRICS = ("f1", "macro_f1", "balanced_accuracy")
 
@@ -47,7 +49,9 @@ class Decision:
     def for_columns(self, old_columns: np.ndarray) -> Decision:
         """The same for other classes, given their former columns, with -1 for a new one."""
         if self.task != "multilabel":
-            return self if old_columns.tolist() == [0, 1] else replace(self, cut=0.0)
+            if old_columns.tolist() == [0, 1]:
+                return self
+            return replace(self, link=self.link[: len(probabilities.CLASS_PRIOR)], cut=0.0)
         return replace(self, thresholds=np.r_[self.thresholds, self.threshold][old_columns])
 
 
@@ -59,7 +63,10 @@ def fit_decision(
         return Decision(task, residuals=intervals.fit_residuals(scores[:, 0], truth[:, 0], weights))
     weights = weights * len(weights) / (weights.sum() or 1)
     if task == "classification":
-        return Decision(task, probabilities.fit_classes(scores, truth, weights))
+        shares = weights @ truth / len(weights)
+        has_rare = len(shares) == 2 and 0 < float(shares.min()) < 1 - LOPSIDED_SHARE
+        link = probabilities.fit_classes(scores, truth, weights, with_lead=has_rare)
+        return Decision(task, link, cut=float(link[-1]) if has_rare else 0.0)
     link = probabilities.fit_labels(scores, truth, weights)
     return Decision(task, link, *fit_thresholds(scores, truth, weights, per_label))
 

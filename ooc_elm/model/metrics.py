@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ooc_elm.model.decision import Decision
+from ooc_elm.model.decision import LOPSIDED_SHARE, Decision
 from ooc_elm.model.ranking import Ranking, histograms, n_cells
 
 CALIBRATION_BINS = 15
 MAX_CONFUSION_CLASSES = 1000
 PRECISION_RANKS = (1, 3, 5)
 LOWER_IS_BETTER = ("rmse", "mae", "log_loss")
-# Where one class has more of the rows than this, accuracy says little.
-LOPSIDED_SHARE = 0.95
 _CURVE_ROWS = 10
 
 Counts = dict[str, np.ndarray]

@@ -3,6 +3,9 @@
 Least-squares scores crowd around 0 and 1, so one temperature leaves close calls too timid and
 clear ones too bold. For classes the logits are a * asinh(b * (score - c - d * top score)), which
 rises with the score, so the likeliest class is the predicted one. Label sets get Platt's sigmoid.
+
+Least squares seldom lifts a rare class's score to a half. So where one of two classes is rare, a
+fifth parameter is the lead of the second class's score at which both are equally likely.
 """
 
 from __future__ import annotations
@@ -16,6 +19,7 @@ import numpy as np
 CLASS_PRIOR = (1.0, 1.0, 0.3, 0.0)
 LABEL_PRIOR = (4.0, -2.0)
 _PRIOR_WEIGHT = 0.5
+_LEAD = np.array([0.5, -0.5])
 _MAX_CALLS = 400
 # So many scores settle four parameters.
 _FITTED_SCORES = 150_000
@@ -25,7 +29,7 @@ _Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 def class_probabilities(link: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return _softmax(np.exp(link[0]) * np.arcsinh(_stretched(link, scores)))
+    return _softmax(np.exp(link[0]) * np.arcsinh(_stretched(link, _levelled(link, scores))))
 
 
 def label_probabilities(link: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -38,26 +42,33 @@ def unshifted(probabilities: np.ndarray, class_weights: np.ndarray) -> np.ndarra
     return odds / odds.sum(axis=1, keepdims=True).clip(1e-300)
 
 
-def fit_classes(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def fit_classes(
+    scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, with_lead: bool = False
+) -> np.ndarray:
     step = 1 + scores.size // _FITTED_SCORES
     scores, truth, weights = scores[::step], truth[::step], weights[::step]
     # One imagined row of doubt keeps the fit finite when no held-out row is wrong.
     doubt = 1 / (len(scores) + 2)
     goal = (1 - doubt) * truth + doubt / truth.shape[1]
-    weights, top = weights * truth.any(axis=1), scores.max(axis=1)
+    weights = weights * truth.any(axis=1)
 
     def objective(link: np.ndarray) -> tuple[float, np.ndarray]:
-        a, b, u = np.exp(link[0]), np.exp(link[1]), _stretched(link, scores)
+        level = _levelled(link, scores)
+        a, b, u = np.exp(link[0]), np.exp(link[1]), _stretched(link, level)
         logits = a * np.arcsinh(u)
         p = _softmax(logits)
         loss = -weights @ np.einsum("ij,ij->i", goal, np.log(p + 1e-300))
         by_logit = (p - goal) * weights[:, None]
         by_u = by_logit * a / np.sqrt(1 + u * u)
         by_shift = -b * by_u.sum(axis=1)
-        gradient = np.vdot(by_logit, logits), np.vdot(by_u, u), by_shift.sum(), by_shift @ top
+        gradient = [np.vdot(by_logit, logits), np.vdot(by_u, u), by_shift.sum()]
+        gradient.append(by_shift @ level.max(axis=1))
+        if with_lead:
+            by_top = link[3] * by_shift @ _LEAD[level.argmax(axis=1)]
+            gradient.append(b * (by_u @ _LEAD).sum() + by_top)
         return loss, np.array(gradient)
 
-    return _minimise(objective, np.array(CLASS_PRIOR))
+    return _minimise(objective, np.array([*CLASS_PRIOR, *[0.0] * with_lead]))
 
 
 def fit_labels(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -72,6 +83,10 @@ def fit_labels(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np
         return loss, np.array([np.vdot(errors, scores), errors.sum()])
 
     return np.maximum(_minimise(objective, np.array(LABEL_PRIOR)), [0.1, -np.inf])
+
+
+def _levelled(link: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return scores + link[4] * _LEAD if len(link) > len(CLASS_PRIOR) else scores
 
 
 def _stretched(link: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -48,10 +48,12 @@ class Strata:
     share: float = 0.0
 
     @classmethod
-    def of(cls, source: RowSource, task: str, seed: int) -> Strata:
-        """Reads the rows once if they have weights or rare classes."""
+    def of(cls, source: RowSource, task: str, seed: int, keys: np.ndarray | None = None) -> Strata:
+        """Reads the rows if they have weights or rare classes, whose `keys` may be given."""
         info = source.info
-        keys = rare_classes(info.labels, task)
+        if keys is None:
+            labels = weighted_labels(source) if task == "classification" else info.labels
+            keys = rare_classes(labels, task)
         if not len(keys):
             return cls(count_weighted(source))
         salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64)
@@ -92,7 +94,19 @@ def rare_classes(labels: LabelSummary, task: str) -> np.ndarray:
     keys, counts = labels.keys, labels.counts
     if task != "classification" or keys is None or counts is None or counts.sum() < _FEWEST_ROWS:
         return np.zeros(0, np.uint64)
-    return np.sort(keys[counts * len(keys) < _RARE * counts.sum()])
+    is_rare = counts * np.count_nonzero(counts) < _RARE * counts.sum()
+    return np.sort(keys[is_rare & (counts > 0)])
+
+
+def weighted_labels(source: RowSource) -> LabelSummary:
+    """The source's labels, counted over the rows of positive weight."""
+    labels = source.info.labels
+    if not source.info.weighted or labels.keys is None or labels.multilabel or not len(labels.keys):
+        return labels
+    counts = np.zeros(len(labels.keys) + 1, np.int64)
+    for block in source.blocks():
+        np.add.at(counts, _positions(labels.keys, block)[has_weight(block)], 1)
+    return replace(labels, counts=counts[:-1])
 
 
 def count_weighted(source: RowSource) -> int:

@@ -36,11 +36,10 @@ def warnings_about(
     is_classification = judge.task == "classification"
     if is_classification and problem.targets.n_outputs < 2:
         return []
-    found = list(_too_few(problem, judge))
-    if weak := list(_no_better(judge, scores, summary)):
-        found += weak
+    is_related = evidence(scores, judge.truth, judge.weights) > _LEAST_EVIDENCE
+    found = [*_no_better(judge, summary, is_related), *_too_few(problem, judge)]
     if is_classification:
-        found += _never_predicted(problem, judge, decision.chosen(scores), summary, not weak)
+        found += _never_predicted(problem, judge, decision.chosen(scores), is_related)
     if judge.task == "regression":
         found += _wild_targets(problem)
     return found
@@ -61,22 +60,25 @@ def evidence(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> floa
     return float(covariance / np.sqrt(variance)) if variance > 0 else 0.0
 
 
-def _no_better(judge: Criterion, scores: np.ndarray, summary: dict[str, Any]) -> Iterator[str]:
+def _no_better(judge: Criterion, summary: dict[str, Any], is_related: bool) -> Iterator[str]:
     metric = "auc" if judge.is_lopsided and judge.metric == "accuracy" else judge.metric
     ours, theirs = summary[metric], summary["constant"].get(metric)
     if ours is None or theirs is None or not np.ptp(judge.truth, axis=0).any():
         return
     is_ahead = ours < theirs if metric in LOWER_IS_BETTER else ours > theirs
-    if not (is_ahead and evidence(scores, judge.truth, judge.weights) > _LEAST_EVIDENCE):
-        yield (
-            f"The model is no better than a constant: on held-out rows its {metric} is {ours:.4g} "
-            f"and the constant's {theirs:.4g}{', which may be luck' * is_ahead}. Check that the "
-            "labels belong to these rows, and that the features can tell them apart."
-        )
+    if is_ahead and is_related:
+        return
+    advice = "Check that the labels belong to these rows, and that the features bear on them."
+    if is_related:
+        advice = "Its scores do follow the labels, so other settings or another --metric may help."
+    yield (
+        f"The model is no better than a constant: on held-out rows its {metric} is {ours:.4g} "
+        f"and the constant's {theirs:.4g}{', a lead that may be luck' * is_ahead}. {advice}"
+    )
 
 
 def _never_predicted(
-    problem: Problem, judge: Criterion, chosen: np.ndarray, summary: dict[str, Any], is_useful: bool
+    problem: Problem, judge: Criterion, chosen: np.ndarray, is_related: bool
 ) -> Iterator[str]:
     n_classes, names = problem.targets.n_outputs, problem.targets.names
     is_met = (judge.weights > 0) @ judge.truth >= (1 if n_classes == 2 else _MISSED_ROWS)
@@ -89,7 +91,7 @@ def _never_predicted(
     text = (
         f"The model never predicts the class{'es' * (len(missed) > 1)} {listed} on held-out rows."
     )
-    if is_useful:
+    if is_related:
         cut = "--metric f1, --metric balanced_accuracy or " * (n_classes == 2)
         text += f" Rank rows by predict --proba, or train with {cut}--class-weight balanced."
     yield text

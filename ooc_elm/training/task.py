@@ -12,7 +12,7 @@ from ooc_elm.data.labels import label_key
 from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import OptionError
 from ooc_elm.options import METRICS, Request
-from ooc_elm.passes.strata import has_weight
+from ooc_elm.passes.strata import weighted_labels
 from ooc_elm.passes.targets import Targets
 from ooc_elm.training.inference import infer_task
 
@@ -59,10 +59,8 @@ def _with_class_weights(targets: Targets, request: Request, source: RowSource) -
         if not ((weights >= 0) & (weights < np.inf)).all():
             raise OptionError("class_weight has a weight that is negative or not finite.")
     else:
-        if source.info.weighted:
-            keys, counts = targets.keys, np.zeros(targets.n_outputs, np.int64)
-            for block in source.blocks():
-                np.add.at(counts, targets.encode(block).columns, has_weight(block))
+        counts = weighted_labels(source).counts
+        assert counts is not None
         weights = counts.sum() / (max(1, np.count_nonzero(counts)) * np.maximum(counts, 1))
     return replace(targets, weighted_keys=keys, class_weights=weights)
 

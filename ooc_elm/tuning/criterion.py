@@ -9,7 +9,14 @@ import numpy as np
 
 from ooc_elm.members.member import Verdict
 from ooc_elm.model import metrics
-from ooc_elm.model.decision import Decision, fit_cut, fit_decision, fit_thresholds
+from ooc_elm.model.decision import (
+    CUT_METRICS,
+    LOPSIDED_SHARE,
+    Decision,
+    fit_cut,
+    fit_decision,
+    fit_thresholds,
+)
 from ooc_elm.passes.draws import HeldOut
 from ooc_elm.passes.targets import Targets
 
@@ -41,8 +48,7 @@ class Criterion:
         self._variance = float(self._shares @ (1 - self._shares))
         # Where one class has nearly all rows, accuracy cannot tell a good model from a constant.
         self.is_lopsided = (
-            self.task == "classification"
-            and metrics.LOPSIDED_SHARE < self._shares.max() < 1 - 1e-12
+            self.task == "classification" and LOPSIDED_SHARE < self._shares.max() < 1 - 1e-12
         )
 
     def squared_error(self, scores: np.ndarray) -> float:
@@ -93,7 +99,7 @@ class Criterion:
         return value, 1 - value
 
     def _with_cut(self, decision: Decision, scores: np.ndarray) -> Decision:
-        if self.task != "classification":
+        if self.task != "classification" or self.metric not in CUT_METRICS:
             return decision
         return replace(decision, cut=fit_cut(self.metric, scores, self.truth, self.metric_weights))
 

@@ -95,7 +95,7 @@ class Pilot:
     ) -> None:
         info, targets = whole.source.info, whole.targets
         source = BlockSource(whole.draw.sample(size.n_rows, size.n_values), info.name, info.labels)
-        strata = Strata.of(source, targets.task, seed)
+        strata = Strata.of(source, targets.task, seed, whole.draw.strata.rare_keys)
         draw = Draw(source, seed, targets.n_outputs, hold_out=False, stream=1, strata=strata)
         held = whole.held.at_most(LEFT_OUT_ROWS, draw.rng(2)) if whole.is_validated else draw.held
         self.problem = Problem(
