@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
 from support import assert_close, blobs, fit, ridge_scores
 
 import ooc_elm
@@ -64,8 +65,9 @@ def test_a_rare_class_that_is_never_likeliest_is_still_ranked():
     X, y = rare_rows(20_000, 100, shift=1.2)
     X_test, y_test = rare_rows(40_000, 200, shift=1.2, seed=1)
     result = ooc_elm.train(X, y, **SMALL).evaluate(X_test, y_test)
-    # The true odds reach an AUC of 0.885.
-    assert result["auc"] > 0.87 and result["average_precision"] > 15 * y.mean()
+    true_odds = X_test[:, 0] + X_test[:, 1]
+    assert result["auc"] > roc_auc_score(y_test, true_odds) - 0.02
+    assert result["average_precision"] > 0.8 * average_precision_score(y_test, true_odds)
 
 
 @pytest.mark.parametrize("metric", ["f1", "balanced_accuracy"])
