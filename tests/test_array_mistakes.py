@@ -103,3 +103,12 @@ def test_rows_that_differ_only_beyond_float32_are_all_learned():
     assert len(set(block.row_hashes())) < 5 and len(set(block.exact_hashes())) == 300
     exact = whole(ArraySource(X, np.arange(6)))
     assert (exact.exact_hashes() == exact.row_hashes()).all()
+
+
+def test_classes_of_a_table_that_spell_one_number_are_reported(tmp_path, caplog):
+    pytest.importorskip("pyarrow")
+    labels = ["3.1", "3.10", "3.100", "other"] * 5
+    (tmp_path / "a.csv").write_text("x,y\n" + "".join(f"{n}.5,{y}\n" for n, y in enumerate(labels)))
+    ooc_elm.convert(tmp_path / "a.csv", labels="y", categorical=["y"]).close()
+    (message,) = caplog.messages
+    assert "'3.1' and '3.10'" in message

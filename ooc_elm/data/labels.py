@@ -6,6 +6,7 @@ its hash, and so is that of an integer which float64 cannot hold.
 
 from __future__ import annotations
 
+import logging
 import math
 import re
 import struct
@@ -19,6 +20,8 @@ import numpy as np
 import xxhash
 
 from ooc_elm.errors import DataError
+
+logger = logging.getLogger("ooc_elm")
 
 MAX_CLASSES = 65536
 TEXT_KEY_MARK = 0x7FF8_0000_0000_0000
@@ -51,6 +54,17 @@ def label_key(value: Any) -> int:
     if isinstance(value, Real) and math.isfinite(value):
         return _number_key(float(value))
     raise DataError(f"{value!r} cannot be a label. Use a finite number or a string.")
+
+
+def warn_of_merged_texts(place: str, first: str, second: str) -> None:
+    """Report two texts that share a key. Keys cannot depend on which other labels a file has."""
+    logger.warning(
+        "%s: the labels %r and %r spell the same number, so they are one class. If they are "
+        "different classes, put a letter before every label.",
+        place,
+        first,
+        second,
+    )
 
 
 def is_hashed(keys: np.ndarray) -> np.ndarray:

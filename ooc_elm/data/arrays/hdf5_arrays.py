@@ -139,8 +139,9 @@ class _VirtualDataset:
         self.name = node.name
         self.chunks: tuple[int, ...] = ()
         self.chunk_bytes = 0
-        # Asking for the sources first keeps HDF5 from opening them to learn an unlimited shape.
-        self._mappings = [self._verified(*part) for part in node.item.virtual_sources()]
+        # One at a time, since h5py goes through all its live objects whenever a file closes.
+        parts = node.item.id.get_create_plist()
+        self._mappings = [self._verified(parts, n) for n in range(parts.get_virtual_count())]
         self.shape, self.dtype = node.item.shape, node.item.dtype
         if sum(math.prod(_extents(m.target)) for m in self._mappings) != math.prod(self.shape):
             raise self._unsupported("has parts that no source fills, or that two do")
@@ -176,11 +177,13 @@ class _VirtualDataset:
             self._open = (file_name, path), _Dataset(node)
         return self._open[1]
 
-    def _verified(self, space: Any, file_name: str, path: str, source_space: Any) -> _Mapping:
+    def _verified(self, parts: Any, number: int) -> _Mapping:
+        space = parts.get_virtual_vspace(number)
         target = self._box(space, space.shape)
-        file_name, path = file_name.replace("%%", "%"), path.replace("%%", "%")
+        file_name = parts.get_virtual_filename(number).replace("%%", "%")
+        path = parts.get_virtual_dsetname(number).replace("%%", "%")
         dataset = self._source(file_name, path)
-        source = self._box(source_space, dataset.shape)
+        source = self._box(parts.get_virtual_srcspace(number), dataset.shape)
         inside = len(source) == len(dataset.shape) and all(
             axis.stop <= size for axis, size in zip(source, dataset.shape, strict=True)
         )

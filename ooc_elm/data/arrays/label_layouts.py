@@ -13,7 +13,15 @@ import numpy as np
 
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers, row_place
 from ooc_elm.data.block import pointers_from
-from ooc_elm.data.labels import KINDS, MAX_CLASSES, LabelCounter, LabelKind, LabelSummary, label_key
+from ooc_elm.data.labels import (
+    KINDS,
+    MAX_CLASSES,
+    LabelCounter,
+    LabelKind,
+    LabelSummary,
+    label_key,
+    warn_of_merged_texts,
+)
 from ooc_elm.data.source import BLOCK_ROWS
 from ooc_elm.errors import DataError
 
@@ -55,12 +63,7 @@ class LabelLayout:
             self.largest_set = max(self.largest_set, int(np.diff(pointers).max()))
             counter.add(keys, dict(islice(names.items(), n_known, None)))
         if self._merged_texts:
-            logger.warning(
-                "%s: the labels %r and %r spell the same number, so they are one class. If they "
-                "are different classes, put a letter before every label.",
-                self.name,
-                *self._merged_texts,
-            )
+            warn_of_merged_texts(self.name, *self._merged_texts)
 
     def _batches(self) -> Iterator[slice]:
         for start in range(0, self.n_rows, BLOCK_ROWS):

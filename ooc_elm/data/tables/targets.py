@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ooc_elm.data.block import NO_QID
-from ooc_elm.data.labels import MAX_CLASSES, label_key
+from ooc_elm.data.labels import MAX_CLASSES, label_key, warn_of_merged_texts
 from ooc_elm.data.tables._cells import hash_cells
 from ooc_elm.data.tables.arrow import Array, from_strings, pa, pc, string_buffers, to_numpy
 from ooc_elm.data.tables.cells import (
@@ -71,7 +71,9 @@ class LabelReader:
                     "--target names a column of classes or of numbers."
                 )
             self._keys[name] = label_key(name)
-            self.spellings.setdefault(self._keys[name], name)
+            first = self.spellings.setdefault(self._keys[name], name)
+            if first != name and len(self._keys) == len(self.spellings) + 1:  # the first such pair
+                warn_of_merged_texts("The target", first, name)
         return self._keys[name]
 
 
