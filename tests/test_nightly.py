@@ -4,20 +4,18 @@ import json
 import runpy
 import shutil
 import sys
-from functools import partial
-from itertools import combinations
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pin_release
 import pytest
-from support import blobs, libsvm, store
+from support import blobs, libsvm
 
-from ooc_elm import OocElmWarning, OptionError
+from ooc_elm import OocElmWarning, OptionError, write_dataset
 from ooc_elm.nightly import commands, judging, run_nightly
 from ooc_elm.nightly.config import Tolerance, read_config
-from ooc_elm.nightly.constants import constant_scores
+from ooc_elm.nightly.constants import constant_score
 from ooc_elm.nightly.results import read_baseline
 
 ROOT = Path(__file__).parents[1]
@@ -162,35 +160,33 @@ def test_scores_are_judged_in_their_direction_and_against_their_spread(before, n
     assert bool(problems(now, before)) == fails
 
 
-def test_constants_are_the_best_that_scikit_learn_finds_among_all_constants(tmp_path):
-    metrics = pytest.importorskip("sklearn.metrics")
+def test_no_constant_has_a_lower_absolute_error_than_the_one_that_is_found():
     rng, (X, _) = np.random.default_rng(0), blobs(90)
-    found = {}
+    y, weights = rng.exponential(size=(2, 90))
+    write_dataset([(X, y, weights)], "test.h5").close()
+    best = min(np.average(abs(y - answer), weights=weights) for answer in y)
+    assert constant_score("mae", {}, Path("test.h5")) == pytest.approx(best)
 
-    def check(task, y, answers, truth=None, **scorers):
-        scores = constant_scores(store(tmp_path / "test.h5", X, y), task)
-        found.update(scores)
-        for name, scorer in scorers.items():
-            best = min if name in judging.LOWER_IS_BETTER else max
-            tried = (scorer(y if truth is None else truth, [answer] * 90) for answer in answers)
-            assert scores[name] == pytest.approx(best(tried)), name
 
-    y = rng.exponential(size=90)
-    errors = {"rmse": metrics.root_mean_squared_error, "mae": metrics.mean_absolute_error}
-    check("regression", y, [y.mean(), np.median(y), 0], r2=metrics.r2_score, **errors)
-    macro, micro = (partial(metrics.f1_score, average=kind) for kind in ("macro", "micro"))
-    choices = {"accuracy": metrics.accuracy_score, "macro_f1": macro}
-    choices["balanced_accuracy"] = metrics.balanced_accuracy_score
-    check("classification", rng.choice(3, 90, p=[0.2, 0.7, 0.1]), range(3), **choices)
-    y = (rng.random(90) < 0.2).astype(int)
-    check("classification", y, [0, 1], f1=metrics.f1_score)
-    ranks = {"auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
-    check("classification", y, [0.1, y.mean(), 0.5], log_loss=metrics.log_loss, **ranks)
-    truth = rng.random((90, 3)) < [0.6, 0.4, 0.1]
-    subsets = [np.isin(range(3), some) for k in (1, 2, 3) for some in combinations(range(3), k)]
-    sets = [np.flatnonzero(row).tolist() for row in truth]
-    check("multilabel", sets, subsets, truth, macro_f1=macro, micro_f1=micro)
-    assert set(pin_release.flags()["train"]["--metric"]) - {"auto"} <= found.keys()
+def test_a_table_is_read_by_its_flags_and_judged_by_the_metric_asked_for():
+    pytest.importorskip("pyarrow")
+    rng = np.random.default_rng(0)
+    sizes, towns = rng.random(600), rng.choice(["Ayr", "Ely"], 600)
+    prices = sizes + (towns == "Ely") + 0.1 * rng.random(600)
+    lines = (f"{s:.3f};{t};{p:.3f};{p:.3f}\n" for s, t, p in zip(sizes, towns, prices, strict=True))
+    Path("rows.csv").write_text("size;town;leak;price\n" + "".join(lines))
+    config = CONFIG.format(source='path = "rows.csv"\ntarget = "price"')
+    flags = 'flags = ["--drop", "leak", "--sep=;", "--metric", "mae", '
+    Path("c.toml").write_text(config.replace("flags = [", flags))
+    (case,) = run_nightly("c.toml", record=True).cases
+    assert (case.problems, case.figures["metric"]) == ([], "mae")
+    assert 0.02 < case.figures["score"] < 0.04 < 0.4 < case.figures["constant_score"]
+
+
+def test_other_programs_that_share_our_libraries_do_not_move_the_memory_check():
+    before = FIGURES | {"peak_rss_bytes": 150}
+    assert problems(before | {"peak_bytes": 140}, before) == []
+    assert problems(before | {"peak_rss_bytes": 190}, before)[0].startswith("peak memory")
 
 
 def test_flags_for_reading_go_to_the_sampling():
@@ -198,6 +194,10 @@ def test_flags_for_reading_go_to_the_sampling():
     reading, others = commands.take_flags(flags, commands.READING_FLAGS)
     assert reading == ["--drop", "--sep", "--sep=;", "--multilabel"]
     assert others == ["-C", "1", "--hidden", "5"]
+    known = pin_release.flags()
+    about_the_run = {"data", "-o", "--output", "--seed", "--tmp-dir", "--mem", "--jobs", "--json"}
+    shared = known["sample"].keys() & known["train"].keys()
+    assert shared - about_the_run == commands.READING_FLAGS.keys()
 
 
 @pytest.mark.parametrize(

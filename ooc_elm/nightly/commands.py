@@ -71,8 +71,8 @@ def _write_built_in(name: str, path: Path) -> Path:
 
 def train(
     dataset: DataSet, method: str, samples: Samples, repeat: int
-) -> tuple[dict[str, Any], int]:
-    """The JSON summary and the measured peak in bytes. Each `repeat` has the next seed."""
+) -> tuple[dict[str, Any], Measured]:
+    """The JSON summary and the measurements. Each `repeat` has the next seed."""
     _, flags = take_flags(dataset.flags, READING_FLAGS)
     seed_words, flags = take_flags(flags, {"--seed": 1})
     first_seed = seed_words[-1].removeprefix("--seed=") if seed_words else "0"
@@ -84,7 +84,7 @@ def train(
     summary = json.loads(run.stdout)
     if not summary.get("test"):
         raise CommandError("`train` scored no test rows. Take --dry-run out of the flags")
-    return summary, run.peak_bytes
+    return summary, run
 
 
 def _run(*words: Any, memory: bool = False, timeout: float | None = None) -> Measured:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from statistics import mean, stdev
 from typing import Any
 
+from ooc_elm.model.metrics import LOWER_IS_BETTER
 from ooc_elm.nightly.config import Tolerance
 
 Figures = dict[str, Any]
 
-LOWER_IS_BETTER = frozenset({"rmse", "mae", "log_loss"})
 # A drop in the mean score within this many standard errors is put down to the seeds.
 STANDARD_ERRORS = 3
 
@@ -22,7 +22,8 @@ def regressions(now: Figures, before: Figures | None, tolerance: Tolerance) -> I
         yield "the baseline lacks this case. Run with --record"
         return
     yield from _worse_score(now, before, tolerance)
-    peak, old_peak = now["peak_bytes"] / 2**20, before["peak_bytes"] / 2**20
+    kind = "peak_rss_bytes" if "peak_rss_bytes" in before else "peak_bytes"
+    peak, old_peak = now[kind] / 2**20, before[kind] / 2**20
     if peak > (1 + tolerance.memory) * old_peak:
         yield f"peak memory is {peak:,.0f} MiB, and was {old_peak:,.0f} MiB"
     yield from slowdowns(now, before, tolerance)

@@ -27,13 +27,18 @@ _NOTABLE_FLAGS = ("avx2", "avx512f", "avx_vnni", "avx512_vnni")
 
 @dataclass(frozen=True)
 class Measured:
-    """A finished command. `peak_bytes` and `processes` are 0 if memory was not sampled."""
+    """A finished command. The peaks and `processes` are 0 if memory was not sampled.
+
+    `peak_bytes` is the summed PSS, which counts a shared page once. It falls when other programs
+    use the same libraries, so runs are better compared by `peak_rss_bytes`, the summed RSS.
+    """
 
     stdout: str
     stderr: str
     returncode: int
     seconds: float
     peak_bytes: int
+    peak_rss_bytes: int
     processes: int
     stopped: bool = False
 
@@ -47,7 +52,7 @@ class _Watcher(threading.Thread):
 
     def __init__(self, pid: int, memory: bool, stop_when: Callable[[], bool]) -> None:
         super().__init__(daemon=True)
-        self.peak_bytes = self.processes = 0
+        self.peak_bytes = self.peak_rss_bytes = self.processes = 0
         self.stopped = False
         self.finished = threading.Event()
         self._root = psutil.Process(pid)
@@ -82,6 +87,7 @@ class _Watcher(threading.Thread):
         tree = self._known_tree
         self.processes = max(self.processes, len(tree))
         rss = _total(tree, lambda process: process.memory_info().rss)
+        self.peak_rss_bytes = max(self.peak_rss_bytes, rss)
         may_be_peak = rss - self._shared_bytes > 1.01 * self.peak_bytes
         if may_be_peak or time.monotonic() >= self._next_reading:
             start = time.thread_time()
@@ -164,6 +170,7 @@ def run_measured(
             returncode,
             seconds,
             watcher.peak_bytes,
+            watcher.peak_rss_bytes,
             watcher.processes,
             watcher.stopped,
         )

@@ -94,7 +94,8 @@ def _is_whole(figures: Figures) -> bool:
     yardstick = figures.get("probe_seconds", figures.get("syrk_seconds", 0))
     amounts = [figures[name] for name in ("score", "peak_bytes", "gram_seconds", "total_seconds")]
     scores = [score for scores in figures.get("scores", {}).values() for score in scores]
-    numbers = [yardstick, *amounts, *(score for score in scores if score is not None)]
+    amounts += [yardstick, figures.get("peak_rss_bytes", 0)]
+    numbers = [*amounts, *(score for score in scores if score is not None)]
     return type(figures["metric"]) is str and all(map(is_number, numbers)) and yardstick > 0
 
 

@@ -12,7 +12,7 @@ from ooc_elm.errors import OocElmWarning
 from ooc_elm.nightly import judging
 from ooc_elm.nightly.commands import CommandError, Samples, draw_samples, train
 from ooc_elm.nightly.config import DataSet, read_config
-from ooc_elm.nightly.constants import constant_scores
+from ooc_elm.nightly.constants import constant_score
 from ooc_elm.nightly.judging import Figures
 from ooc_elm.nightly.measuring import hardware
 from ooc_elm.nightly.results import Case, Outcome, read_baseline
@@ -122,25 +122,24 @@ def _measured(dataset: DataSet, method: str, samples: Samples, before: Figures |
     """Train once for each seed, and gather what the baseline stores and the judging needs."""
     # Release 1.0.0 recorded the first seed alone, and its spread is unknown.
     n_seeds = 1 if before and "scores" not in before else dataset.seeds
-    summaries, peaks, probes = [], [], [probe_seconds()]
+    summaries, runs, probes = [], [], [probe_seconds()]
     for repeat in range(n_seeds):
-        summary, peak_bytes = train(dataset, method, samples, repeat)
+        summary, run = train(dataset, method, samples, repeat)
         summaries.append(summary)
-        peaks.append(peak_bytes)
+        runs.append(run)
         probes.append(probe_seconds())
     first = summaries[0]
-    metric, constants = first["settings"]["metric"], constant_scores(samples.test, first["task"])
-    scores = {
-        name: [summary["test"].get(name) for summary in summaries]
-        for name in (metric, *constants)
-        if name == metric or name in first["test"]
-    }
+    metric, tests = first["settings"]["metric"], [summary["test"] for summary in summaries]
+    # Every metric is kept, so that a baseline outlives a change of --metric.
+    names = [metric, *(name for name, score in tests[0].items() if isinstance(score, float))]
+    scores = {name: [test.get(name) for test in tests] for name in names}
     figures: dict[str, Any] = {
         "metric": metric,
         "score": None if None in scores[metric] else mean(scores[metric]),
-        "constant_score": constants.get(metric),
+        "constant_score": constant_score(metric, tests[0], samples.test),
         "scores": scores,
-        "peak_bytes": max(peaks),
+        "peak_bytes": max(run.peak_bytes for run in runs),
+        "peak_rss_bytes": max(run.peak_rss_bytes for run in runs),
         "budget_bytes": first["memory"]["budget_bytes"],
         "gram_seconds": median(summary["seconds"].get("gram", 0) for summary in summaries),
         "total_seconds": median(summary["seconds"]["total"] for summary in summaries),
