@@ -40,8 +40,7 @@ def _draw_set(panel: Any, name: str, runs: tables.Runs) -> None:
         curve = [(seconds, unit * score) for seconds, score in scored[0].get("curve", [])]
         panel.plot(*zip(*curve, *ends, strict=True), color=colour, linewidth=1, alpha=0.6)
         style = {"color": colour, "marker": marker, "markersize": 13 if marker == "*" else 6}
-        label = _LEGEND.get(tool) or tables.title_of(tool)
-        panel.plot(*zip(*ends, strict=True), linestyle="", label=label, zorder=3, **style)
+        panel.plot(*zip(*ends, strict=True), linestyle="", label=tool, zorder=3, **style)
         if tool != "ooc-elm-time" and (peak := mebibytes(scored[0].get("peak_bytes"))):
             offset = {"xytext": (7, -3), "textcoords": "offset points"}
             panel.annotate(peak, ends[0], fontsize=7, color=colour, **offset)
@@ -69,7 +68,8 @@ def draw_chart(sets: dict[str, tables.Runs], path: Path) -> None:
         handles |= dict(zip(labels, lines, strict=True))
     title = "The number beside a point is its peak memory in MiB."
     place = {"loc": "outside lower center", "ncols": 4, "frameon": False}
-    figure.legend(handles.values(), handles, title=title, fontsize=9, title_fontsize=9, **place)
+    drawn = {_LEGEND.get(t) or tables.title_of(t): handles[t] for t in _STYLES if t in handles}
+    figure.legend(drawn.values(), drawn, title=title, fontsize=9, title_fontsize=9, **place)
     figure.savefig(path)
 
 

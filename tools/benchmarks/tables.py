@@ -146,7 +146,7 @@ def races(results: Results) -> Iterator[str]:
 
 def steps(results: Results) -> Iterator[str]:
     def duration(seconds: float) -> str:
-        return f"{seconds:.1f} s" if seconds >= 0.05 else f"{1e6 * seconds:,.0f} µs"
+        return f"{seconds:.3g} s" if seconds >= 0.001 else f"{1e6 * seconds:.0f} µs"
 
     records = results.under("step/")
     rows = (
