@@ -80,7 +80,7 @@ def fit_members(request: Request, problem: Problem) -> Fits:
             limits += [proposal.most_nodes] if proposal.most_nodes else []
     with stopwatch("search"):
         settings = stage(
-            "nodes settings", partial(nodes.settings, problem, min(limits, default=None))
+            "nodes settings", partial(nodes.settings, problem, min(limits, default=None), fitted)
         )
     del nodes
     release_memory()

@@ -6,16 +6,18 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ooc_elm.data.source import BlockSource
+import numpy as np
+
+from ooc_elm.data.source import BlockSource, SourceInfo
 from ooc_elm.errors import DataError
-from ooc_elm.members.member import Problem
-from ooc_elm.members.nodes.member import NodesMember
+from ooc_elm.members.member import Judge, Problem
+from ooc_elm.members.nodes.fitting import sum_and_choose
 from ooc_elm.members.nodes.planning import NodePlanner
 from ooc_elm.members.nodes.rounding import TOLERATED_NOISE
 from ooc_elm.members.nodes.selection import Choice
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import METHODS
-from ooc_elm.passes.draws import LEFT_OUT_ROWS, Draw
+from ooc_elm.passes.draws import LEFT_OUT_ROWS, Draw, HeldOut
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.passes.strata import Strata
@@ -23,6 +25,7 @@ from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import showing_progress
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.criterion import Criterion
+from ooc_elm.tuning.sizes import node_seconds
 
 logger = logging.getLogger("ooc_elm")
 
@@ -35,6 +38,15 @@ class PilotSize:
     n_rows: int
     n_hidden: int
     n_values: int
+
+    def grown(self) -> PilotSize:
+        growth = rules.PILOT_GROWTH
+        return PilotSize(growth * self.n_rows, self.n_hidden, growth * self.n_values)
+
+    def for_finals(self, opening: PilotSize, info: SourceInfo) -> PilotSize:
+        """With at least the rows that the opening needed, and at least two rows a node."""
+        n_rows, n_values = max(self.n_rows, opening.n_rows), max(self.n_values, opening.n_values)
+        return PilotSize(n_rows, min(self.n_hidden, max(1, info.n_rows // 2)), n_values)
 
     def sizing(self, whole: Sizing) -> Sizing:
         """The sizes of such a pilot, which runs while the real run's samples are in memory."""
@@ -66,13 +78,25 @@ class PilotSize:
         )
         return NodePlanner(self.sizing(whole)).plan(trial).planned_bytes
 
+    def seconds(self, whole: Sizing, largest: NodeSettings) -> float:
+        """Of one trial."""
+        trial = replace(largest, hidden=min(self.n_hidden, largest.hidden), precision="float64")
+        return node_seconds(trial, self.sizing(whole))
+
 
 @dataclass(eq=False)
 class Trial:
-    """`settings` are those of the real run; the trial had fewer nodes."""
+    """`settings` are those of the real run; the trial had `n_rows` rows and `n_hidden` nodes.
+
+    `judged` says which of the real run's held-out rows it scored, if it scored those.
+    """
 
     settings: NodeSettings
     choice: Choice
+    n_rows: int
+    n_hidden: int
+    judge: Judge
+    judged: np.ndarray | None
 
     @property
     def loss(self) -> float:
@@ -87,7 +111,7 @@ class Trial:
 class Pilot:
     """A small problem cut from the real one, whose trials go into `log`.
 
-    It is judged on some of the validation rows if there are any, and else by leave-one-out.
+    It is judged on some of the real run's held-out rows, or by leave-one-out if those are few.
     """
 
     def __init__(
@@ -97,7 +121,11 @@ class Pilot:
         source = BlockSource(whole.draw.sample(size.n_rows, size.n_values), info.name, info.labels)
         strata = Strata.of(source, targets.task, seed, whole.draw.strata.rare_keys)
         draw = Draw(source, seed, targets.n_outputs, hold_out=False, stream=1, strata=strata)
-        held = whole.held.at_most(LEFT_OUT_ROWS, draw.rng(2)) if whole.is_validated else draw.held
+        self._judged = _judged_rows(whole, size.sizing(whole.sizing))
+        if self._judged is None:
+            held = draw.held.at_most(rules.LEAST_JUDGED_ROWS, draw.rng(2))
+        else:
+            held = _as_validation(whole.held, self._judged)
         self.problem = Problem(
             source,
             targets,
@@ -113,41 +141,43 @@ class Pilot:
             is_trial=True,
         )
         self.metric, self.failure = metric, DataError("No setting could be trained on these rows.")
-        self._n_hidden, self._log = size.n_hidden, log
-        self._best_C: dict[object, float] = {}
-        self._precision = "float32"
-
-    def start_from(self, trial: Trial) -> None:
-        """Let settings like this trial's begin their walk at its C."""
-        self._best_C[_family(trial.settings)] = trial.choice.C
+        self.n_rows, self.n_hidden = source.info.n_rows, size.n_hidden
+        self._log, self._precision = log, "float32"
 
     def trial(
-        self, settings: NodeSettings, precision: str | None = None, C: float | None = None
+        self,
+        settings: NodeSettings,
+        precision: str | None = None,
+        C: float | None = None,
+        near_C: float | None = None,
     ) -> Trial | None:
         """The outcome with `C`, or else the best C; None if these settings cannot handle the rows.
 
         Without `precision` it is float32 until that proves too coarse, and from then on float64.
         """
         method = METHODS[METHODS[settings.method].on_samples or settings.method]
+        # With many nodes, a trial also tells whether a part of them would have done.
+        cuts = precision is None and self.n_hidden >= rules.FEWEST_NODES_ALONE
+        free = {"C": C is None, "precision": precision is None, "hidden": cuts}
         small = replace(
             settings,
             method=method.name,
-            hidden=method.possible_nodes(self._n_hidden, self.problem.source.info.n_rows),
+            hidden=method.possible_nodes(self.n_hidden, self.n_rows),
             precision=precision or self._precision,
-            C=C or self._best_C.get(_family(settings)),
-            free=frozenset(["C"] * (C is None) + ["precision"] * (precision is None)),
+            C=C or near_C,
+            free=frozenset(name for name, is_free in free.items() if is_free),
         )
         try:
             with showing_progress(None):
-                fitted = NodesMember.fit(small, self.problem)
+                summed = sum_and_choose(small, self.problem)
         except DataError as error:
             self.failure = error
             return None
-        trial, used = Trial(settings, fitted.choice), fitted.options["precision"]
-        del fitted
+        sizes, used = (self.n_rows, small.hidden), summed.layer.precision
+        trial = Trial(settings, summed.choice, *sizes, self.problem.judge, self._judged)
+        del summed
         release_memory()
         self._precision = self._precision if precision else used
-        self.start_from(trial)
         shown = {name: getattr(settings, name) for name in _SHOWN}
         self.record(shown | {"precision": used}, trial.choice)
         return trial
@@ -158,6 +188,18 @@ class Pilot:
         self._log.append(line | sizes | {"C": choice.C, "score": choice.verdict.value})
 
 
-def _family(settings: NodeSettings) -> tuple[object, ...]:
-    """Settings of one family have a similar best C."""
-    return METHODS[settings.method].is_kernel, settings.activation
+def _judged_rows(whole: Problem, pilot: Sizing) -> np.ndarray | None:
+    """Which held-out rows a pilot is judged on. A smaller pilot's are the first of a larger's."""
+    n_held, n_rows = whole.held.block.n_rows, pilot.info.n_rows
+    # Rows that are left out one at a time stay in the draw, but a small pilot hardly meets them.
+    is_apart = whole.held.scheme != "leave-one-out" or whole.source.info.n_rows > 10 * n_rows
+    is_enough = n_held >= min(rules.LEAST_JUDGED_ROWS, pilot.held_rows())
+    if not (whole.is_validated or (is_apart and is_enough)):
+        return None
+    n_judged = min(pilot.held_rows(), max(LEFT_OUT_ROWS, n_rows // 2))
+    return whole.draw.rng(2).permutation(n_held)[:n_judged]
+
+
+def _as_validation(held: HeldOut, rows: np.ndarray) -> HeldOut:
+    counts = np.broadcast_to(held.counts, held.block.n_rows)[rows]
+    return HeldOut(held.block.take(rows), "validation", False, counts)

@@ -47,15 +47,16 @@ def choose_precision(
         return given
     if info.n_rows * settings.hidden**2 < rules.FLOAT32_WORK or (winner and winner.needs_float64):
         return "float64"
-    is_long = needs_pilot(settings, info.n_rows)
-    pilot = start_pilot(PilotSize(*rules.PRECISION_PILOT)) if is_long else None
+    # --plain is the published formula, which has no rounding to 255 levels.
+    may_round = roundable and not settings.plain and settings.hidden >= rules.INT8_HIDDEN
+    is_open = needs_pilot(settings, info.n_rows) and (may_round or not winner)
+    pilot = start_pilot(PilotSize(*rules.PRECISION_PILOT)) if is_open else None
     if not pilot:
         return "float32"
-    floats = pilot.trial(settings, "float32")
+    floats = pilot.trial(settings, "float32", near_C=winner.choice.C if winner else None)
     if not floats or floats.needs_float64:
         return "float64"
-    # --plain is the published formula, which has no rounding to 255 levels.
-    if not roundable or settings.plain or settings.hidden < rules.INT8_HIDDEN:
+    if not may_round:
         return "float32"
     integers = pilot.trial(settings, "int8", floats.choice.C)
     if not integers or integers.choice.noise * rules.ROUNDING_CAUTION > TOLERATED_NOISE["int8"]:

@@ -11,20 +11,48 @@ VALIDATION_ROWS = 12_000
 
 # --- The search over the nodes' settings
 
-# Rows, nodes and stored values of the two pilots. The coarse one tries everything, in about a
-# tenth of a second a trial; the fine one settles the finalists at a size nearer the real run's.
-COARSE_PILOT = (4000, 500, 1_000_000)
-FINE_PILOT = (10_000, 1300, 2_000_000)
+# Rows, nodes and stored values of the pilots. The coarse one tries everything, in a few hundredths
+# of a second a trial; the fine one settles the finalists at a size nearer the real run's.
+COARSE_PILOT = (3000, 300, 750_000)
+FINE_PILOT = (10_000, 1000, 2_000_000)
+OPENING_TRIALS, FINAL_TRIALS = 13, 5
+# A round that settles nothing is played again on this many times the rows, up to a bound.
+PILOT_GROWTH, MOST_PILOT_ROWS = 4, 200_000
+# A trial beats a constant if it does so by this many standard errors.
+STANDARD_ERRORS = 2
+# Scoring held-out rows is several times cheaper than leave-one-out, but fewer are too noisy.
+LEAST_JUDGED_ROWS = 2000
+# The best C falls by about this factor with each step of sharpness, so a walk starts there.
+C_PER_SHARPNESS = 0.35
 # A pilot is halved to fit the budget, but says nothing with fewer nodes than this.
 SMALLEST_PILOT_NODES = 16
 # A method whose loss is within this factor of the best may still win with more rows and nodes.
 CLOSE = 1.06
+# No sharpness or variant has been seen to make up for a loss of this many times the best.
+HOPELESS = 1.3
 # Sharpness is a flat optimum, and losses within this share of each other are ties.
 SHARPNESS_TIE = 0.005
 # Trials are noisy, so a less likely candidate must win by this factor.
 PLATEAU = 1.015
 # Nodes on sparse text do best nearly linear, and on dense tables clearly bent.
 SPARSE_GAIN, DENSE_GAIN = 0.3, 1.5
+
+# --- How many nodes pay
+
+# Where a part of a pilot's nodes was enough, the real run still gets this many times as many.
+ROOM_BEYOND_PILOT = 4
+FEWEST_NODES_ALONE = 1000
+# Beside another member, nodes must remove this share of the squared error for each second of a
+# core. On long files, where everything takes many seconds, the price for each node is the lower.
+PRICE_A_SECOND, PRICE_A_NODE = 0.002, 1e-5
+# Nodes that earn nothing remain for `transform` and `grow`; so few cost about as much as reading.
+FEWEST_NODES_BESIDE = 100
+
+# --- The clock
+
+# Shares of the time that is left when the step starts. The nodes leave room for a wrong estimate.
+OPENING_TIME_SHARE, FINALS_TIME_SHARE, NODES_TIME_SHARE = 0.15, 0.2, 0.8
+FEWEST_NODES_IN_TIME = 50
 
 # --- Precision
 

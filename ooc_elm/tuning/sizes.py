@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from dataclasses import replace
 
 from ooc_elm.members.nodes.planning import NodePlanner
@@ -9,6 +10,8 @@ from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import METHODS
 from ooc_elm.options import Request
 from ooc_elm.passes.sizing import Sizing
+from ooc_elm.runtime.clock import Clock
+from ooc_elm.tuning import rules
 
 
 def methods_to_try(request: Request) -> list[str]:
@@ -47,3 +50,28 @@ def sized(settings: NodeSettings, max_hidden: int, sizing: Sizing) -> NodeSettin
     # Round, so that the choice does not follow small changes in the interpreter's size.
     rounded = largest if largest in (most, *range(100)) else largest // 100 * 100
     return replace(settings, hidden=method.possible_nodes(max(1, rounded), n_rows))
+
+
+def node_seconds(settings: NodeSettings, sizing: Sizing, cores: int | None = None) -> float:
+    """What fitting these nodes is planned to take, on the budget's cores or on so many."""
+    if cores:
+        sizing = replace(sizing, budget=replace(sizing.budget, cores=cores), cluster=None)
+    return NodePlanner(sizing).plan(settings.fixed(precision=settings.precision)).seconds
+
+
+def within_time(settings: NodeSettings, sizing: Sizing, clock: Clock) -> NodeSettings:
+    """With no more nodes than the clock allows, unless their number is given."""
+    if not clock.is_limited or "hidden" not in settings.free:
+        return settings
+    allowed = rules.NODES_TIME_SHARE * clock.affordable_seconds()
+
+    def is_too_slow(n_hidden: int) -> bool:
+        return node_seconds(replace(settings, hidden=n_hidden), sizing) > allowed
+
+    if not is_too_slow(settings.hidden):
+        return settings
+    most = bisect.bisect(range(1, settings.hidden), False, key=is_too_slow) // 10 * 10
+    fewer = min(settings.hidden, max(most, rules.FEWEST_NODES_IN_TIME))
+    return replace(
+        settings, hidden=METHODS[settings.method].possible_nodes(fewer, sizing.info.n_rows)
+    )
