@@ -58,7 +58,8 @@ class PilotSize:
         held = whole.holding(whole.sample_bytes() + whole.rows_bytes(n_rows, self.n_values))
         info = replace(whole.info, n_rows=n_rows, nnz=int(n_rows * length), read_bytes=0)
         info = replace(info, labels_in_sets=int(n_rows * n_labels))
-        return replace(held, info=info, shareable=False, cluster=None, n_held=LEFT_OUT_ROWS)
+        n_held = max(LEFT_OUT_ROWS, min(n_rows // 2, whole.n_held))
+        return replace(held, info=info, shareable=False, cluster=None, n_held=n_held)
 
     def within(self, whole: Sizing, largest: NodeSettings) -> PilotSize | None:
         """This size, halved until it fits the budget."""
@@ -121,7 +122,8 @@ class Pilot:
         source = BlockSource(whole.draw.sample(size.n_rows, size.n_values), info.name, info.labels)
         strata = Strata.of(source, targets.task, seed, whole.draw.strata.rare_keys)
         draw = Draw(source, seed, targets.n_outputs, hold_out=False, stream=1, strata=strata)
-        self._judged = _judged_rows(whole, size.sizing(whole.sizing))
+        sizing = size.sizing(whole.sizing)
+        self._judged = _judged_rows(whole, sizing)
         if self._judged is None:
             held = draw.held.at_most(rules.LEAST_JUDGED_ROWS, draw.rng(2))
         else:
@@ -129,10 +131,10 @@ class Pilot:
         self.problem = Problem(
             source,
             targets,
-            Job(size.sizing(whole.sizing).budget, ledger=whole.job.ledger),
+            Job(sizing.budget, ledger=whole.job.ledger),
             census=whole.census,
             judging_bytes=whole.judging_bytes,
-            n_held=LEFT_OUT_ROWS,
+            n_held=sizing.n_held,
             is_validated=whole.is_validated,
             draw=draw,
             held=held,
@@ -196,8 +198,7 @@ def _judged_rows(whole: Problem, pilot: Sizing) -> np.ndarray | None:
     is_enough = n_held >= min(rules.LEAST_JUDGED_ROWS, pilot.held_rows())
     if not (whole.is_validated or (is_apart and is_enough)):
         return None
-    n_judged = min(pilot.held_rows(), max(LEFT_OUT_ROWS, n_rows // 2))
-    return whole.draw.rng(2).permutation(n_held)[:n_judged]
+    return whole.draw.rng(2).permutation(n_held)[: pilot.held_rows()]
 
 
 def _as_validation(held: HeldOut, rows: np.ndarray) -> HeldOut:
