@@ -88,7 +88,7 @@ def test_workers_are_checked_and_the_last_ones_death_ends_the_job(cluster, monke
 
 def test_the_schedulers_death_ends_the_job(cluster):
     client, scheduler, _ = cluster
-    with connect(client, None) as connected:
+    with connect(client.scheduler.address, None) as connected:
         running = results(
             connected, partial(pow, 2, 3), partial(exec, "import time; time.sleep(99)")
         )

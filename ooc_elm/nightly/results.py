@@ -91,7 +91,7 @@ def _is_whole(figures: Figures) -> bool:
     def is_number(value: Any) -> bool:
         return type(value) in (int, float)
 
-    yardstick = figures.get("probe_seconds", figures.get("syrk_seconds", 0))
+    yardstick = figures["probe_seconds" if "probe_seconds" in figures else "syrk_seconds"]
     amounts = [figures[name] for name in ("score", "peak_bytes", "gram_seconds", "total_seconds")]
     scores = [score for scores in figures.get("scores", {}).values() for score in scores]
     amounts += [yardstick, figures.get("peak_rss_bytes", 0)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import pickle
 import sys
 import time
@@ -20,17 +21,28 @@ NO_WORKERS_SECONDS = 30.0
 POLL_SECONDS = 1.0
 
 
-def open_client(address: str) -> Any:
+@contextmanager
+def open_client(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError as error:
         raise OptionError("--cluster needs dask: install ooc-elm with the extra [dask].") from error
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise WorkerError(
             f"{address}: no dask scheduler answers ({error}). Check the address and the port."
         ) from error
+    try:
+        yield client
+    finally:
+        # Closing a client that is trying to reconnect logs tracebacks, which would bury our error.
+        log = logging.getLogger("distributed.client")
+        was_disabled, log.disabled = log.disabled, True
+        try:
+            client.close()
+        finally:
+            log.disabled = was_disabled
 
 
 def _our_version() -> str:

@@ -68,6 +68,8 @@ def lightgbm(job: PeerJob, data: DataFolder, strong: bool = False) -> Learner:
     import lightgbm as lgb
 
     X, y = data.matrix(job.name, "train")
+    if not sparse.issparse(X) and np.count_nonzero(X) < X.size / 2:
+        X = sparse.csr_matrix(X)  # the smaller form, since the rows count in its peak
     labels, state = _Labels(y, job.regression), {}
     y = labels.encode(y)
     objective = labels.pick("regression", "binary", "multiclass")

@@ -22,6 +22,7 @@ from tools.benchmarks.experiment import (
     CommandError,
     Record,
     Results,
+    evaluate_record,
     make_parser,
     parse,
     run_ours,
@@ -47,8 +48,8 @@ def _convert(name: str, rows: int, seed: int, store: Path, flags: list[str]) -> 
 
 def _trained(folder: Path, flags: list[str], mem: str, cores: int) -> Record:
     store, model = folder / "train.h5", folder / "model.h5"
-    words = [*flags, "--test", folder / "test.h5", "--mem", mem, "--jobs", cores]
-    record = train_record(store, model, words, memory=True)
+    record = train_record(store, model, [*flags, "--mem", mem, "--jobs", cores], memory=True)
+    record |= evaluate_record(model, folder / "test.h5")
     with ooc_elm.open_dataset(store) as rows:
         sizes = {"n_features": rows.n_features, "store_bytes": store.stat().st_size}
     return record | sizes | {"mem": mem}
