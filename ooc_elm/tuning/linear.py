@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ooc_elm.errors import DataError, OptionError
+import numpy as np
+
+from ooc_elm.errors import BudgetError, DataError, OptionError
 from ooc_elm.members.dual import DualFit
 from ooc_elm.members.linear.fitting import LinearSettings
 from ooc_elm.members.member import Fitted, Problem
+from ooc_elm.members.nodes.member import NodesMember
 from ooc_elm.members.nodes.planning import NodePlanner
 from ooc_elm.members.nodes.selection import Choice
 from ooc_elm.methods.making import make_layer
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.options import Request
-from ooc_elm.passes.draws import HeldOut
+from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS, HeldOut
 from ooc_elm.passes.sizing import Sizing
+from ooc_elm.runtime.machine import release_memory
+from ooc_elm.runtime.progress import showing_progress
 from ooc_elm.runtime.team import Team
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.blending import best_shares
 from ooc_elm.tuning.criterion import Criterion
+from ooc_elm.tuning.linear_trials import LinearSearch
 from ooc_elm.tuning.nodes import NodeTuner
 from ooc_elm.tuning.pilot import Pilot, PilotSize
 from ooc_elm.tuning.tuner import Proposal, Tuner
@@ -45,17 +51,18 @@ class LinearTuner(Tuner):
     ) -> Proposal | None:
         if not self.largest(request, problem.sizing):
             return None
-        best = nodes.finalists[0][1] if nodes.finalists else None
         is_given = request.direct and request.direct_scale and request.direct_c
+        sparse = problem.draw.statistics.is_sparse
+        is_large = sparse and problem.source.info.n_rows > LEAVE_ONE_OUT_ROWS
+        if not is_given and (is_large or request.direct_loss not in (None, "squared")):
+            return _by_real_fits(request, problem, nodes)
+        best = nodes.finalists[0][1] if nodes.finalists and not is_given else None
         pilot = None if is_given else nodes.start_pilot(PilotSize(*rules.COARSE_PILOT), problem)
         if pilot is None:
             guess = Proposal(_settings(request, nodes.search.scales[0]))
             return guess if request.direct else None
-        # On dense rows, conjugate gradients need features of one size above all.
-        sparse = problem.draw.statistics.is_sparse
-        scales = nodes.search.scales[:3] if sparse or request.scale else ["standard"]
         try:
-            scale, choice = _best_scaling(pilot, request, scales, sparse)
+            scale, choice = _best_scaling(pilot, request, _scales(request, problem), sparse)
         except DataError:
             if request.direct:
                 raise
@@ -72,6 +79,57 @@ class LinearTuner(Tuner):
             return None
         leads = shares["linear"] > rules.LINEAR_LEADS
         return Proposal(settings, rules.HIDDEN_BESIDE_LINEAR if leads else None)
+
+
+def _by_real_fits(request: Request, problem: Problem, nodes: NodeTuner) -> Proposal | None:
+    """A pilot says little about many features, so the linear member is tried on many rows."""
+    scales = _scales(request, problem)
+    try:
+        search = LinearSearch(request, problem, nodes.log)
+        trial = search.best(scales)
+    except (BudgetError, FloatingPointError):
+        # The fit will tell the user, unless it can do better with all of the memory.
+        return Proposal(_settings(request, scales[0]))
+    has_learned = search.beats_a_constant(trial)
+    del search
+    release_memory()
+    if not has_learned:
+        return Proposal(trial.settings) if request.direct else None
+    statistics = problem.draw.statistics
+    is_wide = statistics.is_sparse and len(statistics.features) > rules.WIDE_FEATURES
+    if not is_wide or (scores := _scores_of_few_nodes(problem, nodes)) is None:
+        return Proposal(trial.settings)
+    shares, gains = best_shares(problem.judge, {"nodes": scores, "linear": trial.scores})
+    if shares["linear"] <= rules.LINEAR_LEADS:
+        return Proposal(trial.settings)
+    nodes_pay = gains["nodes"] > rules.FINAL_GAIN
+    return Proposal(trial.settings, rules.HIDDEN_BESIDE_LINEAR if nodes_pay else rules.IDLE_HIDDEN)
+
+
+def _scores_of_few_nodes(problem: Problem, nodes: NodeTuner) -> np.ndarray | None:
+    """For the held-out rows, from a pilot with the settings that rules of thumb give."""
+    size = PilotSize(*rules.COARSE_PILOT)
+    pilot = nodes.start_pilot(size, problem)
+    if pilot is None:
+        return None
+    held = replace(problem.held, scheme="validation", distinct=False)
+    small = replace(pilot.problem, held=held, judge=problem.judge)
+    settings = replace(nodes.search.guess(), hidden=size.n_hidden, precision="float32")
+    settings = replace(settings, free=frozenset({"C", "precision"}))
+    try:
+        hidden = min(NodePlanner(small.sizing).largest_hidden(settings), small.source.info.n_rows)
+        with showing_progress(None):
+            return NodesMember.fit(replace(settings, hidden=max(1, hidden)), small).scores
+    except (BudgetError, DataError):
+        return None
+
+
+def _scales(request: Request, problem: Problem) -> list[str]:
+    if request.direct_scale or request.scale:
+        return [str(request.direct_scale or request.scale)]
+    statistics = problem.draw.statistics
+    # On dense rows, one penalty for all features needs features of one size above all.
+    return statistics.likely_kinds()[:3] if statistics.is_sparse else ["standard"]
 
 
 def _settings(request: Request, scale: str) -> LinearSettings:
@@ -91,7 +149,7 @@ def _best_scaling(
     problem.job.ledger.append(plan.planned_bytes)
     judge = Criterion(pilot.metric, problem.targets, HeldOut(block, "leave-one-out", False))
     results = []
-    for scale in [request.direct_scale] if request.direct_scale else scales:
+    for scale in scales:
         settings, threads = replace(kernel, scale=scale), plan.local.threads
         layer = make_layer(settings, problem.draw, problem.job, threads, centres=block)
         with Team(threads) as team:

@@ -80,6 +80,23 @@ DENSE_LEAST_SHARE = 0.5
 LINEAR_LEADS = 0.5
 HIDDEN_BESIDE_LINEAR = 2000
 
+# On large sparse data its trials are real fits. They take the share of the rows that one core
+# sweeps in these seconds, and may cost the larger of these seconds and these passes over all rows.
+LINEAR_TRIAL_SECONDS, LINEAR_SEARCH_SECONDS, LINEAR_SEARCH_PASSES = 0.25, 5.0, 15
+# A ranking is clear before the weights are: a trial ends at these passes, at this tolerance, or
+# once the held-out loss has not fallen for this many passes.
+LINEAR_TRIAL_PASSES, LINEAR_TRIAL_END = 15, (3e-4, 4)
+# Over the root of the held-out rows outside the commonest class, this is about the noise between
+# two trials' losses, as a share.
+LINEAR_TIE = 0.15
+# For rows of length 1 the logistic loss is best near this C, and the others near the variance of
+# the labels. The walk goes at most this many steps from there.
+LOGISTIC_C, LINEAR_REACH = 3.0, 8
+# With more classes, the squared loss lets some mask others, and the logistic one is slow to settle.
+MASKING_CLASSES = 50
+# Nodes cannot span rows of more features than this. If a pilot's add nothing there, a few will do.
+WIDE_FEATURES, IDLE_HIDDEN = 1000, 100
+
 # --- The blend
 
 # A member stays if it has this share, and removes this share of the squared held-out error.

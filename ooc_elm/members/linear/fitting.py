@@ -67,10 +67,10 @@ class Folds:
 
     def left_out(self, fold: int) -> int | Block:
         """The fold as `Solver.solve` takes it."""
-        return fold if self.distinct else self.rows(fold)
+        return self.rows(fold) if self.count and not self.distinct else fold
 
     def rows(self, fold: int) -> Block:
-        if self.count == 1:
+        if self.count <= 1:
             return self.block
         return self.block.take(np.arange(fold, self.block.n_rows, self.count))
 
