@@ -33,7 +33,8 @@ def test_passes_are_capped_and_reported():
 
 def test_the_rarest_features_are_dropped_where_the_weights_cannot_fit(caplog):
     rows, y = documents(3000, 3_000_000, n_classes=200, length=40)
-    report = fit(rows, y, mem="200M", **LINKS, direct_passes=3).info()
+    options = {"mem": "200M", "direct_passes": 3, "validation": (rows[:200], y[:200])}
+    report = fit(rows, y, **LINKS, **options).info()
     kept, dropped = report["direct"]["n_features"], report["direct"]["n_dropped_features"]
     assert kept + dropped == len(np.unique(rows.indices)) and min(kept, dropped) > 1000
     assert f"commonest {kept:,} of" in caplog.text and report["settings"]["direct"]

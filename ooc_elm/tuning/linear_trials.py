@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class LinearTrial:
 
 
 class LinearSearch:
-    """Walks along C for each loss with warm starts, and then tries the other scalings.
+    """Walks along C with warm starts, and then tries the other scalings and losses.
 
     What it tries is bounded by estimated work, not by the clock, so it repeats itself.
     """
@@ -64,6 +65,8 @@ class LinearSearch:
         self._tie = rules.LINEAR_TIE / max(1, n_telling) ** 0.5
         whole = pass_seconds(likely_shape(problem.sizing))
         self._seconds_left = max(rules.LINEAR_SEARCH_SECONDS, rules.LINEAR_SEARCH_PASSES * whole)
+        self._scaling = cache(problem.draw.statistics.scaling)
+        self._features = np.zeros(0, np.int64)
         self._solver: Solver | None = None
         self._weights: list[np.ndarray] = []
         self._advance: Advance = lambda n_trials: None
@@ -72,15 +75,13 @@ class LinearSearch:
         """The first scaling and loss are the likeliest, so others must win by more than a tie."""
         first, *losses = self._losses()
         with progress("Searching direct links", None, "trials") as self._advance:
-            self._open(scales[0])
             best = self._walk(self._start(scales[0], first))
+            for scale in scales[1:]:
+                if self._seconds_left > 0 or scale == scales[1]:
+                    best = self._challenge(best, self._rescaled(best.settings, scale))
             for loss in losses:
                 if self._seconds_left > 0:
-                    best = self._challenge(best, self._start(scales[0], loss))
-            for scale in scales[1:]:
-                if self._seconds_left > 0:
-                    self._open(scale)
-                    best = self._challenge(best, self._rescaled(best.settings, scale))
+                    best = self._challenge(best, self._start(best.settings.scale, loss))
         self._solver, self._weights = None, []
         return best
 
@@ -95,10 +96,10 @@ class LinearSearch:
         if request.direct_loss or request.direct_c or targets.task == "regression":
             return [request.direct_loss or "squared"]
         if targets.n_outputs == 2:
-            return ["logistic", "hinge"]
+            return ["logistic"]
         if targets.n_outputs > rules.MASKING_CLASSES:
             return ["hinge"]
-        return ["hinge", "squared", "logistic"]
+        return ["squared", "hinge", "logistic"]
 
     def _start(self, scale: str, loss: str) -> LinearSettings:
         strength = rules.LOGISTIC_C if loss == "logistic" else self._variance
@@ -113,10 +114,10 @@ class LinearSearch:
 
     def _row_square(self, scale: str) -> float:
         """The mean squared length of a scaled row, against which the penalty counts."""
-        draw = self._problem.draw
-        rows = Rows.of(draw.calibration, *next(slices(draw.calibration)))
+        sample = self._problem.draw.calibration
+        rows = Rows.of(sample, *next(slices(sample)))
         with np.errstate(all="ignore"):
-            square = float(draw.statistics.scaling(scale).apply(rows).squared_norms().mean())
+            square = float(self._scaling(scale).apply(rows).squared_norms().mean())
         return square if 0 < square < np.inf else 1.0
 
     def _challenge(self, best: LinearTrial, start: LinearSettings) -> LinearTrial:
@@ -124,6 +125,8 @@ class LinearSearch:
         return other if other.verdict.loss < best.verdict.loss * (1 - self._tie) else best
 
     def _walk(self, start: LinearSettings, hopeless: float = np.inf) -> LinearTrial:
+        if not (self._solver and self._solver.preparer.scaling.kind == start.scale):
+            self._open(start.scale)
         assert self._solver
         for weights in self._weights:
             self._solver.start(start.loss, weights)
@@ -144,15 +147,16 @@ class LinearSearch:
     def _open(self, scale: str) -> None:
         self._solver, self._weights = None, []
         source, targets, n_fits = self._source, self._problem.targets, max(1, self._folds.count)
-        scaling = self._problem.draw.statistics.scaling(scale)
+        scaling = self._scaling(scale)
         # Each fold keeps its own weights, since another's have seen its rows.
         others = (n_fits - 1) * likely_shape(self._problem.sizing).weight_bytes
         job = self._job.holding(others)
-        with showing_progress(None):
-            features, _ = choose_features(source, targets, scaling, job)
-        self._solver = open_solver(source, targets, scaling, features, job, self._folds)
+        if len(scaling.centred) or not len(self._features):
+            with showing_progress(None):
+                self._features, _ = choose_features(source, targets, scaling, job)
+        self._solver = open_solver(source, targets, scaling, self._features, job, self._folds)
         self._weights = [self._solver.start("squared") for _ in range(n_fits)]
-        self._seconds_left -= 2 * read_seconds(self._solver.plan.shape)
+        self._seconds_left -= read_seconds(self._solver.plan.shape)
 
     def _try(self, settings: LinearSettings) -> LinearTrial:
         solver, folds, loss = self._solver, self._folds, settings.loss

@@ -82,7 +82,7 @@ HIDDEN_BESIDE_LINEAR = 2000
 
 # On large sparse data its trials are real fits. They take the share of the rows that one core
 # sweeps in these seconds, and may cost the larger of these seconds and these passes over all rows.
-LINEAR_TRIAL_SECONDS, LINEAR_SEARCH_SECONDS, LINEAR_SEARCH_PASSES = 0.25, 5.0, 15
+LINEAR_TRIAL_SECONDS, LINEAR_SEARCH_SECONDS, LINEAR_SEARCH_PASSES = 0.25, 3.0, 15
 # A ranking is clear before the weights are: a trial ends at these passes, at this tolerance, or
 # once the held-out loss has not fallen for this many passes.
 LINEAR_TRIAL_PASSES, LINEAR_TRIAL_END = 15, (3e-4, 4)
@@ -95,7 +95,7 @@ LOGISTIC_C, LINEAR_REACH = 3.0, 8
 # With more classes, the squared loss lets some mask others, and the logistic one is slow to settle.
 MASKING_CLASSES = 50
 # Nodes cannot span rows of more features than this. If a pilot's add nothing there, a few will do.
-WIDE_FEATURES, IDLE_HIDDEN = 1000, 100
+WIDE_FEATURES, IDLE_HIDDEN = 1000, 32
 
 # --- The blend
 

@@ -165,8 +165,9 @@ def choose_features(
     limit = max(feature_limit(shape, job.budget), min(most, LEAST_FEATURES), len(needed))
     census = count_features(source, limit, job)
     is_new = FeatureTable(needed).slots(census.features) < 0
-    others = replace(census, features=census.features[is_new], counts=census.counts[is_new])
-    features = np.sort(np.r_[needed, others.commonest(limit - len(needed)).features])
+    # Commonest first, which also keeps the weights that most rows need together in the cache.
+    others = census.features[is_new][np.argsort(-census.counts[is_new], kind="stable")]
+    features = np.r_[needed, others[: limit - len(needed)]]
     n_used = census.n_used + len(needed) - int((~is_new).sum())
     _require(replace(shape, n_features=len(features)), job)
     return features, n_used

@@ -6,7 +6,7 @@
 #include "../../hidden/activate.h"
 #include "clones.h"
 
-enum { WIDE = 16, AHEAD = 32 };
+enum { WIDE = 16, AHEAD = 32, STRIP_LANES = 64 };
 
 /* In the order of LOSSES in options.py. */
 typedef enum { SQUARED, HINGE, LOGISTIC } loss_kind;
@@ -38,13 +38,13 @@ typedef float wide_row __attribute__((vector_size(4 * WIDE), aligned(4), may_ali
 #define add_row_wide(out, x, row) (*(wide_row *)(out) += (x) * *(const wide_row *)(row))
 #define prefetch_row(row) __builtin_prefetch(row, 0, 2)
 #else
-#define prefetch_row(row)
+#define prefetch_row(row) ((void)0)
 #define add_row_wide(out, x, row) EACH_LANE(WIDE)(out)[j] += (x) * (row)[j]
 #endif
 
 /* exp(x) for x <= 0, and log(1 + u) for u in [0, 1]. The C library's do not vectorise. */
 #define decay_narrow exp
-#define log1p_narrow log1p
+#define log1p_narrow(u) log(1 + (u))
 #define decay_wide exp_of_negative
 INLINED float log1p_wide(float u)
 {

@@ -26,7 +26,7 @@ _SWEEP_VECTORS = 3
 # Seconds on one core of about 1e11 float32 operations a second.
 _READ_VALUE, _READ_ROW = 14e-9, 150e-9
 _SWEEP_VALUE = {1: 2.5e-9, WIDE_PANEL: 5e-9}
-_SWEEP_ROW = {1: 20e-9, WIDE_PANEL: 40e-9}
+_SWEEP_ROW = {1: 25e-9, WIDE_PANEL: 40e-9}
 _STEP_BYTE = 4e-9
 # A thread is worth its own copy of the gradient from this many seconds of sweeping.
 _SHARD_SECONDS = 2e-3
