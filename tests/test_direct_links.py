@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
-from support import assert_close, assert_same_model, blobs, documents, fit
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import roc_auc_score
+from support import assert_close, assert_same_model, blobs, documents, fit, sigmoid
 
-from ooc_elm import ModelError, grow, load_model, merge, train
+from ooc_elm import ModelError, OptionError, grow, load_model, merge, train
 
 X, Y = documents(900, 1500, length=30)
 TEST = documents(600, 1500, length=30, seed=1)
@@ -75,3 +78,52 @@ def test_what_cannot_be_exact_is_refused_with_the_flag():
         with pytest.raises(ModelError, match="--no-direct"):
             change()
     assert merge([model], C=1).C == 1
+
+
+def one_hot_ids(n_rows, sizes):
+    """Rows of a few ids each, and the sum of their ids' random effects."""
+    rng = np.random.default_rng(0)
+    ids = rng.integers(sizes, size=(n_rows, len(sizes))) + np.cumsum([0, *sizes[:-1]])
+    rows = sparse.csr_array((np.ones(ids.size), ids.ravel(), np.arange(n_rows + 1) * len(sizes)))
+    return rows, rows @ rng.standard_normal(rows.shape[1]) / len(sizes) ** 0.5, rng
+
+
+def test_auto_is_level_with_tuned_ridge_on_ratings_and_its_flags_repeat_it():
+    rows, effects, rng = one_hot_ids(50_000, [2000, 1000])
+    y = 3 + 0.6 * effects + 0.8 * rng.standard_normal(50_000)
+    seen, new = (rows[:40_000], y[:40_000]), (rows[40_000:], y[40_000:])
+    model = train(*seen, max_hidden=50, jobs=1)
+    errors = (Ridge(alpha).fit(*seen).predict(new[0]) - new[1] for alpha in (1, 3, 10))
+    assert model.evaluate(*new)["rmse"] < 1.01 * min(np.mean(e**2) ** 0.5 for e in errors)
+    repeated = train(*seen, **model.info()["settings"], jobs=1)
+    assert not repeated.info()["search"]
+    assert_same_model(repeated, model, new[0][:200])
+
+
+def test_auto_ranks_rare_clicks_as_tuned_logistic_regression_does():
+    rows, effects, rng = one_hot_ids(150_000, [1500, 300, 30, 10])
+    y = rng.random(150_000) < sigmoid(effects - 5.5)
+    seen, new = (rows[:90_000], y[:90_000]), (rows[90_000:], y[90_000:])
+    model = train(*seen, max_hidden=50, jobs=1)
+    peers = (LogisticRegression(C=C).fit(*seen).decision_function(new[0]) for C in (0.1, 0.3))
+    best = max(roc_auc_score(new[1], scores) for scores in peers)
+    assert model.info()["settings"]["direct_loss"] == "logistic"
+    assert model.evaluate(*new)["auc"] > best - 0.01 > 0.6
+
+
+def test_a_costly_search_takes_a_sample_and_a_deadline_takes_passes(monkeypatch):
+    rows, y = documents(30_000, 3000, length=10)
+    monkeypatch.setattr("ooc_elm.tuning.rules.LINEAR_TRIAL_SECONDS", 1e-4)
+    report = fit(rows, y, direct=True, time="0.01s").info()
+    assert 0 < max(trial["n_rows"] for trial in report["search"]) < 30_000 == report["n_rows"]
+    assert report["direct"]["passes"] <= report["settings"]["direct_passes"] < 30
+
+
+@pytest.mark.parametrize("loss", ["hinge", "logistic"])
+def test_a_named_loss_is_tuned_and_saved(loss, tmp_path):
+    model = fit(X, Y, direct=True, direct_loss=loss, output=tmp_path / "model.h5")
+    assert f"--direct-loss {loss}" in model.info()["flags"]
+    assert model.evaluate(*TEST)["accuracy"] > fit(X, Y, **LINKS).evaluate(*TEST)["accuracy"] - 0.02
+    assert_same_model(load_model(tmp_path / "model.h5"), model, TEST[0], 0)
+    with pytest.raises(OptionError, match="--direct-loss squared"):
+        fit(X, Y, task="regression", direct=True, direct_loss=loss)

@@ -16,11 +16,12 @@ def earned_shares(
 ) -> dict[str, float]:
     """The shares of the `demanded` members, and of those others that earn one."""
     shares, gains = best_shares(judge, scores)
+    least_gain = min(rules.FINAL_GAIN, rules.EXPLAINED_GAIN * _explained(judge, scores, shares))
     idle = [
         name
         for name in scores
         if name not in demanded
-        and not (gains[name] > rules.FINAL_GAIN and shares[name] > rules.LEAST_SHARE)
+        and not (gains[name] > least_gain and shares[name] > rules.LEAST_SHARE)
     ]
     if not idle:
         return shares
@@ -53,6 +54,14 @@ def best_shares(
 
 def blended(scores: dict[str, np.ndarray], shares: dict[str, float]) -> np.ndarray:
     return np.sum([share * scores[name] for name, share in shares.items()], axis=0)
+
+
+def _explained(judge: Judge, scores: dict[str, np.ndarray], shares: dict[str, float]) -> float:
+    """The share of the best constant's squared error that the blend removes; 1 if none."""
+    mean = np.average(judge.truth, axis=0, weights=judge.weights)
+    constant = judge.squared_error(np.broadcast_to(mean, judge.truth.shape))
+    error = judge.squared_error(blended(scores, shares))
+    return 1 - error / constant if error < constant else 1.0
 
 
 def _on_simplex(products: np.ndarray, allowed: Collection[int]) -> tuple[np.ndarray, float]:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from ooc_elm.errors import BudgetError, DataError, OptionError
 from ooc_elm.members.dual import DualFit
 from ooc_elm.members.linear.fitting import LinearSettings
+from ooc_elm.members.linear.member import LinearMember
 from ooc_elm.members.member import Fitted, Problem
-from ooc_elm.members.nodes.member import NodesMember
 from ooc_elm.members.nodes.planning import NodePlanner
 from ooc_elm.members.nodes.selection import Choice
 from ooc_elm.methods.making import make_layer
@@ -19,7 +17,6 @@ from ooc_elm.options import Request
 from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS, HeldOut
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.runtime.machine import release_memory
-from ooc_elm.runtime.progress import showing_progress
 from ooc_elm.runtime.team import Team
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.blending import best_shares
@@ -51,6 +48,12 @@ class LinearTuner(Tuner):
     ) -> Proposal | None:
         if not self.largest(request, problem.sizing):
             return None
+        proposal = self._proposal(request, problem, nodes)
+        if proposal and "direct_passes" not in request.given():
+            return replace(proposal, settings=_within_time(proposal.settings, problem))
+        return proposal
+
+    def _proposal(self, request: Request, problem: Problem, nodes: NodeTuner) -> Proposal | None:
         is_given = request.direct and request.direct_scale and request.direct_c
         sparse = problem.draw.statistics.is_sparse
         is_large = sparse and problem.source.info.n_rows > LEAVE_ONE_OUT_ROWS
@@ -81,47 +84,31 @@ class LinearTuner(Tuner):
         return Proposal(settings, rules.HIDDEN_BESIDE_LINEAR if leads else None)
 
 
-def _by_real_fits(request: Request, problem: Problem, nodes: NodeTuner) -> Proposal | None:
+def _by_real_fits(request: Request, problem: Problem, nodes: NodeTuner) -> Proposal:
     """A pilot says little about many features, so the linear member is tried on many rows."""
-    scales = _scales(request, problem)
+    scales, statistics = _scales(request, problem), problem.draw.statistics
     try:
         search = LinearSearch(request, problem, nodes.log)
         trial = search.best(scales)
     except (BudgetError, FloatingPointError):
-        # The fit will tell the user, unless it can do better with all of the memory.
+        # The fit tells the user, unless it does better with the search's memory.
         return Proposal(_settings(request, scales[0]))
-    has_learned = search.beats_a_constant(trial)
+    is_wide = statistics.is_sparse and len(statistics.features) > rules.WIDE_FEATURES
+    leads = is_wide and search.beats_a_constant(trial)
     del search
     release_memory()
-    if not has_learned:
-        return Proposal(trial.settings) if request.direct else None
-    statistics = problem.draw.statistics
-    is_wide = statistics.is_sparse and len(statistics.features) > rules.WIDE_FEATURES
-    if not is_wide or (scores := _scores_of_few_nodes(problem, nodes)) is None:
-        return Proposal(trial.settings)
-    shares, gains = best_shares(problem.judge, {"nodes": scores, "linear": trial.scores})
-    if shares["linear"] <= rules.LINEAR_LEADS:
-        return Proposal(trial.settings)
-    nodes_pay = gains["nodes"] > rules.FINAL_GAIN
-    return Proposal(trial.settings, rules.HIDDEN_BESIDE_LINEAR if nodes_pay else rules.IDLE_HIDDEN)
+    return Proposal(trial.settings, rules.HIDDEN_BESIDE_LINEAR if leads else None)
 
 
-def _scores_of_few_nodes(problem: Problem, nodes: NodeTuner) -> np.ndarray | None:
-    """For the held-out rows, from a pilot with the settings that rules of thumb give."""
-    size = PilotSize(*rules.COARSE_PILOT)
-    pilot = nodes.start_pilot(size, problem)
-    if pilot is None:
-        return None
-    held = replace(problem.held, scheme="validation", distinct=False)
-    small = replace(pilot.problem, held=held, judge=problem.judge)
-    settings = replace(nodes.search.guess(), hidden=size.n_hidden, precision="float32")
-    settings = replace(settings, free=frozenset({"C", "precision"}))
-    try:
-        hidden = min(NodePlanner(small.sizing).largest_hidden(settings), small.source.info.n_rows)
-        with showing_progress(None):
-            return NodesMember.fit(replace(settings, hidden=max(1, hidden)), small).scores
-    except (BudgetError, DataError):
-        return None
+def _within_time(settings: LinearSettings, problem: Problem) -> LinearSettings:
+    clock, sizing = problem.clock.share(rules.LINEAR_TIME_SHARE), problem.sizing
+    while settings.passes > rules.FEWEST_LINEAR_PASSES and not clock.allows(
+        LinearMember.plan(settings, sizing).seconds
+    ):
+        settings = replace(
+            settings, passes=max(rules.FEWEST_LINEAR_PASSES, settings.passes * 3 // 4)
+        )
+    return settings
 
 
 def _scales(request: Request, problem: Problem) -> list[str]:

@@ -43,13 +43,18 @@ class LinearTrial:
 class LinearSearch:
     """Walks along C with warm starts, and then tries the other scalings and losses.
 
-    What it tries is bounded by estimated work, not by the clock, so it repeats itself.
+    What it tries is bounded by estimated work, so without --time it repeats itself.
     """
 
     def __init__(self, request: Request, problem: Problem, log: TrialLog) -> None:
         self._request, self._problem, self._log = request, problem, log
         targets, held = problem.targets, problem.held
         self._job = problem.job.holding(problem.sizing.sample_bytes())
+        self._clock = problem.clock.share(rules.LINEAR_SEARCH_TIME_SHARE)
+        affordable = self._clock.affordable_seconds() * self._job.budget.cores
+        self._trial_seconds = min(
+            rules.LINEAR_TRIAL_SECONDS, affordable / rules.LINEAR_SHORT_SEARCH
+        )
         self._source, self._folds = self._sample()
         if self._source is not problem.source:
             self._job = self._job.holding(array_bytes(self._source))
@@ -77,10 +82,10 @@ class LinearSearch:
         with progress("Searching direct links", None, "trials") as self._advance:
             best = self._walk(self._start(scales[0], first))
             for scale in scales[1:]:
-                if self._seconds_left > 0 or scale == scales[1]:
+                if self._has_time(is_extra=scale != scales[1]):
                     best = self._challenge(best, self._rescaled(best.settings, scale))
             for loss in losses:
-                if self._seconds_left > 0:
+                if self._has_time(is_extra=True):
                     best = self._challenge(best, self._start(best.settings.scale, loss))
         self._solver, self._weights = None, []
         return best
@@ -90,6 +95,9 @@ class LinearSearch:
         mean = np.average(judge.truth, axis=0, weights=judge.weights)
         constant = judge(np.tile(mean, (len(judge.truth), 1)))
         return trial.verdict.loss < constant.loss * (1 - 3 * self._tie)
+
+    def _has_time(self, is_extra: bool = False) -> bool:
+        return not (self._clock.has_run_out() or (is_extra and self._seconds_left <= 0))
 
     def _losses(self) -> list[str]:
         request, targets = self._request, self._problem.targets
@@ -135,6 +143,8 @@ class LinearSearch:
             return best
         for step in (-1, 1):
             for distance in range(1, rules.LINEAR_REACH + 1):
+                if not self._has_time():
+                    break
                 C = penalty_at(position_of(start.C) + step * distance)
                 trial = self._try(replace(start, C=C))
                 if not trial.verdict.loss < best.verdict.loss * (1 - self._tie / 2):
@@ -154,9 +164,20 @@ class LinearSearch:
         if len(scaling.centred) or not len(self._features):
             with showing_progress(None):
                 self._features, _ = choose_features(source, targets, scaling, job)
+            self._features = self._features[: max(self._most_features(), len(scaling.centred))]
         self._solver = open_solver(source, targets, scaling, self._features, job, self._folds)
         self._weights = [self._solver.start("squared") for _ in range(n_fits)]
         self._seconds_left -= read_seconds(self._solver.plan.shape)
+
+    def _most_features(self) -> int:
+        """On a sample, the solver's work on the weights must not outweigh that on the rows."""
+        shape = likely_shape(self._problem.sizing)
+        if self._source is self._problem.source:
+            return len(self._features)
+        each = pass_seconds(replace(shape, n_features=1)) - pass_seconds(
+            replace(shape, n_features=0)
+        )
+        return max(rules.WIDE_FEATURES, int(self._trial_seconds / 2 / each))
 
     def _try(self, settings: LinearSettings) -> LinearTrial:
         solver, folds, loss = self._solver, self._folds, settings.loss
@@ -187,12 +208,13 @@ class LinearSearch:
         source, shape = problem.source, likely_shape(problem.sizing)
         info, folds = source.info, Folds.of(problem.held, source.info.n_rows)
         n_bytes = problem.sizing.rows_bytes(info.n_rows)
-        quick = rules.LINEAR_TRIAL_SECONDS / pass_seconds(replace(shape, n_features=0))
+        quick = self._trial_seconds / pass_seconds(replace(shape, n_features=0))
         if quick >= 1 and 3 * shape.batch_bytes < job.budget.free_bytes:
             return source, folds
         # The sample is held twice while it is joined, and then once more as prepared.
         share = min(quick, job.budget.free_bytes / 5 / n_bytes)
-        if share * info.n_rows < 2 * problem.held.block.n_rows or share >= 1:
+        share = max(share, 4 * problem.held.block.n_rows / info.n_rows * (quick < 1))
+        if share >= 1:
             return source, folds
 
         def is_sampled(block: Block) -> np.ndarray:

@@ -85,7 +85,7 @@ HIDDEN_BESIDE_LINEAR = 2000
 LINEAR_TRIAL_SECONDS, LINEAR_SEARCH_SECONDS, LINEAR_SEARCH_PASSES = 0.25, 3.0, 15
 # A ranking is clear before the weights are: a trial ends at these passes, at this tolerance, or
 # once the held-out loss has not fallen for this many passes.
-LINEAR_TRIAL_PASSES, LINEAR_TRIAL_END = 15, (3e-4, 4)
+LINEAR_TRIAL_PASSES, LINEAR_TRIAL_END = 12, (1e-3, 4)
 # Over the root of the held-out rows outside the commonest class, this is about the noise between
 # two trials' losses, as a share.
 LINEAR_TIE = 0.15
@@ -94,11 +94,18 @@ LINEAR_TIE = 0.15
 LOGISTIC_C, LINEAR_REACH = 3.0, 8
 # With more classes, the squared loss lets some mask others, and the logistic one is slow to settle.
 MASKING_CLASSES = 50
-# Nodes cannot span rows of more features than this. If a pilot's add nothing there, a few will do.
-WIDE_FEATURES, IDLE_HIDDEN = 1000, 32
+# Nodes cannot span rows of more features than this, so there the linear member is taken to lead.
+WIDE_FEATURES = 1000
+# Under --time, the shares of what is left that its search and then its fit may take. The fit
+# keeps these passes, since fewer leave its held-out scores and its weights far from settled.
+LINEAR_SEARCH_TIME_SHARE, LINEAR_TIME_SHARE, FEWEST_LINEAR_PASSES = 0.25, 0.7, 8
+# The passes of a short search, from which the size of its sample follows under --time.
+LINEAR_SHORT_SEARCH = 40
 
 # --- The blend
 
 # A member stays if it has this share, and removes this share of the squared held-out error.
 LEAST_SHARE = 0.1
 FINAL_GAIN = 0.005
+# Where little can be explained, as with rare clicks, this share of what the blend explains will do.
+EXPLAINED_GAIN = 0.25

@@ -31,8 +31,10 @@ from ooc_elm.runtime.progress import Advance, progress
 logger = logging.getLogger("ooc_elm")
 M = TypeVar("M", bound=LinearModel)
 
-# Predictions stop changing at about the looser tolerance, so only quick passes go beyond it.
-_QUICK_SECONDS, _TIGHT, LOOSE = 0.01, 1e-10, 3e-5
+# The tolerance for passes of up to so many seconds. Accuracy stops changing at about the last,
+# which is also all that held-out scores need.
+_TOLERANCES = {0.01: 1e-10, 0.5: 3e-5, math.inf: 5e-4}
+_FOLD_TOLERANCE = 3e-4
 # The most rows that a fold leaves out, as a share of all.
 _FOLD_SHARE = 0.125
 # Fewer features than this are not worth keeping if there are more.
@@ -103,18 +105,23 @@ def fit_linear(
     model.table = solver.preparer.features
     # The fit to all rows starts from the last fold's, so it needs fewer passes.
     fold_cap = max(2, 2 * cap // 3) if folds.count else 0
-    final_cap = cap if folds.count > 1 else max(1, cap - fold_cap)
+    final_cap = cap if folds.count > 1 else cap - fold_cap
+    fold_tolerance = max(_FOLD_TOLERANCE, _stopping(solver, cap).tolerance)
     scores, n_passes = np.zeros((folds.block.n_rows, targets.n_outputs)), 0
     with _fitting(folds.count * fold_cap + final_cap) as advance:
         for fold in range(folds.count):
             # From nothing each time: a start that has seen the fold's rows would leak them.
             solver.start(loss, model.weights)
-            stopping, left_out = Stopping(fold_cap, LOOSE), folds.left_out(fold)
+            stopping, left_out = Stopping(fold_cap, fold_tolerance), folds.left_out(fold)
             effort = solver.solve(model.weights, loss, penalty, stopping, left_out, advance)
             scores[fold :: folds.count] = model.codes(folds.rows(fold))
             n_passes += effort.passes
-        stopping = _stopping(solver, final_cap)
-        effort = solver.solve(model.weights, loss, penalty, stopping, advance=advance)
+        # It may also take the passes that a single fold did not need, which were reported already.
+        spare = fold_cap - n_passes if folds.count == 1 else 0
+        stopping = _stopping(solver, final_cap + spare)
+        effort = solver.solve(
+            model.weights, loss, penalty, stopping, advance=_after(spare, advance)
+        )
         model.moments = solver.moments(effort.curvatures)
     scores = scores if folds.count else model.codes(folds.block)
     return Outcome(model, scores, n_passes + effort.passes, effort.converged, n_used)
@@ -206,7 +213,17 @@ def _note_dropped(features: np.ndarray, n_used: int) -> None:
 
 
 def _stopping(solver: Solver, passes: int) -> Stopping:
-    return Stopping(passes, _TIGHT if pass_seconds(solver.plan.shape) < _QUICK_SECONDS else LOOSE)
+    seconds = pass_seconds(solver.plan.shape)
+    return Stopping(passes, next(value for most, value in _TOLERANCES.items() if seconds < most))
+
+
+def _after(n_skipped: int, advance: Advance) -> Advance:
+    def skipping(n_passes: int) -> None:
+        nonlocal n_skipped
+        advance(max(0, n_passes - n_skipped))
+        n_skipped = max(0, n_skipped - n_passes)
+
+    return skipping
 
 
 @contextmanager

@@ -9,17 +9,18 @@ from __future__ import annotations
 
 import numpy as np
 
-# Hinge scores outside [0, 1] keep this slope: enough to rank by, too little to spoil a blend.
-_OUTER_SLOPE = 0.2
+# Hinge scores are bent into (0, 1) over about this width, so that their order is kept.
+_BEND = 0.05
 
 
 def to_codes(loss: str, outputs: np.ndarray) -> np.ndarray:
     """Scores that can be blended with those of ridge on class codes. `outputs` is overwritten."""
     if loss == "hinge":
-        inner = outputs.clip(0, 1)
-        outputs -= inner
-        outputs *= _OUTER_SLOPE
-        outputs += inner
+        outputs /= _BEND
+        above = np.logaddexp(0, outputs - 1 / _BEND)
+        np.logaddexp(0, outputs, out=outputs)
+        outputs -= above
+        outputs *= _BEND
     elif loss == "logistic":
         np.exp(-np.logaddexp(0, -outputs), out=outputs)
     return outputs
