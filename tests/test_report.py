@@ -84,3 +84,23 @@ def test_refusals_leave_the_files_alone(tmp_path, monkeypatch):
     with pytest.raises(ooc_elm.OocElmError, match="pip install matplotlib"):
         write_report(model, page)
     assert page.read_text() == "old"
+
+
+def test_a_rare_event_shows_what_would_change_a_decision(tmp_path):
+    rows = np.random.default_rng(1).normal(size=(3000, 3))
+    y = np.where(rows[:, 1] > 2, "<fraud>", "ok")
+    model = ooc_elm.train(rows, y, method="rkelm", max_hidden=30, jobs=1)
+    write_report(model, tmp_path / "r.html", rows, y)
+    page, drawn = (tmp_path / "r.html").read_text("utf-8"), figures(tmp_path / "r.html")
+    assert {"ROC curve", "Precision against recall", "Calibration of the rare class"} <= {*drawn}
+    assert "log_loss worsens by" in drawn["Importance"]
+    assert f"<td>{np.mean(y == 'ok'):.4g}</td>" in page.partition("best constant")[2]
+    assert f"<td>&lt;fraud&gt;</td><td>{100 * np.mean(y != 'ok'):.3g}%" in page
+    assert "<fraud>" not in page and "nodes 100%" in page
+    (winner,) = re.findall(r'<tr class="marked">(.*?)</tr>', page)
+    assert f"<td>{model.info()['settings']['gamma']:.4g}</td>" in winner
+
+
+def test_warnings_are_on_the_page(tmp_path):
+    write_report(ooc_elm.train(X, np.arange(300) % 2, **QUICK), tmp_path / "r.html")
+    assert "no better than a constant" in (tmp_path / "r.html").read_text("utf-8")

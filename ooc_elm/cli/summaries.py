@@ -212,3 +212,20 @@ def show_evaluation(result: Result, as_json: bool) -> None:
         click.echo("\nTrue class by row, predicted class by column:")
         for row in table:
             click.echo(" ".join(cell.rjust(width) for cell in row))
+
+
+def show_importance(result: Result, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    metric, columns = result["metric"], result["columns"]
+    click.echo(
+        f"{metric} is {_number(result['score'])} on {_count(result['n_rows'], 'row')}. "
+        f"With one column shuffled it worsens by (mean and deviation of {result['repeats']}):"
+    )
+    print_table((c["name"], f"{c['importance']:>10.4g} +- {c['spread']:.2g}") for c in columns)
+    if len(columns) < result["n_columns"]:
+        click.echo(
+            f"These are the {len(columns):,} columns with the most values, "
+            f"of {result['n_columns']:,}. See --max-columns."
+        )

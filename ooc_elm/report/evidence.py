@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ooc_elm.data.source import BlockSource, RowSource
+from ooc_elm.errors import DataError
 from ooc_elm.model import scoring
+from ooc_elm.model.importance import Effort, permutation_importance
 from ooc_elm.model.metrics import CALIBRATION_BINS
 from ooc_elm.model.state import State
 from ooc_elm.passes.draws import Draw
@@ -16,6 +19,8 @@ from ooc_elm.passes.job import Job
 
 SAMPLE_ROWS = 2000
 _SAMPLE_SCORES = 400_000
+# Importance scores its rows again for each column, so a page has it only for a modest table.
+_IMPORTANCE = Effort(repeats=3, max_columns=64, n_rows=2000)
 
 
 @dataclass(eq=False)
@@ -26,6 +31,7 @@ class Evidence:
     metrics: dict[str, Any]
     actual: np.ndarray | None = None
     predicted: np.ndarray | None = None
+    importance: dict[str, Any] | None = None
 
 
 def from_training(info: dict[str, Any]) -> list[Evidence]:
@@ -47,6 +53,11 @@ def from_rows(state: State, source: RowSource, job: Job) -> Evidence:
     elif state.targets.task == "multilabel":
         truth, scores = _sample(state, source, job)
         evidence.metrics["calibration"] = _calibration(state.decision.probabilities(scores), truth)
+    if (
+        len(state.indexing.features_by_column()) or source.info.n_features
+    ) <= _IMPORTANCE.max_columns:
+        with suppress(DataError):  # the metric is undefined on these rows, as the scores show
+            evidence.importance = permutation_importance(state, source, job, None, _IMPORTANCE)
     return evidence
 
 

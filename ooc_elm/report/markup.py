@@ -20,11 +20,16 @@ figure { display: inline-block; vertical-align: top; box-sizing: border-box; wid
 img { width: 100%; }
 figcaption, p { color: #566270; font-size: 13px; }
 code { background: #f4f6f8; padding: 2px 4px; border-radius: 4px; }
-.table { overflow-x: auto; }
+.table { overflow: auto; max-height: 640px; }
+.warning { color: #7a3500; background: #fff4e8; border-left: 4px solid #d9730d; font-size: 15px;
+           padding: 8px 12px; }
+td + td { white-space: nowrap; }
+tr.marked td { background: #e6effa; font-weight: 600; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: 5px 10px; border-bottom: 1px solid #e8ebef;
          overflow-wrap: normal; }
-th { color: #566270; font-size: 13px; font-weight: 600; }
+th { color: #566270; font-size: 13px; font-weight: 600; position: sticky; top: 0;
+     background: white; }
 """
 
 
@@ -47,6 +52,10 @@ def note(text: str, code: str = "") -> str:
     return f"<p>{escape(text)}{code and f' <code>{escape(code)}</code>'}</p>"
 
 
+def warning(text: str) -> str:
+    return f'<p class="warning">{escape(text)}</p>'
+
+
 def figure(svg: bytes, caption: str) -> str:
     # As images, since the element ids of several inline drawings would collide.
     return (
@@ -55,12 +64,14 @@ def figure(svg: bytes, caption: str) -> str:
     )
 
 
-def table(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> str:
-    """Columns that no row has a value for are left out."""
+def table(rows: Sequence[dict[str, Any]], columns: Sequence[str], marked: object = None) -> str:
+    """Columns that no row has a value for are left out. The row that is `marked` stands out."""
     columns = [name for name in columns if any(row.get(name) is not None for row in rows)]
-    lines = ["".join(f"<th>{escape(name)}</th>" for name in columns)]
-    lines += ["".join(f"<td>{_cell(row.get(name))}</td>" for name in columns) for row in rows]
-    return f'<div class="table"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
+    lines = ["<tr>" + "".join(f"<th>{escape(name)}</th>" for name in columns)]
+    for row in rows:
+        cells = "".join(f"<td>{_cell(row.get(name))}</td>" for name in columns)
+        lines.append(('<tr class="marked">' if row is marked else "<tr>") + cells)
+    return f'<div class="table"><table>{"</tr>".join(lines)}</tr></table></div>'
 
 
 def _cell(value: Any) -> str:

@@ -13,24 +13,24 @@ from ooc_elm.report import markup, plots
 from ooc_elm.report.evidence import Evidence
 
 _MODEL_COLUMNS = ("method", "task", "n_rows", "n_features", "n_hidden", "C", "precision")
-_TRIAL_COLUMNS = (
-    *("method", "scale", "kernel", "gamma", "degree", "activation", "gain", "offset"),
-    *("n_rows", "n_hidden", "C", "score"),
-)
+_NODE_SETTINGS = ("method", "scale", "kernel", "gamma", "degree", "activation", "gain", "offset")
+_CLASS_COLUMNS = ("class", "share of rows", "precision", "recall", "average_precision")
+_MOST_CLASSES_LISTED, _MOST_COLUMNS_SHOWN = 1000, 20
 
 
 def render(title: str, info: dict[str, Any], evidence: list[Evidence]) -> str:
     """The page for `Model.info()`. The last of `evidence` is plotted."""
-    trials = info.get("search")
     with plots.styled():
         sections = [
+            markup.section("Warnings from training", map(markup.warning, info.get("warnings", []))),
             markup.section("Model", _model(info)),
             markup.section("Scores", _scores(info["task"], evidence)),
+            markup.section("Ranking", _ranking(info, evidence[-1]) if evidence else ""),
+            markup.section("Classes", _classes(evidence[-1]) if evidence else ""),
+            markup.section("Importance of the columns", _importance(evidence)),
             markup.section("Choice of C and nodes", _choice(info)),
             markup.section("Time and memory in training", _costs(info)),
-            markup.section(
-                "Settings tried", markup.table(trials, _TRIAL_COLUMNS) if trials else ""
-            ),
+            markup.section("Settings tried", _trials(info)),
         ]
     return markup.document(title, sections)
 
@@ -41,6 +41,8 @@ def _shown(figure: Figure, caption: str) -> str:
 
 def _model(info: dict[str, Any]) -> Iterator[str]:
     yield markup.table([info], _MODEL_COLUMNS)
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in info["members"].items())
+    yield markup.note(f"Each member's share of the scores: {shares}.")
     if info.get("flags"):
         yield markup.note("Trained with", info["flags"])
 
@@ -49,13 +51,20 @@ def _scores(task: str, evidence: list[Evidence]) -> Iterator[str]:
     if not evidence:
         yield markup.note("This model has no recorded scores. Give DATA to evaluate it.")
         return
-    rows = [{"rows": one.name} | one.metrics for one in evidence]
+    rows = []
+    for one in evidence:
+        rows.append({"rows": one.name} | one.metrics)
+        if constant := one.metrics.get("constant"):
+            rows.append({"rows": "… the best constant on them"} | constant)
     yield markup.table(rows, ["rows", "n_rows", *METRICS[task], "ece", "exact_match"])
     last = evidence[-1]
     if matrix := last.metrics.get("confusion_matrix"):
         caption = f"Confusion matrix. {last.name}."
         if len(matrix) > plots.MAX_CLASSES_SHOWN:
             caption += f" The {plots.MAX_CLASSES_SHOWN} most confused of {len(matrix)} classes."
+        sizes = [sum(row) for row in matrix]
+        if last.metrics.get("support", sizes) != sizes:
+            caption += " Each row counts once here, though the scores weigh them."
         # Classes that were learned or forgotten since training leave the old columns nameless.
         if len(last.metrics["classes"]) == len(matrix):
             yield _shown(plots.confusion(matrix, last.metrics["classes"]), caption)
@@ -69,6 +78,78 @@ def _scores(task: str, evidence: list[Evidence]) -> Iterator[str]:
         yield _shown(plots.mean_by_prediction(*pairs), "Calibration, by tenths of the predictions.")
     elif task != "classification" and not bins:
         yield markup.note("Give DATA to plot how the predictions err.")
+
+
+def _has_classes(evidence: Evidence) -> bool:
+    """Not so for regression, for scores that 1.0.0 recorded, or after the classes changed."""
+    found = evidence.metrics
+    return "support" in found and len(found["support"]) == len(found["classes"])
+
+
+def _ranking(info: dict[str, Any], evidence: Evidence) -> Iterator[str]:
+    if not (_has_classes(evidence) and (curves := evidence.metrics["rare_class"])):
+        return
+    name, share = evidence.metrics["classes"][curves["column"]], 100 * curves["share"]
+    yield markup.note(
+        f"{evidence.name}, in the order of their probability of class {name}, which has "
+        f"{share:.3g}% of them. Recall is the share of that class found so far, and precision the "
+        "share of the flagged rows that have it."
+    )
+    yield _shown(plots.roc(curves), "ROC curve. The dashed line is a constant's.")
+    figure = plots.precision_against_recall(curves)
+    yield _shown(figure, "Precision against recall. The dashed line is a constant's.")
+    caption = f"Calibration of the rare class, {name}. On the dashed line, probabilities are right."
+    if info["settings"]["class_weight"] != "none":
+        caption += " Class weights shift them; predict --unshifted undoes that."
+    yield _shown(plots.class_calibration(curves["calibration"]), caption)
+
+
+def _classes(evidence: Evidence) -> Iterator[str]:
+    if not _has_classes(evidence):
+        return
+    found = evidence.metrics
+    total = sum(found["support"]) or 1
+    shares = [f"{100 * amount / total:.3g}%" for amount in found["support"]]
+    columns = (found[key] for key in ("precision", "recall", "class_average_precision"))
+    values = zip(found["classes"], shares, *columns, strict=True)
+    rows = [dict(zip(_CLASS_COLUMNS, row, strict=True)) for row in values]
+    rows.sort(key=lambda row: 2 if row["recall"] is None else row["recall"])
+    listed = rows[:_MOST_CLASSES_LISTED]
+    yield markup.note(
+        f"{evidence.name}. {len(listed):,} of {len(rows):,} classes, from the lowest recall up. "
+        "A class without a precision was never predicted."
+    )
+    yield markup.table(listed, _CLASS_COLUMNS)
+
+
+def _importance(evidence: list[Evidence]) -> Iterator[str]:
+    result = evidence[-1].importance if evidence else None
+    if not (result and result["columns"]):
+        yield markup.note(
+            "A report on DATA of up to 64 columns has it. For any other data, run",
+            "ooc-elm importance MODEL DATA",
+        )
+        return
+    columns = result["columns"][:_MOST_COLUMNS_SHOWN]
+    yield _shown(
+        plots.importance(columns, result["metric"]),
+        f"Importance: the loss when a column is shuffled among {result['n_rows']:,} rows, with its "
+        f"deviation over {result['repeats']} shuffles. {len(columns)} of {result['n_columns']} "
+        "columns. Columns that stand in for each other share their importance.",
+    )
+
+
+def _trials(info: dict[str, Any]) -> Iterator[str]:
+    if not (trials := info.get("search")):
+        return
+    settings = info["settings"]
+    alike = [t for t in trials if all(t.get(name) == settings.get(name) for name in _NODE_SETTINGS)]
+    winner = max(alike, key=lambda trial: trial["n_rows"], default=None)
+    yield markup.note(
+        f"Each score is the {settings['metric']} of a small model on a sample of n_rows. "
+        + "The winning trial is marked; near-ties go to the likelier setting." * bool(winner)
+    )
+    yield markup.table(trials, [*_NODE_SETTINGS, "n_rows", "n_hidden", "C", "score"], winner)
 
 
 def _choice(info: dict[str, Any]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 MAX_CLASSES_SHOWN = 26
-_LABEL_LENGTH = 18
+_RARE_SHARE = 0.05
 _BLUE, _ORANGE, _GREY = "#2563a8", "#d9730d", "#8a94a0"
 _STYLE = {
     # Labels are the user's: a dollar sign is not mathematics, and the browser has more fonts.
@@ -104,6 +104,54 @@ def calibration(bins: list[dict[str, float]]) -> Figure:
     return figure
 
 
+def roc(curves: dict[str, Any]) -> Figure:
+    figure, axes = _figure("share of the other rows flagged", "recall")
+    false, found = np.r_[0, curves["false_positive_rate"]], np.r_[0, curves["recall"]]
+    # A rare class is of use only where few of the other rows are flagged.
+    if curves["share"] < _RARE_SHARE:
+        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(curves["share"] / 10)))
+        axes.xaxis.set_major_formatter(_percent)
+        axes.xaxis.set_minor_locator(NullLocator())
+    chance = np.r_[0, np.geomspace(1e-6, 1)]
+    axes.plot(chance, chance, "--", color=_GREY, linewidth=1)
+    axes.plot(false, found, color=_BLUE)
+    return figure
+
+
+def precision_against_recall(curves: dict[str, Any]) -> Figure:
+    figure, axes = _figure("recall", "precision")
+    axes.axhline(curves["share"], linestyle="--", color=_GREY, linewidth=1)
+    recall, precision = [0, *curves["recall"]], [curves["precision"][0], *curves["precision"]]
+    axes.plot(recall, precision, color=_BLUE, drawstyle="steps-pre")
+    axes.set_ylim(-0.03, 1.03)
+    return figure
+
+
+def class_calibration(bins: list[dict[str, float]]) -> Figure:
+    """On logarithmic axes, since most of a rare class's probabilities are tiny."""
+    figure, axes = _figure("predicted probability", "share that had the class")
+    sure, present = (np.array([b[key] for b in bins]) for key in ("confidence", "accuracy"))
+    least = 10 ** np.floor(np.log10(sure.min().clip(1e-6)))
+    axes.set_xscale("symlog", linthresh=least, linscale=0.7)
+    axes.set_yscale("symlog", linthresh=least, linscale=0.7)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(_percent)
+        axis.set_minor_locator(NullLocator())
+    axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
+    axes.plot(sure, present, "o-", color=_BLUE, markersize=4)
+    return figure
+
+
+def importance(columns: list[dict[str, Any]], metric: str) -> Figure:
+    figure, axes = _figure(f"{metric} worsens by", "", height=1 + 0.2 * len(columns))
+    amounts, spreads = ([column[key] for column in columns] for key in ("importance", "spread"))
+    axes.barh(range(len(columns)), amounts, xerr=spreads, color=_BLUE, ecolor=_ORANGE, height=0.65)
+    axes.set_yticks(range(len(columns)), [_label(column["name"], 30) for column in columns])
+    axes.set_ylim(len(columns) - 0.4, -0.6)
+    axes.grid(False, axis="y")
+    return figure
+
+
 def residuals(actual: np.ndarray, predicted: np.ndarray) -> Figure:
     figure, axes = _figure("predicted", "actual - predicted")
     axes.scatter(predicted, actual - predicted, 7, color=_BLUE, alpha=0.4, linewidths=0)
@@ -122,7 +170,7 @@ def mean_by_prediction(actual: np.ndarray, predicted: np.ndarray) -> Figure:
 
 
 def bars(amounts: dict[str, float], unit: str, number_format: str) -> Figure:
-    figure, axes = _figure(unit, "", height=2.8)
+    figure, axes = _figure(unit, "", height=0.8 + 0.28 * len(amounts))
     drawn = axes.barh(list(amounts), list(amounts.values()), color=_BLUE, height=0.65)
     axes.bar_label(drawn, fmt=number_format, padding=3)
     axes.invert_yaxis()
@@ -142,7 +190,11 @@ def _mark_log_axis(axes: Axes, chosen: float) -> None:
     axes.axvline(chosen, color=_ORANGE, linestyle="--", linewidth=1)
 
 
-def _label(name: str) -> str:
+def _percent(share: float, position: object) -> str:
+    return f"{100 * share:g}%"
+
+
+def _label(name: str, length: int = 18) -> str:
     """Short, and without the control characters that SVG cannot hold."""
     name = "".join(character if character.isprintable() else "?" for character in name)
-    return name if len(name) <= _LABEL_LENGTH else name[: _LABEL_LENGTH - 1] + "…"
+    return name if len(name) <= length else name[: length - 1] + "…"

@@ -18,8 +18,8 @@ from ooc_elm.tuning.criterion import Criterion
 # settings is judged, so this is more than the usual two.
 _LEAST_EVIDENCE = 3
 _FEWEST_ROWS, _FEWEST_RARE_ROWS, _FEWEST_GROUPS = 100, 10, 10
-# Among many classes, one that is missed on fewer held-out rows says little.
-_MISSED_ROWS = 5
+# Among many classes, some are missed on a few held-out rows by chance.
+_CLASSES_FOR_A_ROW, _MOST_MISSED_ROWS = 10, 12
 _NAMED_CLASSES = 5
 # A target this many ranges from all others is hardly the tail of a distribution.
 _WILD_TARGET_RANGES = 10
@@ -81,7 +81,8 @@ def _never_predicted(
     problem: Problem, judge: Criterion, chosen: np.ndarray, is_related: bool
 ) -> Iterator[str]:
     n_classes, names = problem.targets.n_outputs, problem.targets.names
-    is_met = (judge.weights > 0) @ judge.truth >= (1 if n_classes == 2 else _MISSED_ROWS)
+    least = min(1 + n_classes // _CLASSES_FOR_A_ROW, _MOST_MISSED_ROWS)
+    is_met = (judge.weights > 0) @ judge.truth >= least
     missed = np.flatnonzero(is_met & (np.bincount(chosen, minlength=n_classes) == 0))
     if not len(missed):
         return
