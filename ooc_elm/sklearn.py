@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +12,7 @@ from scipy.sparse import issparse
 try:
     from joblib import effective_n_jobs
     from sklearn import base
-    from sklearn.utils import check_array, check_random_state
+    from sklearn.utils import check_array, check_random_state, check_X_y
     from sklearn.utils.class_weight import compute_class_weight
     from sklearn.utils.multiclass import check_classification_targets, is_multilabel
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -22,6 +23,13 @@ except ImportError as error:
 
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.arrays.masks import require_unmasked
+from ooc_elm.data.block import Block
+from ooc_elm.data.frames import column_names_of, library_of
+from ooc_elm.data.opening import open_rows
+from ooc_elm.data.schema import INDEX_BASE, Schema
+from ooc_elm.data.tables.detection import is_table_frame
+from ooc_elm.data.tables.options import TableRequest
+from ooc_elm.runtime.machine import Budget
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.model.model import Model
 from ooc_elm.training.online import OnlineELM
@@ -37,6 +45,8 @@ _CANONICAL_VALUES = 1_000_000
 
 class _ELM(base.BaseEstimator):
     """Subclasses say how y becomes the library's labels, and add training options."""
+
+    _schema: Schema | None = None
 
     def __init__(
         self,
@@ -78,7 +88,7 @@ class _ELM(base.BaseEstimator):
             raise DataError("Every sample weight is zero. Give at least one row some weight.")
         if X.size <= _CANONICAL_VALUES:
             X, y, weights = _canonical(X, y, weights)
-        self._learner: Model | OnlineELM = train(X, y, weights=weights, **self._keywords())
+        self._learner: Model | OnlineELM = train(self._source(X, y, weights), **self._keywords())
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -88,13 +98,32 @@ class _ELM(base.BaseEstimator):
     def _learn(self, X: Any, y: Any, weights: np.ndarray) -> Any:
         learner = getattr(self, "_learner", None) or OnlineELM(**self._keywords())
         if isinstance(learner, OnlineELM):
-            self._learner = learner.partial_fit(X, y, weights=weights)
+            self._learner = learner.partial_fit(self._source(X, y, weights))
         else:
-            learner.update(X, y, weights=weights, **self._run())
+            learner.update(self._source(X, y, weights), **self._run())
         return self
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, first: bool) -> tuple[Any, Any, np.ndarray]:
         raise NotImplementedError
+
+    def _validated(self, X: Any, *y: Any, reset: bool, **checks: Any) -> Any:
+        """As `validate_data`, but a table is encoded to a sparse matrix first."""
+        schema = self._schema = None if reset else self._schema
+        if not ((reset or schema) and is_table_frame(X, TableRequest(schema=schema))):
+            if schema and not schema.is_plain:
+                raise DataError("The estimator was fitted on a table. Give X as a data frame too.")
+            return validate_data(self, X, *y, reset=reset, **_MATRIX, **checks)
+        with open_rows(X, budget=Budget.resolve(self.mem), schema=schema, labelled=False) as rows:
+            self._schema, matrix = rows.info.schema, Block.concatenate(rows.blocks()).X
+        if reset:
+            self.feature_names_in_ = np.array(column_names_of(X), object)
+            self.n_features_in_ = len(self.feature_names_in_)
+        return check_X_y(matrix, *y, **_MATRIX, **checks) if y else matrix
+
+    def _source(self, X: Any, y: Any, weights: np.ndarray) -> ArraySource:
+        source = ArraySource(X, y, weights, INDEX_BASE if self._schema else 0)
+        source.info = replace(source.info, schema=self._schema)
+        return source
 
     def _options(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -112,7 +141,8 @@ class _ELM(base.BaseEstimator):
     def _apply(self, method: str, X: Any) -> np.ndarray:
         function = getattr(self.model_, method)
         require_unmasked(X=X)
-        return function(validate_data(self, X, reset=False, **_MATRIX), **self._run())
+        is_table = self._schema and library_of(X)
+        return function(X if is_table else self._validated(X, reset=False), **self._run())
 
 
 class ELMRegressor(base.RegressorMixin, _ELM):
@@ -148,7 +178,7 @@ class ELMRegressor(base.RegressorMixin, _ELM):
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, first: bool) -> tuple[Any, Any, np.ndarray]:
         require_unmasked(X=X, y=y, weights=sample_weight)
-        X, y = validate_data(self, X, y, reset=first, y_numeric=True, **_MATRIX)
+        X, y = self._validated(X, y, reset=first, y_numeric=True)
         return X, y.astype(np.float64, copy=False), _weights(sample_weight, X)
 
     def _options(self) -> dict[str, Any]:
@@ -225,7 +255,7 @@ class ELMClassifier(base.ClassifierMixin, _ELM):
         self, X: Any, y: Any, sample_weight: Any, first: bool, classes: Any = None
     ) -> tuple[Any, Any, np.ndarray]:
         require_unmasked(X=X, y=y, weights=sample_weight)
-        X, y = validate_data(self, X, y, reset=first, multi_output=True, **_MATRIX)
+        X, y = self._validated(X, y, reset=first, multi_output=True)
         weights, indicator = _weights(sample_weight, X), is_multilabel(y)
         if not indicator:
             y = column_or_1d(y, warn=True)
@@ -276,7 +306,7 @@ class ELMTransformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, first: bool) -> tuple[Any, Any, np.ndarray]:
         require_unmasked(X=X, weights=sample_weight)
-        X = validate_data(self, X, reset=first, **_MATRIX)
+        X = self._validated(X, reset=first)
         return X, np.zeros(X.shape[0]), _weights(sample_weight, X)
 
     def _options(self) -> dict[str, Any]:

@@ -137,7 +137,7 @@ def train(
     as_json: bool,
     **keywords: Any,
 ) -> None:
-    """Train a model on DATA: converted files, LIBSVM text, or HDF5 and NumPy matrices."""
+    """Train a model on DATA: converted files, LIBSVM text, tables, or HDF5 and NumPy matrices."""
     if output is None and data[0] == "-":
         raise OptionError("Standard input has no name to give the model. Give -o MODEL.h5.")
     output = output or str(default_output(data[0], ".model.h5"))
@@ -162,7 +162,12 @@ def train(
     "-o",
     "--output",
     type=FILE,
-    help="A text file, or HDF5 if it ends in .h5.  [default: standard output]",
+    help="A text file, or HDF5 or Parquet if it ends in .h5 or .parquet.  [default: standard output]",
+)
+@click.option(
+    "--id",
+    metavar="COLUMN",
+    help="Write CSV with a header, and this column of the table first.  [default: none]",
 )
 @flag("--scores", help="Write one score for each class, in sorted order.")
 @flag("--proba", help="Write one probability for each class, in sorted order.")
@@ -265,7 +270,7 @@ def info(file: str, as_json: bool, mem: str | None, jobs: int | None, **reading:
     if file_format(file) == MODEL_FORMAT:
         summaries.show_model(ooc_elm.load_model(file, mem=mem).info(), as_json, trials=True)
         return
-    with open_rows(file, budget=Budget.resolve(mem, jobs), **reading) as source:
+    with open_rows(file, budget=Budget.resolve(mem, jobs), labelled=False, **reading) as source:
         summaries.show_data(source.info, as_json)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ooc_elm.cli.printing import print_table, printable
+from ooc_elm.cli.printing import print_table
 
 _SHOWN_COLUMNS, _SHOWN_VALUES = 60, 4
 
@@ -17,7 +17,7 @@ def show_schema(schema: dict[str, Any]) -> None:
     lines += [(column["name"], _encoding(column)) for column in schema["columns"]]
     lines += [(name, f"left out: {reason}") for name, reason in schema["left_out"].items()]
     click.echo("\nColumns:")
-    print_table([(printable(name)[:40], printable(text)) for name, text in lines[:_SHOWN_COLUMNS]])
+    print_table([(name[:40], text) for name, text in lines[:_SHOWN_COLUMNS]])
     if len(lines) > _SHOWN_COLUMNS:
         click.echo(f"and {len(lines) - _SHOWN_COLUMNS:,} more, which --json lists")
 

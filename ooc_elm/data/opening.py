@@ -152,7 +152,7 @@ def _open_files(
                 else:
                     source = _open_in_place(group[0], labels, index_base, budget)
                 with closing(source):
-                    if number not in stores and not source.info.schema:
+                    if number not in stores and (request.id_column or not source.info.schema):
                         request.refuse_without_table(group[0])
                     yield source
 

@@ -6,12 +6,16 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from traceback import walk_stack
 
 from ooc_elm.data.realigned import RealignedSource
 from ooc_elm.data.schema import Schema, disagreement
 from ooc_elm.data.source import RowSource, ShiftedSource, SourceInfo
+from ooc_elm.data.frames import library_of
+from ooc_elm.data.tables.detection import is_table_frame
+from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError, OocElmWarning
 
 
@@ -44,29 +48,37 @@ class Indexing:
     def schema(self) -> Schema | None:
         return Schema.from_json(self.schema_json) if self.schema_json else None
 
-    @property
+    @cached_property
     def table_schema(self) -> Schema:
         """The schema by which to read a table, also for a model of a matrix."""
-        return self.schema or Schema.of_numbers(self._names(self.column_names))
+        names = self._names(self.column_names)
+        return self.schema or Schema.of_numbers(names if len(set(names)) == len(names) else ())
 
     def features_by_column(self) -> dict[str, range]:
         """The indices of the features that each named column gave; empty without names."""
         spans = self.table_schema.features.items()
         return {name: range(self.base + span.start, self.base + span.stop) for name, span in spans}
 
-    def aligned(self, source: RowSource, is_file: bool) -> RowSource:
+    def encodes(self, data: object) -> bool:
+        """Whether `data` is a frame that is read by the schema, rather than as a matrix."""
+        return bool(library_of(data)) and is_table_frame(
+            data, TableRequest(schema=self.table_schema)
+        )
+
+    def aligned(self, source: RowSource) -> RowSource:
         """These rows, with indices that mean what they meant in training.
 
         A file's named columns are put in order. A frame of numbers must be in order already.
         """
         given, learned = source.info.column_names, self._names(self.column_names)
+        is_file = source.shareable
         if is_file and learned and self._names(given) and list(given) != list(learned):
             source = RealignedSource(source, learned)
         shift = self.shift_for(source.info)
         return ShiftedSource(source, shift) if shift else source
 
     def having_learned(self, info: SourceInfo) -> Indexing:
-        if not 0 < self.dense_width < info.dense_width:
+        if self.schema or not 0 < self.dense_width < info.dense_width:
             return self
         names = info.column_names or self.column_names
         return replace(self, dense_width=info.dense_width, column_names=names)

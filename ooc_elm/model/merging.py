@@ -99,6 +99,7 @@ def _difference(a: State, b: State) -> str | None:
         "precision": (a.nodes.layer.precision, b.nodes.layer.precision),
         "seed": (a.settings["seed"], b.settings["seed"]),
         "index base": (a.indexing.base, b.indexing.base),
+        "columns": (a.indexing.table_schema.columns, b.indexing.table_schema.columns),
         "their members": tuple(", ".join(sorted(state.members)) for state in (a, b)),
     }
     for name, (ours, theirs) in values.items():

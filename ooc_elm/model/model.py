@@ -13,11 +13,12 @@ import numpy as np
 from ooc_elm import _restore
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.locations import paths_in, source_path
+from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import is_source
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.model import format1, learning, scoring
 from ooc_elm.model.archive import read_archive, write_archive
-from ooc_elm.model.output import prediction_writer
+from ooc_elm.model.output import planned_output, prediction_writer
 from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.state import RECORDS, State
 from ooc_elm.passes.job import start_job
@@ -34,9 +35,9 @@ _DIRECT_ROWS = 4
 class Model:
     """A trained model, made by `train`, `load_model`, `merge` or `grow`.
 
-    In every method, `data` is a dense or sparse matrix, a path or a `Dataset`. The keywords
-    `**run` are those of the command line: `mem`, `jobs`, `tmp_dir`, `cluster`, `labels`,
-    `label_weights`, `multilabel` and `skip_bad_lines`.
+    In every method, `data` is a dense or sparse matrix, a data frame, a path or a `Dataset`. The
+    keywords `**run` are those of the command line: `mem`, `jobs`, `tmp_dir`, `cluster`, `labels`,
+    `label_weights`, `multilabel`, `skip_bad_lines`, and those for tables, such as `target`.
     """
 
     def __init__(self, state: State, sums: Addable | None = None) -> None:
@@ -100,11 +101,18 @@ class Model:
         """For label sets, the score above which each label is predicted; otherwise empty."""
         return self._state.decision.thresholds.copy()
 
+    @property
+    def schema(self) -> Schema | None:
+        """How the columns of a table become features, if the model was trained on one."""
+        return self._state.indexing.schema
+
     def info(self) -> dict[str, Any]:
         """What `ooc-elm info --json` prints: the model now, and the report of its training."""
         state = self._state
         settings = state.settings | {"hidden": self.n_hidden, "C": self.C}
+        columns = {"schema": self.schema.describe()} if self.schema else {}
         return copy.deepcopy(state.report) | {
+            **columns,
             "method": self.method,
             "task": self.task,
             "n_rows": self.n_rows,
@@ -142,9 +150,18 @@ class Model:
         return self._gather(data, run, lambda outputs: outputs, hidden=True)
 
     def write_predictions(
-        self, data: Any, output: str | Path | None = None, *, what: str = "labels", **run: Any
+        self,
+        data: Any,
+        output: str | Path | None = None,
+        *,
+        what: str = "labels",
+        id: str | None = None,
+        **run: Any,
     ) -> None:
-        """Stream "labels", "scores" or "proba" to text, HDF5 (`.h5`) or standard output."""
+        """Stream "labels", "scores" or "proba" to text, HDF5 (`.h5`), Parquet or standard output.
+
+        With `id`, a column of the table `data`, text is CSV with a header and that column first.
+        """
         if what not in ("labels", "scores", "proba"):
             raise OptionError(f"what is {what!r}. Use 'labels', 'scores' or 'proba'.")
         if what == "proba":
@@ -152,12 +169,13 @@ class Model:
         if output is not None:
             check_output(output, input_paths(data, run.get("labels")))
         state = self._state
-        with (
-            start_job(**run) as (job, reading),
-            scoring.rows_for(state.indexing, job, data, **reading) as source,
-            prediction_writer(state, what, output, source.info.n_rows) as write,
-        ):
-            scoring.stream_rows(state, source, job, write)
+        with start_job(**run) as (job, reading), planned_output(output, id, job) as out:
+            job, reading = job.holding(out.held_bytes), reading | out.reading
+            with (
+                scoring.rows_for(state.indexing, job, data, labelled=False, **reading) as source,
+                prediction_writer(state, what, out, source.info.n_rows) as write,
+            ):
+                scoring.stream_rows(state, source, job, write)
 
     def evaluate(self, data: Any, y: Any = None, **run: Any) -> dict[str, Any]:
         """The task's metrics, as `ooc-elm evaluate --json` prints them. Every row counts once."""
@@ -212,7 +230,8 @@ class Model:
         hidden: bool = False,
     ) -> np.ndarray:
         state = self._state
-        if not hidden and not run and not (paths_in(data) or is_source(data)):
+        is_matrix = not (paths_in(data) or is_source(data) or state.indexing.encodes(data))
+        if is_matrix and not hidden and not run:
             data = ArraySource(data, index_base=state.indexing.base)
             if 0 < data.n_rows <= _DIRECT_ROWS:
                 state.indexing.check_columns("X", data.dense_width, data.column_names)
@@ -223,7 +242,7 @@ class Model:
                 return parts[0] if len(parts) == 1 else np.concatenate(parts)
         with (
             start_job(**run) as (job, reading),
-            scoring.rows_for(state.indexing, job, data, **reading) as source,
+            scoring.rows_for(state.indexing, job, data, labelled=False, **reading) as source,
         ):
             example = convert(np.zeros((1, self.n_hidden if hidden else state.targets.n_outputs)))
             out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0

@@ -44,6 +44,9 @@ from ooc_elm.runtime.progress import progress
 
 logger = logging.getLogger("ooc_elm")
 
+# A frame's rows stay in memory if they take no more than this share of the working memory.
+_HELD_SHARE = 1 / 16
+
 
 @dataclass
 class _Rows:
@@ -87,7 +90,7 @@ def frame_rows(frame: Any, y: Any, weights: Any, how: Conversion) -> Iterator[Ro
             held, held_bytes = [], 0
             for block in rows.blocks:
                 held.append(block)
-                if (held_bytes := held_bytes + block.nbytes) > how.working_bytes // 16:
+                if (held_bytes := held_bytes + block.nbytes) > _HELD_SHARE * how.working_bytes:
                     path = stack.enter_context(scratch_folder(how.folder)) / "rows.h5"
                     _store(replace(rows, blocks=chain(held, rows.blocks)), path, how)
                     source: RowSource = stack.enter_context(Dataset(path, table.name))

@@ -84,6 +84,11 @@ def is_table_path(path: PathLike, request: TableRequest, budget: Budget) -> bool
     return is_named
 
 
+def library_bytes() -> int:
+    """What importing pyarrow will add to this process."""
+    return _LIBRARY_BYTES * ("pyarrow.compute" not in sys.modules)
+
+
 def conversion(
     request: TableRequest, budget: Budget, folder: PathLike | None, text_options: dict[str, Any]
 ) -> Conversion:
@@ -95,7 +100,7 @@ def conversion(
                 raise OptionError(f"{flag} is for LIBSVM text, not for tables. Leave it out.")
         elif name not in ("dtype", "skip_bad_lines"):
             raise TypeError(f"unexpected keyword argument {name!r}")
-    fixed_bytes = _RESERVED_BYTES + _LIBRARY_BYTES * ("pyarrow.compute" not in sys.modules)
+    fixed_bytes = _RESERVED_BYTES + library_bytes()
     budget.require(fixed_bytes + _MIN_WORKING_BYTES, "Reading a table")
     dtype = text_options.get("dtype") or "float32"
     return Conversion(request, budget.free_bytes - fixed_bytes, folder, dtype)

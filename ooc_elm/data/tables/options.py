@@ -114,6 +114,7 @@ class TableRequest:
     def refuse_without_table(self, name: object) -> None:
         """Refuse options that could only be ignored, since `name` is no table."""
         flags = [flag for flag in self.options.given() if flag != "--target"]
+        flags += ["--id"] * (self.id_column is not None)
         if flags:
             raise OptionError(f"{flags[0]} is for tables, and {name} is not one. Leave it out.")
 

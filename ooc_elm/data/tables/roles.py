@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.tables.kinds import is_unnamed
-from ooc_elm.data.tables.names import Header, listing
+from ooc_elm.data.tables.names import Header, listing, loose
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError, OptionError
 
@@ -74,7 +74,8 @@ class Roles:
                     special[role] = name
                 elif role == "weight" and "target" in special:
                     logger.warning("%s has no column %r, so each row weighs 1.", header.table, name)
-        return cls(kinds, special, schema.target_kind)
+        is_same = loose(special.get("target", "")) == loose(schema.target or "")
+        return cls(kinds, special, schema.target_kind if is_same else None)
 
     def leave_out(self, name: str, reason: str) -> None:
         del self.kinds[name]
