@@ -29,9 +29,9 @@ from ooc_elm.data.opening import open_rows
 from ooc_elm.data.schema import INDEX_BASE, Schema
 from ooc_elm.data.tables.detection import is_table_frame
 from ooc_elm.data.tables.options import TableRequest
-from ooc_elm.runtime.machine import Budget
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.model.model import Model
+from ooc_elm.runtime.machine import Budget
 from ooc_elm.training.online import OnlineELM
 from ooc_elm.training.train import train
 

@@ -162,7 +162,7 @@ def train(
     "-o",
     "--output",
     type=FILE,
-    help="A text file, or HDF5 or Parquet if it ends in .h5 or .parquet.  [default: standard output]",
+    help="A text file, or by its ending .h5 or .parquet.  [default: standard output]",
 )
 @click.option(
     "--id",

@@ -10,10 +10,10 @@ from functools import cached_property
 from itertools import takewhile
 from traceback import walk_stack
 
+from ooc_elm.data.frames import library_of
 from ooc_elm.data.realigned import RealignedSource
 from ooc_elm.data.schema import Schema, disagreement
 from ooc_elm.data.source import RowSource, ShiftedSource, SourceInfo
-from ooc_elm.data.frames import library_of
 from ooc_elm.data.tables.detection import is_table_frame
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError, OocElmWarning

@@ -14,8 +14,8 @@ import numpy as np
 
 from ooc_elm.data.tables.detection import library_bytes
 from ooc_elm.errors import OptionError, OutputError
-from ooc_elm.passes.job import Job
 from ooc_elm.model.state import State
+from ooc_elm.passes.job import Job
 from ooc_elm.runtime.atomic import atomic_output
 from ooc_elm.runtime.hdf5 import create_hdf5
 
