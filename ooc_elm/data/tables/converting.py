@@ -113,8 +113,8 @@ def _parse_files(paths: Sequence[PathLike], parser: Parser, working_bytes: int) 
             if is_parquet(file) or file.lower().endswith(".parquet"):
                 from ooc_elm.data.tables.parquet import ParquetTable
 
-                with closing(ParquetTable(Path(file), root, advance)) as table:
-                    yield from parser.parse(table, working_bytes)
+                with closing(ParquetTable(Path(file), root, advance, working_bytes)) as table:
+                    yield from parser.parse(table, working_bytes - table.held_bytes)
                 continue
             name = "standard input" if file == STANDARD_INPUT else file
             with open_input(file, name) as opened:

@@ -12,14 +12,17 @@ import pyarrow.parquet as pq
 
 from ooc_elm.data.tables.arrow import from_numpy, from_strings, pa
 from ooc_elm.data.tables.names import check_width
-from ooc_elm.data.tables.table import Batch, batch_bytes
+from ooc_elm.data.tables.table import Batch, batch_bytes, require_working
 from ooc_elm.errors import BudgetError, DataError, OocElmError
 from ooc_elm.runtime.progress import Advance
 from ooc_elm.runtime.sizes import format_size
 
 # What the reader holds for a column: a page packed and unpacked, and the dictionary.
 _PAGE_BYTES = 3 << 20
-_BUFFER_BYTES = 64 << 10
+_BUFFER_BYTES = 16 << 10
+_MIN_BATCHES_BYTES = 8 << 20
+# The code for Parquet, and how much larger the footer is once it has been parsed.
+_CODE_BYTES, _FOOTER_COPIES = 8 << 20, 20
 _PROBE_ROWS = 32
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -30,9 +33,12 @@ class ParquetTable:
     unit = "row"
     sep: str | None = None
 
-    def __init__(self, path: Path, root: Path, advance: Advance) -> None:
+    def __init__(self, path: Path, root: Path, advance: Advance, working_bytes: int) -> None:
         self.name, self._advance, self._size = str(path), advance, path.stat().st_size
         with self._blaming_file():
+            self.held_bytes = _CODE_BYTES + _FOOTER_COPIES * _footer_bytes(path)
+            what = f"{self.name}: the list of its columns and row groups"
+            require_working(self.held_bytes, working_bytes, what)
             self._file = pq.ParquetFile(
                 pa.OSFile(str(path)), buffer_size=_BUFFER_BYTES, pre_buffer=False
             )
@@ -82,12 +88,9 @@ class ParquetTable:
             if chunk.path_in_schema in wanted
         ]
         held_bytes = sum(min(sum(pair), _PAGE_BYTES) + _BUFFER_BYTES for pair in sizes)
-        if held_bytes > working_bytes * 3 // 4:
-            more = format_size(3 * (held_bytes * 4 // 3 - working_bytes) + (1 << 20))
-            raise BudgetError(
-                f"{self.name}: a page of each of its {len(sizes):,} columns needs {more} more than "
-                "the budget has. Raise --mem, or write the file with smaller row groups."
-            )
+        what = f"{self.name}: holding a page of each of {len(sizes):,} columns"
+        remedy = ", or write the file with smaller row groups"
+        require_working(held_bytes + _MIN_BATCHES_BYTES, working_bytes, what, remedy)
         probe = next(self._file.iter_batches(_PROBE_ROWS, [group], names, use_threads=False), None)
         if not probe:
             raise pa.ArrowInvalid(f"row group {group} has lost its rows")
@@ -109,3 +112,10 @@ class ParquetTable:
                 f"{self.name} cannot be read as Parquet ({reason}). It may be damaged or cut "
                 "short; copy or write it again."
             ) from None
+
+
+def _footer_bytes(path: Path) -> int:
+    with open(path, "rb") as file:
+        file.seek(max(0, path.stat().st_size - 8))
+        tail = file.read(8)
+    return int.from_bytes(tail[:4], "little") if tail[4:] == b"PAR1" else 0

@@ -18,7 +18,7 @@ from ooc_elm.data.tables.names import Header
 from ooc_elm.data.tables.numbers import Notation, read_booleans
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.roles import Roles
-from ooc_elm.data.tables.table import Batch, Table
+from ooc_elm.data.tables.table import Batch, Table, left_for_batches
 from ooc_elm.data.tables.targets import LabelReader, read_groups, read_weights
 from ooc_elm.errors import DataError
 
@@ -56,12 +56,13 @@ class Parser:
         self._is_first = True
 
     def parse(self, table: Table, working_bytes: int) -> Iterator[Parsed]:
-        request, self._working_bytes = self.request, working_bytes
+        request = self.request
         self._table, self._notation = table, Notation(request.options.decimal, table.sep)
         self._calendars: dict[str, Calendar] = {}
         self._locate(table)
         ids = self._id_position
         wanted = sorted({*self._positions.values(), *([] if ids is None else [ids])})
+        self._working_bytes = left_for_batches(table, len(wanted), working_bytes)
         n_skipped, first_skipped = 0, list[int]()
         for batch in self._after_judging(table.batches(wanted, self._working_bytes), len(wanted)):
             parsed, bad = self._parse_batch(batch)

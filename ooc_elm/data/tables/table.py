@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from ooc_elm.data.tables.arrow import Array
+from ooc_elm.errors import BudgetError
 
 _BATCH_BYTES = 1 << 20
 # A batch costs some time for each column, so that wide tables need larger ones.
@@ -16,6 +17,8 @@ _COLUMN_BYTES = 16 << 10
 _MAX_BATCH_BYTES = 64 << 20
 # Cells of one digit grow most: as strings, as float64, and as indices and values.
 BATCH_COPIES = 24
+# A column's arrays, sample and entry in the schema, and its share of a batch worth the time.
+_HELD_COLUMN_BYTES, _MIN_COLUMN_BYTES = 6 << 10, 16 << 10
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,17 @@ class Table(Protocol):
 def batch_bytes(n_columns: int, working_bytes: int) -> int:
     wanted = min(max(_BATCH_BYTES, n_columns * _COLUMN_BYTES), _MAX_BATCH_BYTES)
     return min(wanted, working_bytes // BATCH_COPIES)
+
+
+def left_for_batches(table: Table, n_columns: int, working_bytes: int) -> int:
+    """The working memory that remains when so many columns of a table are read."""
+    what = f"{table.name}: reading {n_columns:,} columns"
+    require_working(n_columns * _MIN_COLUMN_BYTES, working_bytes, what)
+    return working_bytes - n_columns * _HELD_COLUMN_BYTES
+
+
+def require_working(n_bytes: int, working_bytes: int, what: str, remedy: str = "") -> None:
+    if n_bytes > working_bytes:
+        # Twice, since unpacking a file may take half of what is added.
+        more = 2 * ((n_bytes - working_bytes) >> 20) + 4
+        raise BudgetError(f"{what} needs more than the budget. Raise --mem by {more}M{remedy}.")
