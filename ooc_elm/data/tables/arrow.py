@@ -6,7 +6,8 @@ installed, which costs 50 MB and a second. These go through the buffers instead.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,17 @@ except ImportError as error:
 __all__ = ["pa", "pc"]
 
 Array = Any
+
+
+@contextmanager
+def system_allocator() -> Iterator[None]:
+    """Have pyarrow share NumPy's heap. Its own would keep what it frees, so the peaks would add."""
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        yield
+    finally:
+        pa.set_memory_pool(usual)
 
 
 def to_numpy(array: Array, missing: Any = 0) -> np.ndarray:

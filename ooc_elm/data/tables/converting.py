@@ -26,7 +26,7 @@ from ooc_elm.data.schema import INDEX_BASE, Schema
 from ooc_elm.data.source import BlockSource, RowSource
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.store.writer import StoreWriter
-from ooc_elm.data.tables.arrow import pa
+from ooc_elm.data.tables.arrow import system_allocator
 from ooc_elm.data.tables.delimited import DelimitedTable
 from ooc_elm.data.tables.detection import is_parquet, parquet_files
 from ooc_elm.data.tables.encoding import Encoder
@@ -125,7 +125,7 @@ def _parse_files(paths: Sequence[PathLike], parser: Parser, working_bytes: int) 
 
 @contextmanager
 def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterator[_Rows]:
-    with closing(batches), closing(ParsedSpool(how.folder)) as spool:
+    with system_allocator(), closing(batches), closing(ParsedSpool(how.folder)) as spool:
         schema, parsed = how.request.schema, batches
         if schema is None:
             survey = Survey(parser)
@@ -135,7 +135,7 @@ def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterat
             _require_rows(survey.n_rows, name)
             schema, parsed = survey.schema(), _reported(spool.replay(), survey.n_rows)
             _announce(schema, name)
-            del survey
+            del survey, batch
         encoder = Encoder(schema, how.dtype)
 
         def blocks() -> Iterator[Block]:
@@ -145,7 +145,6 @@ def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterat
 
         is_text = schema.target_kind == "category"
         yield _Rows(schema, blocks(), parser.labels.spellings, "text" if is_text else None)
-    pa.default_memory_pool().release_unused()
 
 
 def _reported(batches: Iterable[Parsed], n_rows: int) -> Iterator[Parsed]:

@@ -143,8 +143,6 @@ class DelimitedTable:
                     column_types=dict.fromkeys(wanted, pa.string()),
                     include_columns=wanted,
                 ),
-                # Each column reserves the size of the whole text, which only malloc leaves unused.
-                memory_pool=pa.system_memory_pool(),
             )
         except pa.ArrowInvalid as error:
             if not ragged:

@@ -37,18 +37,27 @@ def kind_of(name: str, cells: Array, date_format: str | None) -> str | None:
     coded = present.dictionary_encode()
     values, counts = coded.dictionary, np.bincount(to_numpy(coded.indices))
     all_differ = len(present) >= _ENOUGH_CELLS and len(values) >= _DISTINCT_SHARE * len(present)
-    if matches(values, BOOLEAN).all():
+    are_numbers = _are_plain_numbers(values)
+    if not are_numbers and matches(values, BOOLEAN).all():
         return "boolean"
-    could_be_date = is_string(cells) or date_format
-    if could_be_date and _mostly(Calendar(date_format).recognises(values), counts):
+    if (date_format or not are_numbers) and _mostly(Calendar(date_format).recognises(values), counts):
         return "date"
-    if not is_string(cells) or _mostly(matches(values, NUMBER_LIKE), counts):
+    if are_numbers or _mostly(matches(values, NUMBER_LIKE), counts):
         return IDENTIFIER if all_differ and _numbers_identify(name, values) else "number"
     n_words = to_numpy(pc.count_substring_regex(values, r"\s+|\p{Han}")) + 1
     is_varied = len(values) >= max(_ENOUGH_CELLS, _TEXT_DISTINCT_SHARE * len(present))
     if is_varied and n_words.mean() >= _TEXT_WORDS:
         return "text"
     return IDENTIFIER if all_differ else "category"
+
+
+def _are_plain_numbers(values: Array) -> bool:
+    """Far quicker than the patterns, which matters in a table of thousands of columns."""
+    try:
+        values.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _mostly(fitting: np.ndarray, counts: np.ndarray) -> bool:

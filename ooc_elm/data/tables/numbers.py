@@ -19,6 +19,7 @@ from ooc_elm.data.tables.cells import (
 )
 
 _LARGEST = 1e38
+_SURE = 10_000
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 
 
@@ -54,7 +55,8 @@ class Notation:
             return
         votes = dict.fromkeys(_WRITTEN_WITH, 0)
         for cells in columns:
-            if is_string(cells) and holds_any(cells, b".,"):
+            # After many points, only a comma could change the verdict.
+            if is_string(cells) and holds_any(cells, b"," if votes["."] > _SURE else b".,"):
                 point, comma = (matches(_signed(cells), _WRITTEN_WITH[mark]) for mark in ".,")
                 votes["."] += int((point & ~comma).sum())
                 votes[","] += int((comma & ~point).sum())

@@ -13,9 +13,8 @@ import pyarrow.parquet as pq
 from ooc_elm.data.tables.arrow import from_numpy, from_strings, pa
 from ooc_elm.data.tables.names import check_width
 from ooc_elm.data.tables.table import Batch, batch_bytes, require_working
-from ooc_elm.errors import BudgetError, DataError, OocElmError
+from ooc_elm.errors import DataError, OocElmError
 from ooc_elm.runtime.progress import Advance
-from ooc_elm.runtime.sizes import format_size
 
 # What the reader holds for a column: a page packed and unpacked, and the dictionary.
 _PAGE_BYTES = 3 << 20

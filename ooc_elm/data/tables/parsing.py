@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ooc_elm.data.tables.arrow import Array, from_numpy, pa
-from ooc_elm.data.tables.cells import Faults, as_strings, categories_of, faults_where, simplified
+from ooc_elm.data.tables.arrow import Array, from_numpy, pa, pc
+from ooc_elm.data.tables.cells import Faults, as_strings, categories_of, faults_where, is_string, simplified
 from ooc_elm.data.tables.dates import AmbiguousDateError, Calendar
 from ooc_elm.data.tables.kinds import IDENTIFIER, kind_of
 from ooc_elm.data.tables.names import Header
@@ -26,6 +26,7 @@ logger = logging.getLogger("ooc_elm")
 
 # The first rows decide the kinds. Their number depends on the table alone, not on its format.
 _HEAD_ROWS, _HEAD_CELLS, _MIN_HEAD_ROWS = 10_000, 400_000, 50
+_HEAD_CHARACTERS = 200
 _NESTED = "neither numbers nor text"
 
 
@@ -104,7 +105,7 @@ class Parser:
             held.append(batch)
             n_rows += len(batch.places)
             n_bytes += sum(cells.nbytes for cells in batch.cells.values())
-            if n_rows >= n_wanted or n_bytes > self._working_bytes // 4:
+            if n_rows >= n_wanted or n_bytes > self._working_bytes // 8:
                 break
         if n_rows:
             self._judge(list(held), n_wanted)
@@ -235,6 +236,8 @@ def _first_cells(parts: list[Array], n_rows: int) -> Array | None:
         return None
     if len({part.type for part in usable}) > 1:
         usable = [as_strings(part) for part in usable]
+    if is_string(usable[0]) and usable[0].nbytes > _HEAD_CHARACTERS * len(usable[0]):
+        usable = [pc.utf8_slice_codeunits(part, 0, _HEAD_CHARACTERS) for part in usable]
     return pa.concat_arrays(usable)[:n_rows]
 
 

@@ -15,10 +15,10 @@ _BATCH_BYTES = 1 << 20
 # A batch costs some time for each column, so that wide tables need larger ones.
 _COLUMN_BYTES = 16 << 10
 _MAX_BATCH_BYTES = 64 << 20
-# Cells of one digit grow most: as strings, as float64, and as indices and values.
-BATCH_COPIES = 24
+# Cells of one digit grow most: as strings, float64, indices and values, and two batches at once.
+BATCH_COPIES = 64
 # A column's arrays, sample and entry in the schema, and its share of a batch worth the time.
-_HELD_COLUMN_BYTES, _MIN_COLUMN_BYTES = 6 << 10, 16 << 10
+_HELD_COLUMN_BYTES, _MIN_COLUMN_BYTES = 10 << 10, 32 << 10
 
 
 @dataclass(frozen=True)
