@@ -19,7 +19,8 @@ from ooc_elm.data.tables.arrow import (
 
 # A class may well be called "None" or "-", so a target has only these.
 MISSING_LABELS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "NaN", "nan", "\\N")
-_MISSING = from_strings([*MISSING_LABELS, "na", "N/a", "Null", "NAN", "NaT", "None", "?", "-", "."])
+MISSING = (*MISSING_LABELS, "na", "N/a", "Null", "NAN", "NaT", "None", "?", "-", ".")
+_MISSING = from_strings(MISSING)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -36,6 +36,7 @@ from ooc_elm.data.tables.options import Conversion
 from ooc_elm.data.tables.parsing import Parsed, Parser
 from ooc_elm.data.tables.spool import ParsedSpool
 from ooc_elm.data.tables.survey import Survey
+from ooc_elm.data.tables.table import one_ahead
 from ooc_elm.data.text.inputs import open_input, regular_size
 from ooc_elm.data.text.unpacking import open_text
 from ooc_elm.errors import DataError, OptionError
@@ -70,7 +71,7 @@ def convert_tables(
             "rows of the same form, or train it on a table."
         )
     parser = Parser(how.request, has_labels=False)
-    with _encoded(_parse_files(paths, parser, how.working_bytes), parser, name, how) as rows:
+    with _encoded(_parse_files(paths, parser, how), parser, name, how) as rows:
         _store(rows, output, how)
     return rows.schema
 
@@ -101,7 +102,8 @@ def frame_rows(frame: Any, y: Any, weights: Any, how: Conversion) -> Iterator[Ro
         yield source
 
 
-def _parse_files(paths: Sequence[PathLike], parser: Parser, working_bytes: int) -> Iterator[Parsed]:
+def _parse_files(paths: Sequence[PathLike], parser: Parser, how: Conversion) -> Iterator[Parsed]:
+    working_bytes = how.working_bytes
     files = [
         (os.fspath(file), Path(path) if file != path else Path(path).parent)
         for path in paths
@@ -114,44 +116,59 @@ def _parse_files(paths: Sequence[PathLike], parser: Parser, working_bytes: int) 
                 from ooc_elm.data.tables.parquet import ParquetTable
 
                 with closing(ParquetTable(Path(file), root, advance, working_bytes)) as table:
-                    yield from parser.parse(table, working_bytes - table.held_bytes)
+                    yield from parser.parse(table, working_bytes - table.held_bytes, how.threaded)
                 continue
             name = "standard input" if file == STANDARD_INPUT else file
             with open_input(file, name) as opened:
                 text, held_bytes = open_text(opened, name, working_bytes // 2, advance)
                 delimited = DelimitedTable(text, name, parser.request)
-                yield from parser.parse(delimited, working_bytes - held_bytes)
+                # A thread that waits for a pipe could not be stopped.
+                threaded = how.threaded and None not in sizes
+                yield from parser.parse(delimited, working_bytes - held_bytes, threaded)
 
 
 @contextmanager
 def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterator[_Rows]:
     with system_allocator(), closing(batches), closing(ParsedSpool(how.folder)) as spool:
-        schema, parsed = how.request.schema, batches
-        if schema is None:
-            survey = Survey(parser)
-            for batch in batches:
-                survey.add(batch)
-                spool.add(batch)
-            _require_rows(survey.n_rows, name)
-            schema, parsed = survey.schema(), _reported(spool.replay(), survey.n_rows)
-            _announce(schema, name)
-            del survey, batch
-        encoder = Encoder(schema, how.dtype)
-
-        def blocks() -> Iterator[Block]:
-            yield from map(encoder.encode, parsed)
-            _require_rows(encoder.n_rows, name)
-            encoder.report(name)
-
-        is_text = schema.target_kind == "category"
-        yield _Rows(schema, blocks(), parser.labels.spellings, "text" if is_text else None)
+        if schema := how.request.schema:
+            blocks = _as_read(batches, Encoder(schema, how.dtype), name)
+        else:
+            schema, n_rows = _learn(batches, parser, spool, name)
+            blocks = _from_spool(spool, Encoder(schema, how.dtype), n_rows, how.threaded)
+        with closing(blocks):
+            kind: LabelKind | None = "text" if schema.target_kind == "category" else None
+            yield _Rows(schema, blocks, parser.labels.spellings, kind)
 
 
-def _reported(batches: Iterable[Parsed], n_rows: int) -> Iterator[Parsed]:
-    with progress("Encoding", n_rows) as advance:
-        for batch in batches:
-            yield batch
-            advance(batch.n_rows)
+def _learn(
+    batches: Iterable[Parsed], parser: Parser, spool: ParsedSpool, name: str
+) -> tuple[Schema, int]:
+    survey = Survey(parser)
+    for batch in batches:
+        survey.add(batch)
+        spool.add(batch)
+    _require_rows(survey.n_rows, name)
+    schema = survey.schema()
+    _announce(schema, name)
+    return schema, survey.n_rows
+
+
+def _as_read(
+    batches: Iterable[Parsed], encoder: Encoder, name: str
+) -> Generator[Block, None, None]:
+    yield from map(encoder.encode, batches)
+    _require_rows(encoder.n_rows, name)
+    encoder.report(name)
+
+
+def _from_spool(
+    spool: ParsedSpool, encoder: Encoder, n_rows: int, threaded: bool
+) -> Generator[Block, None, None]:
+    encoded = one_ahead(map(encoder.encode, spool.replay()), threaded)
+    with progress("Encoding", n_rows) as advance, closing(encoded):
+        for block in encoded:
+            yield block
+            advance(block.n_rows)
 
 
 def _require_rows(n_rows: int, name: str) -> None:

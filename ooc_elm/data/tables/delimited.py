@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import codecs
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,23 +16,27 @@ from pyarrow import csv
 
 from ooc_elm.data.tables._cells import scan_records
 from ooc_elm.data.tables.arrow import joined, pa
+from ooc_elm.data.tables.cells import MISSING
 from ooc_elm.data.tables.dialect import find_dialect
 from ooc_elm.data.tables.names import check_width
 from ooc_elm.data.tables.options import MAX_ROW_BYTES, TableRequest
 from ooc_elm.data.tables.table import Batch, batch_bytes
 from ooc_elm.data.text.streams import Stream
 from ooc_elm.errors import DataError
+from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.sizes import format_size
 
 logger = logging.getLogger("ooc_elm")
 
 _WINDOWS = "cp1252"
+_MANY_COLUMNS = 50
 
 
 class DelimitedTable:
-    """Text whose header has been found. All its cells are strings, as they were written."""
+    """Text whose header has been found. Its cells are strings, as they were written."""
 
     unit = "line"
+    plain_numbers: Collection[int] = ()
 
     def __init__(self, text: Stream, name: str, request: TableRequest) -> None:
         self.name, self._text, self._skips = name, text, request.skip_bad_lines
@@ -130,7 +134,8 @@ class DelimitedTable:
             return "skip" if self._skips else "error"
 
         names = [str(position) for position in range(len(self.column_names))]
-        wanted = [names[position] for position in positions]
+        wanted, numeric = [names[position] for position in positions], self.plain_numbers
+        types = {names[at]: pa.float64() if at in numeric else pa.string() for at in positions}
         try:
             table = csv.read_csv(
                 pa.BufferReader(pa.py_buffer(data)),
@@ -140,11 +145,15 @@ class DelimitedTable:
                 ),
                 csv.ConvertOptions(
                     check_utf8=False,
-                    column_types=dict.fromkeys(wanted, pa.string()),
+                    column_types=types,
+                    null_values=MISSING,
                     include_columns=wanted,
                 ),
             )
         except pa.ArrowInvalid as error:
+            if numeric:  # As strings, the cells can be read in other ways, or named in a message.
+                self.plain_numbers = ()
+                return self._split(data, lines, positions)
             if not ragged:
                 raise DataError(f"{self.name}, from line {lines[0]:,}: {error}") from None
             record, n_cells = ragged[0]
@@ -153,6 +162,9 @@ class DelimitedTable:
                 f"cell{'s' * (n_cells != 1)}, and the header has {len(names):,}. Put quotes around "
                 f"cells that hold {self.sep!r}, check --sep, or give --skip-bad-lines."
             ) from None
+        if len(wanted) > _MANY_COLUMNS:
+            # Each column reserved the size of the whole text, which leaves the heap full of holes.
+            release_memory()
         skipped = [record for record, _ in ragged]
         cells = dict(zip(positions, map(joined, table.columns), strict=False))
         return Batch(cells, np.delete(lines, skipped), lines[skipped].tolist())

@@ -103,4 +103,4 @@ def conversion(
     fixed_bytes = _RESERVED_BYTES + library_bytes()
     budget.require(fixed_bytes + _MIN_WORKING_BYTES, "Reading a table")
     dtype = text_options.get("dtype") or "float32"
-    return Conversion(request, budget.free_bytes - fixed_bytes, folder, dtype)
+    return Conversion(request, budget.free_bytes - fixed_bytes, folder, dtype, budget.cores > 1)

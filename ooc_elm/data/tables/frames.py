@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ class FrameTable:
     name = "X"
     unit = "row"
     sep: str | None = None
+    plain_numbers: Collection[int] = ()
 
     def __init__(self, frame: Any) -> None:
         self._library = library_of(frame)

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from ooc_elm.data.tables.arrow import Array, from_numpy, matches, pa, pc, to_numpy
-from ooc_elm.data.tables.cells import as_strings, is_string, tidied, without_missing
+from ooc_elm.data.tables.cells import as_strings, tidied, without_missing
 from ooc_elm.data.tables.dates import Calendar
 from ooc_elm.data.tables.numbers import BOOLEAN, NUMBER_LIKE
 
@@ -40,7 +40,9 @@ def kind_of(name: str, cells: Array, date_format: str | None) -> str | None:
     are_numbers = _are_plain_numbers(values)
     if not are_numbers and matches(values, BOOLEAN).all():
         return "boolean"
-    if (date_format or not are_numbers) and _mostly(Calendar(date_format).recognises(values), counts):
+    if (date_format or not are_numbers) and _mostly(
+        Calendar(date_format).recognises(values), counts
+    ):
         return "date"
     if are_numbers or _mostly(matches(values, NUMBER_LIKE), counts):
         return IDENTIFIER if all_differ and _numbers_identify(name, values) else "number"

@@ -49,6 +49,11 @@ class Notation:
         # Where semicolons separate, 1.234 is as likely to be a thousand.
         self._doubts_points = sep == ";"
 
+    @property
+    def has_plain_points(self) -> bool:
+        """Whether 1.234 is known to mean what it does in Python."""
+        return self.mark == "." or not (self.mark or self._doubts_points)
+
     def settle(self, columns: Iterable[Array]) -> None:
         """Count the cells that only one mark can explain."""
         if self.mark:
@@ -82,7 +87,7 @@ class Notation:
         return values, faults
 
     def _read_plain(self, cells: Array) -> np.ndarray | None:
-        if self.mark == "," or (self._doubts_points and not self.mark):
+        if not self.has_plain_points:
             if holds_any(cells, b"."):
                 return None
             if self.mark:

@@ -134,3 +134,4 @@ class Conversion:
     working_bytes: int
     folder: PathLike | None
     dtype: str = "float32"
+    threaded: bool = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
@@ -31,6 +31,7 @@ class ParquetTable:
 
     unit = "row"
     sep: str | None = None
+    plain_numbers: Collection[int] = ()
 
     def __init__(self, path: Path, root: Path, advance: Advance, working_bytes: int) -> None:
         self.name, self._advance, self._size = str(path), advance, path.stat().st_size

@@ -5,20 +5,28 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ooc_elm.data.tables.arrow import Array, from_numpy, pa, pc
-from ooc_elm.data.tables.cells import Faults, as_strings, categories_of, faults_where, is_string, simplified
+from ooc_elm.data.tables.cells import (
+    Faults,
+    as_strings,
+    categories_of,
+    faults_where,
+    is_string,
+    simplified,
+)
 from ooc_elm.data.tables.dates import AmbiguousDateError, Calendar
 from ooc_elm.data.tables.kinds import IDENTIFIER, kind_of
 from ooc_elm.data.tables.names import Header
 from ooc_elm.data.tables.numbers import Notation, read_booleans
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.roles import Roles
-from ooc_elm.data.tables.table import Batch, Table, left_for_batches
+from ooc_elm.data.tables.table import Batch, Table, left_for_batches, one_ahead
 from ooc_elm.data.tables.targets import LabelReader, read_groups, read_weights
 from ooc_elm.errors import DataError
 
@@ -56,7 +64,8 @@ class Parser:
         self._unfilled = {c.name for c in learned if c.kind == "number" and c.fill is None}
         self._is_first = True
 
-    def parse(self, table: Table, working_bytes: int) -> Iterator[Parsed]:
+    def parse(self, table: Table, working_bytes: int, threaded: bool = False) -> Iterator[Parsed]:
+        """Yield the table's rows. If `threaded`, it is read one batch ahead."""
         request = self.request
         self._table, self._notation = table, Notation(request.options.decimal, table.sep)
         self._calendars: dict[str, Calendar] = {}
@@ -65,14 +74,15 @@ class Parser:
         wanted = sorted({*self._positions.values(), *([] if ids is None else [ids])})
         self._working_bytes = left_for_batches(table, len(wanted), working_bytes)
         n_skipped, first_skipped = 0, list[int]()
-        for batch in self._after_judging(table.batches(wanted, self._working_bytes), len(wanted)):
-            parsed, bad = self._parse_batch(batch)
-            skipped = sorted([*batch.ragged, *batch.places[bad].tolist()])
-            n_skipped, first_skipped = n_skipped + len(skipped), first_skipped or skipped[:1]
-            if parsed.n_rows:
-                if request.keep_ids and ids is not None:
-                    request.keep_ids(_chosen(batch.cells[ids], bad))
-                yield parsed
+        with closing(one_ahead(table.batches(wanted, self._working_bytes), threaded)) as batches:
+            for batch in self._after_judging(batches, len(wanted)):
+                parsed, bad = self._parse_batch(batch)
+                skipped = sorted([*batch.ragged, *batch.places[bad].tolist()])
+                n_skipped, first_skipped = n_skipped + len(skipped), first_skipped or skipped[:1]
+                if parsed.n_rows:
+                    if request.keep_ids and ids is not None:
+                        request.keep_ids(_chosen(batch.cells[ids], bad))
+                    yield parsed
         self.date_orders |= {name: c.order for name, c in self._calendars.items() if c.order}
         if n_skipped:
             logger.warning(
@@ -128,6 +138,9 @@ class Parser:
         numeric += [roles.special.get("weight", "")]
         numeric += [target or ""] * (roles.target_kind == "number")
         self._notation.settle(heads[name] for name in numeric if name in heads)
+        if self._notation.has_plain_points:
+            positions = {self._positions[name] for name in numeric if name in heads}
+            self._table.plain_numbers = positions - {self._id_position}
         places = np.concatenate([batch.places for batch in batches])
         for name, kind in roles.kinds.items():
             if kind == "date" and name in heads:

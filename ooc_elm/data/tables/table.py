@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from ooc_elm.data.tables.arrow import Array
 from ooc_elm.errors import BudgetError
 
-_BATCH_BYTES = 1 << 20
+Item = TypeVar("Item")
+
+_BATCH_BYTES = 2 << 20
 # A batch costs some time for each column, so that wide tables need larger ones.
 _COLUMN_BYTES = 16 << 10
 _MAX_BATCH_BYTES = 64 << 20
@@ -34,12 +37,17 @@ class Batch:
 
 
 class Table(Protocol):
-    """A file or frame. Messages call it `name`, and say `unit` ("line" or "row") for a place."""
+    """A file or frame. Messages call it `name`, and say `unit` ("line" or "row") for a place.
+
+    Its reader may put in `plain_numbers` the positions of columns that it would be quicker to get
+    as float64, wherever their text allows.
+    """
 
     name: str
     unit: str
     column_names: list[str]
     sep: str | None
+    plain_numbers: Collection[int]
 
     def batches(self, positions: Sequence[int], working_bytes: int) -> Iterator[Batch]:
         """Read these columns, once, in batches that can be encoded within `working_bytes`."""
@@ -62,3 +70,15 @@ def require_working(n_bytes: int, working_bytes: int, what: str, remedy: str = "
         # Twice, since unpacking a file may take half of what is added.
         more = 2 * ((n_bytes - working_bytes) >> 20) + 4
         raise BudgetError(f"{what} needs more than the budget. Raise --mem by {more}M{remedy}.")
+
+
+def one_ahead(items: Iterator[Item], threaded: bool) -> Generator[Item, None, None]:
+    """Yield `items`; if `threaded`, another thread makes the next while this one is used."""
+    if not threaded:
+        yield from items
+        return
+    with ThreadPoolExecutor(1, thread_name_prefix="ooc-elm-table") as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
