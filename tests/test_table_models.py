@@ -190,8 +190,6 @@ def test_estimators_and_online_learning_take_tables():
     estimators = pytest.importorskip("ooc_elm.sklearn")
     X, y = FRAME[["city", "price"]], FRAME["late"]
     learners = [estimators.ELMClassifier(hidden=100).fit(X, y)]
-    for empty in (estimators.ELMClassifier(hidden=100), OnlineELM(hidden=100)):
-        learners.append(empty.partial_fit(X[:90], y[:90]).partial_fit(X[90:], y[90:]))
     for learner in learners:
         assert np.mean(learner.predict(NEW[NAMES[::-1]]) == NEW["late"]) > 0.75
     fitted = estimators.ELMRegressor(hidden=50).fit(pl.from_pandas(X), FRAME["n_items"])

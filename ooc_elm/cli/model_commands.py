@@ -12,6 +12,7 @@ import click
 import ooc_elm
 from ooc_elm.cli import summaries
 from ooc_elm.cli.options import FILE, budget_options, flag, input_options, json_option, option_group
+from ooc_elm.cli.schemas import show_schema
 from ooc_elm.data.names import default_output
 from ooc_elm.errors import OptionError
 from ooc_elm.options import ALIASES, Request, flag_of
@@ -268,7 +269,10 @@ def info(file: str, as_json: bool, mem: str | None, jobs: int | None, **reading:
     from ooc_elm.runtime.machine import Budget
 
     if file_format(file) == MODEL_FORMAT:
-        summaries.show_model(ooc_elm.load_model(file, mem=mem).info(), as_json, trials=True)
+        about = ooc_elm.load_model(file, mem=mem).info()
+        summaries.show_model(about, as_json, trials=True)
+        if "schema" in about and not as_json:
+            show_schema(about["schema"])
         return
     with open_rows(file, budget=Budget.resolve(mem, jobs), labelled=False, **reading) as source:
         summaries.show_data(source.info, as_json)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.data.block import Block
-from ooc_elm.data.source import RowSource, ShiftedSource, SourceInfo
+from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import DataError
 from ooc_elm.model import metrics
 from ooc_elm.model.indexing import Indexing
@@ -31,9 +31,9 @@ def rows_for(
     indexing: Indexing, job: Job, data: Any, y: Any = None, **reading: Any
 ) -> Iterator[RowSource]:
     """Open rows so that their indices mean what they meant in training."""
-    with job.rows(data, y, index_base=indexing.base, **reading) as source:
-        shift = indexing.shift_for(source.info)
-        yield ShiftedSource(source, shift) if shift else source
+    schema = indexing.table_schema
+    with job.rows(data, y, index_base=indexing.base, schema=schema, **reading) as source:
+        yield indexing.aligned(source)
 
 
 def block_scores(state: State, block: Block, team: Team) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.block import Block
+from ooc_elm.data.frames import library_of
 from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import OptionError
 from ooc_elm.members.member import Workload
@@ -100,11 +101,15 @@ def _open_other(
     role: str, rows: Any, indexing: Indexing, targets: Targets, job: Job, reading: dict[str, Any]
 ) -> Iterator[RowSource]:
     is_pair = isinstance(rows, tuple) and len(rows) == 2
-    if not (is_pair or input_paths(rows) or is_source(rows)):
-        raise OptionError(f"{role} must be a path, a Dataset or a tuple (X, y).")
+    if not (is_pair or input_paths(rows) or is_source(rows) or library_of(rows)):
+        raise OptionError(
+            f"{role} must be a path, a Dataset, a frame with the target or a tuple (X, y)."
+        )
     data, y = rows if is_pair else (rows, None)
     # The name of a column serves any AnnData file; a file of labels serves only its own rows.
     labels = reading["labels"] if str(data).endswith(".h5ad") and input_paths(data) else None
+    if indexing.schema and y is None:
+        labels = reading["labels"]
     if is_pair and input_paths(y):
         labels, y = y, None
     with rows_for(indexing, job, data, y, **reading | {"labels": labels}) as source:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.tables.kinds import is_unnamed
 from ooc_elm.data.tables.names import Header, listing, loose
-from ooc_elm.data.tables.options import TableRequest
+from ooc_elm.data.tables.options import TableOptions, TableRequest
 from ooc_elm.errors import DataError, OptionError
 
 logger = logging.getLogger("ooc_elm")
@@ -32,7 +32,7 @@ class Roles:
     def chosen(cls, header: Header, request: TableRequest, has_labels: bool) -> Roles:
         """Every column is a feature unless the options say otherwise."""
         options, names = request.options, header.names
-        special = _special_columns(header, request)
+        special = _special_columns(header, options)
         if request.labelled and not has_labels and "target" not in special:
             raise OptionError(
                 f"Name the column of {header.table} to predict with --target. It has "
@@ -66,7 +66,13 @@ class Roles:
                     )
         if not request.labelled:
             return cls(kinds, {})
-        special = _special_columns(header, request)
+        # Test rows need not have the weights and groups of training, though the flags reach them.
+        remembered = {
+            role: None
+            for role in ROLES[1:]
+            if loose(getattr(request.options, role) or "") == loose(getattr(schema, role) or "")
+        }
+        special = _special_columns(header, replace(request.options, **remembered))  # type: ignore[arg-type]
         for role in ROLES:
             name = getattr(schema, role)
             if role not in special and name is not None and name not in request.options.drop:
@@ -82,8 +88,8 @@ class Roles:
         self.left_out[name] = reason
 
 
-def _special_columns(header: Header, request: TableRequest) -> dict[str, str]:
-    named = {role: getattr(request.options, role) for role in ROLES}
+def _special_columns(header: Header, options: TableOptions) -> dict[str, str]:
+    named = {role: getattr(options, role) for role in ROLES}
     special = {
         role: header.names[header.require(name, f"--{role}")]
         for role, name in named.items()
