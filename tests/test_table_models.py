@@ -10,7 +10,7 @@ from support import assert_close, blobs, fit
 from table_helpers import NAMES, as_columns, as_csv, orders, saved
 
 import ooc_elm
-from ooc_elm import DataError, OnlineELM, OocElmError, OptionError
+from ooc_elm import DataError, OocElmError, OptionError
 from ooc_elm.data.tables import converting
 
 pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
