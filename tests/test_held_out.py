@@ -49,6 +49,10 @@ def test_every_sample_has_the_rare_class_at_its_true_weight(n_rows):
     for block, weights in ((held.block, held.counts), (sample, sample.weights)):
         assert block.y.sum() >= 5
         assert np.average(block.y, weights=weights) == pytest.approx(20 / n_rows)
+    rows = draw.strata.order(held.block, draw.rng(2))[:200]
+    counts = draw.strata.recounted(held.block, held.counts, rows)
+    assert held.block.y[rows].sum() == held.block.y.sum()
+    assert np.average(held.block.y[rows], weights=counts) == pytest.approx(20 / n_rows)
     assert draw.node_rows().take(80).y.sum() == 10
     assert draw.statistics_rows.y.any() and draw.calibration.y.any()
     if held.scheme == "hold-out":

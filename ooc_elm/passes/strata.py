@@ -88,6 +88,25 @@ class Strata:
         factors = totals / drawn.clip(1)
         return factors[strata] / (factors[0] if drawn[0] else 1)
 
+    def order(self, sample: Block, rng: np.random.Generator) -> np.ndarray:
+        """A random order of a sample's rows, in which its rare rows come early."""
+        order = rng.permutation(sample.n_rows)
+        if not len(self.rare_keys):
+            return order
+        is_rare = _positions(self.rare_keys, sample)[order] >= 0
+        places = np.where(is_rare, is_rare.cumsum() / _HELD_SHARE, (~is_rare).cumsum())
+        return order[np.argsort(places, kind="stable")]
+
+    def recounted(self, sample: Block, counts: np.ndarray | float, rows: np.ndarray) -> np.ndarray:
+        """The `counts` of some of a sample's rows, scaled to keep the rare classes' shares."""
+        counts = np.broadcast_to(counts, sample.n_rows)
+        if not len(self.rare_keys):
+            return counts[rows]
+        strata = _positions(self.rare_keys, sample) + 1
+        sizes = np.bincount(strata)
+        factors = sizes / np.bincount(strata[rows], minlength=len(sizes)).clip(1)
+        return counts[rows] * factors[strata[rows]] / (factors[0] or 1)
+
 
 def rare_classes(labels: LabelSummary, task: str) -> np.ndarray:
     """The sorted keys of the classes that random samples would have too few rows of."""

@@ -125,9 +125,13 @@ class Pilot:
         sizing = size.sizing(whole.sizing)
         self._judged = _judged_rows(whole, sizing)
         if self._judged is None:
-            held = draw.held.at_most(rules.LEAST_JUDGED_ROWS, draw.rng(2))
+            held = draw.held
+            if held.block.n_rows > rules.LEAST_JUDGED_ROWS:
+                rows = strata.order(held.block, draw.rng(2))[: rules.LEAST_JUDGED_ROWS]
+                held = _part_of(held, rows, strata)
         else:
-            held = _as_validation(whole.held, self._judged)
+            held = _part_of(whole.held, self._judged, whole.draw.strata)
+            held = replace(held, scheme="validation", distinct=False)
         self.problem = Problem(
             source,
             targets,
@@ -198,9 +202,9 @@ def _judged_rows(whole: Problem, pilot: Sizing) -> np.ndarray | None:
     is_enough = n_held >= min(rules.LEAST_JUDGED_ROWS, pilot.held_rows())
     if not (whole.is_validated or (is_apart and is_enough)):
         return None
-    return whole.draw.rng(2).permutation(n_held)[: pilot.held_rows()]
+    return whole.draw.strata.order(whole.held.block, whole.draw.rng(2))[: pilot.held_rows()]
 
 
-def _as_validation(held: HeldOut, rows: np.ndarray) -> HeldOut:
-    counts = np.broadcast_to(held.counts, held.block.n_rows)[rows]
-    return HeldOut(held.block.take(rows), "validation", False, counts)
+def _part_of(held: HeldOut, rows: np.ndarray, strata: Strata) -> HeldOut:
+    counts = strata.recounted(held.block, held.counts, rows)
+    return replace(held, block=held.block.take(rows), counts=counts)
