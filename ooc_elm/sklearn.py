@@ -231,7 +231,9 @@ class ELMClassifier(base.ClassifierMixin, _ELM):
         scores = self._by_class("decision_function", X)
         if self._indicator_dtype is not None:
             return scores - self.model_.thresholds
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+        if len(self.classes_) != 2:
+            return scores
+        return scores[:, 1] - scores[:, 0] - self.model_._state.decision.cut
 
     def predict(self, X: Any) -> np.ndarray:
         """The (n_rows,) classes, or the 0/1 matrix of labels."""

@@ -114,7 +114,7 @@ def _entry(name: str, item: Any) -> Iterator[str]:
 def _keyword_rows() -> Iterator[tuple[str, str, str, str]]:
     for option in fields(Request):
         kind = option.metadata["kind"]
-        values = ", ".join(kind) if isinstance(kind, tuple) else kind.__name__
+        values = ", ".join(kind) if isinstance(kind, tuple | list) else kind.__name__
         default = "auto" if option.default is None else str(option.default)
         yield f"`{option.name}`", values, default, option.metadata["help"]
 

@@ -15,7 +15,13 @@ from typing import Any, NoReturn
 import click
 
 from ooc_elm import __version__
-from ooc_elm.cli import data_commands, model_commands, nightly_command, report_command
+from ooc_elm.cli import (
+    data_commands,
+    importance_command,
+    model_commands,
+    nightly_command,
+    report_command,
+)
 from ooc_elm.cli.terminal import reporting, tell
 from ooc_elm.errors import OocElmError
 
@@ -50,6 +56,7 @@ class _Commands(click.Group):
     commands=[
         *data_commands.COMMANDS,
         *model_commands.COMMANDS,
+        importance_command.importance,
         report_command.report,
         nightly_command.nightly,
     ],

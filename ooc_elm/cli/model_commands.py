@@ -172,6 +172,14 @@ def train(
 )
 @flag("--scores", help="Write one score for each class, in sorted order.")
 @flag("--proba", help="Write one probability for each class, in sorted order.")
+@flag("--unshifted", help="With --proba, undo the shift that --class-weight gave them.")
+@click.option(
+    "--interval",
+    type=float,
+    metavar="SHARE",
+    help="For regression, also write bounds that hold this share of the true values, such as 0.9."
+    "  [default: none]",
+)
 @run_options
 def predict(
     model: str, data: tuple[str, ...], output: str | None, scores: bool, proba: bool, **run: Any

@@ -18,7 +18,8 @@ from ooc_elm.data.source import is_source
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.model import format1, learning, scoring
 from ooc_elm.model.archive import read_archive, write_archive
-from ooc_elm.model.output import planned_output, prediction_writer
+from ooc_elm.model.importance import Effort, permutation_importance
+from ooc_elm.model.output import Answer, planned_output, prediction_writer
 from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.state import RECORDS, State
 from ooc_elm.passes.job import start_job
@@ -140,10 +141,16 @@ class Model:
             return [state.targets.classes[row].tolist() for row in chosen]
         return chosen if self.task == "regression" else state.targets.classes[chosen]
 
-    def predict_proba(self, data: Any, **run: Any) -> np.ndarray:
-        """The (n_rows, n_classes) probabilities, calibrated on held-out rows in training."""
-        self._require_classes()
-        return self._gather(data, run, self._state.decision.probabilities)
+    def predict_proba(self, data: Any, *, unshifted: bool = False, **run: Any) -> np.ndarray:
+        """The (n_rows, n_classes) probabilities, calibrated on held-out rows in training.
+
+        Class weights multiply each class's odds; `unshifted` divides them out again.
+        """
+        return self._gather(data, run, Answer(self._state, "proba", unshifted=unshifted))
+
+    def predict_interval(self, data: Any, interval: float = 0.9, **run: Any) -> np.ndarray:
+        """For regression, (n_rows, 3): the value, and low and high bounds that hold that share."""
+        return self._gather(data, run, Answer(self._state, interval=interval))
 
     def transform(self, data: Any, **run: Any) -> np.ndarray:
         """H, the (n_rows, n_hidden) outputs of the hidden nodes."""
@@ -156,16 +163,16 @@ class Model:
         *,
         what: str = "labels",
         id: str | None = None,
+        interval: float | None = None,
+        unshifted: bool = False,
         **run: Any,
     ) -> None:
         """Stream "labels", "scores" or "proba" to text, HDF5 (`.h5`), Parquet or standard output.
 
         With `id`, a column of the table `data`, text is CSV with a header and that column first.
+        `interval` and `unshifted` are those of `predict_interval` and `predict_proba`.
         """
-        if what not in ("labels", "scores", "proba"):
-            raise OptionError(f"what is {what!r}. Use 'labels', 'scores' or 'proba'.")
-        if what == "proba":
-            self._require_classes()
+        answer = Answer(self._state, what, interval, unshifted)
         if output is not None:
             check_output(output, input_paths(data, run.get("labels")))
         state = self._state
@@ -173,7 +180,7 @@ class Model:
             job, reading = job.holding(out.held_bytes), reading | out.reading
             with (
                 scoring.rows_for(state.indexing, job, data, labelled=False, **reading) as source,
-                prediction_writer(state, what, out, source.info.n_rows) as write,
+                prediction_writer(answer, out, source.info.n_rows) as write,
             ):
                 scoring.stream_rows(state, source, job, write)
 
@@ -185,6 +192,26 @@ class Model:
             scoring.rows_for(state.indexing, job, data, y, **reading) as source,
         ):
             return scoring.evaluate_rows(state, source, job)
+
+    def importance(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        metric: str = "auto",
+        repeats: int = 5,
+        max_columns: int = 100,
+        all_rows: bool = False,
+        seed: int = 0,
+        **run: Any,
+    ) -> dict[str, Any]:
+        """What each column's shuffling costs, as `ooc-elm importance --json` prints it."""
+        state, effort = self._state, Effort(repeats, max_columns, all_rows, seed)
+        with (
+            start_job(**run) as (job, reading),
+            scoring.rows_for(state.indexing, job, data, y, **reading) as source,
+        ):
+            return permutation_importance(state, source, job, metric, effort)
 
     def update(self, data: Any, y: Any = None, *, weights: Any = None, **run: Any) -> Model:
         """Learn more rows in place, as if they had been there in training. Returns the model."""
@@ -206,10 +233,6 @@ class Model:
         self._state.nodes.current_coefficients()
         state = self._state.slim() if slim else self._state
         write_archive(path, MODEL_FORMAT, state, state.sums)
-
-    def _require_classes(self) -> None:
-        if self.task == "regression":
-            raise ModelError("A regression model has no probabilities. Predict its values instead.")
 
     def _change(self, action: str, data: Any, y: Any, weights: Any, run: dict[str, Any]) -> Model:
         state = self._state

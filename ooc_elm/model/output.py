@@ -13,7 +13,9 @@ import h5py
 import numpy as np
 
 from ooc_elm.data.tables.detection import library_bytes
-from ooc_elm.errors import OptionError, OutputError
+from ooc_elm.errors import ModelError, OptionError, OutputError
+from ooc_elm.model.intervals import with_bounds
+from ooc_elm.model.probabilities import unshifted
 from ooc_elm.model.state import State
 from ooc_elm.passes.job import Job
 from ooc_elm.runtime.atomic import atomic_output
@@ -27,6 +29,46 @@ _LINES_AT_ONCE_VALUES = 1 << 14
 _FORMS = {".h5": "hdf5", ".hdf5": "hdf5", ".parquet": "parquet"}
 # The ids that wait in memory, and for Parquet its writer's code and a row group.
 _TABLE_BYTES = {"csv": 8 << 20, "parquet": 40 << 20}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What is made of a model's scores: "labels", "scores" or "proba".
+
+    With `interval`, a regression's values come with their bounds. With `unshifted`, probabilities
+    are those that the classes would have without their weights.
+    """
+
+    state: State
+    what: str = "labels"
+    interval: float | None = None
+    unshifted: bool = False
+
+    def __post_init__(self) -> None:
+        task = self.state.targets.task
+        if self.what not in ("labels", "scores", "proba"):
+            raise OptionError(f"what is {self.what!r}. Use 'labels', 'scores' or 'proba'.")
+        if self.what == "proba" and task == "regression":
+            raise ModelError("A regression model has no probabilities. Predict its values instead.")
+        if self.unshifted and self.what != "proba":
+            raise OptionError("--unshifted changes probabilities. Give --proba with it.")
+        if self.interval is not None and task != "regression":
+            raise OptionError(f"--interval is for regression, and the task is {task}. See --proba.")
+        if self.interval is not None:
+            self(np.zeros((1, 1)))  # refuses a share that the residuals cannot support
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        decision, targets = self.state.decision, self.state.targets
+        if self.interval is not None:
+            return with_bounds(decision.residuals, scores[:, 0], self.interval)
+        if self.what != "proba":
+            return decision.chosen(scores) if self.what == "labels" else scores
+        probabilities = decision.probabilities(scores)
+        if not (self.unshifted and len(targets.class_weights)):
+            return probabilities
+        weights = np.ones(targets.n_outputs + 1)
+        weights[targets.columns(targets.weighted_keys)] = targets.class_weights
+        return unshifted(probabilities, weights[:-1])
 
 
 @dataclass(frozen=True)
@@ -60,12 +102,6 @@ def planned_output(path: str | Path | None, id_column: str | None, job: Job) -> 
         yield Output(path, form, None if id_column is None else ids, held_bytes)
 
 
-def _values(state: State, what: str, scores: np.ndarray) -> np.ndarray:
-    if what == "labels":
-        return state.decision.chosen(scores)
-    return state.decision.probabilities(scores) if what == "proba" else scores
-
-
 def _lines(names: list[str], values: np.ndarray) -> list[str]:
     if values.dtype == bool:
         return [",".join(names[i] for i in np.flatnonzero(row)) for row in values]
@@ -76,12 +112,14 @@ def _lines(names: list[str], values: np.ndarray) -> list[str]:
     return [layout % tuple(row) for row in rows.tolist()]
 
 
-def _columns(state: State, what: str, scores: np.ndarray, typed: bool) -> dict[str, Any]:
+def _columns(answer: Answer, scores: np.ndarray, typed: bool) -> dict[str, Any]:
     """One column `prediction`, or one for each class. If `typed`, numeric classes are numbers."""
-    values, targets = _values(state, what, scores), state.targets
+    values, targets = answer(scores), answer.state.targets
+    if answer.interval is not None:
+        return dict(zip(("prediction", "low", "high"), values.T, strict=True))
     if targets.task == "regression":
         return {"prediction": values.reshape(-1)}
-    if what != "labels":
+    if answer.what != "labels":
         return dict(zip(targets.names, values.T, strict=True))
     if typed and targets.task == "classification" and targets.classes.dtype.kind in "iuf":
         return {"prediction": targets.classes[values]}
@@ -106,21 +144,21 @@ def _opened(output: str | Path | None) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _text_writer(state: State, what: str, output: str | Path | None) -> Iterator[Writer]:
+def _text_writer(answer: Answer, output: str | Path | None) -> Iterator[Writer]:
     # A label that came from an array may hold line ends, and a row must stay one line.
-    names = [name.replace("\n", "\\n").replace("\r", "\\r") for name in state.targets.names]
+    names = [name.replace("\n", "\\n").replace("\r", "\\r") for name in answer.state.targets.names]
     with _opened(output) as stream:
 
         def write(scores: np.ndarray) -> None:
             for piece in _pieces(scores):
-                lines = _lines(names, _values(state, what, piece))
+                lines = _lines(names, answer(piece))
                 stream.write(("\n".join(lines) + "\n").encode(errors="surrogateescape"))
 
         yield write
 
 
 @contextmanager
-def _table_writer(state: State, what: str, output: Output) -> Iterator[Writer]:
+def _table_writer(answer: Answer, output: Output) -> Iterator[Writer]:
     from ooc_elm.data.tables.predictions import csv_writer, parquet_writer
 
     is_parquet = output.form == "parquet"
@@ -129,27 +167,28 @@ def _table_writer(state: State, what: str, output: Output) -> Iterator[Writer]:
 
         def write(scores: np.ndarray) -> None:
             for piece in _pieces(scores):
-                write_columns(_columns(state, what, piece, typed=is_parquet))
+                write_columns(_columns(answer, piece, typed=is_parquet))
 
         yield write
 
 
 @contextmanager
-def _hdf5_writer(state: State, what: str, output: str | Path, n_rows: int) -> Iterator[Writer]:
-    classes = state.targets.classes
+def _hdf5_writer(answer: Answer, output: str | Path, n_rows: int) -> Iterator[Writer]:
+    classes = answer.state.targets.classes
     if classes.dtype.kind in "UO":
-        encoded = [name.encode(errors="surrogateescape") for name in state.targets.names]
+        encoded = [name.encode(errors="surrogateescape") for name in answer.state.targets.names]
         classes = np.array(encoded, h5py.string_dtype("utf-8", max(1, *map(len, encoded))))
 
     def stored(scores: np.ndarray) -> np.ndarray:
-        values = _values(state, what, scores)
+        values = answer(scores)
         return classes[values] if values.dtype.kind == "i" else values
 
-    example = stored(np.zeros((1, state.targets.n_outputs)))
+    name = answer.what if answer.interval is None else "interval"
+    example = stored(np.zeros((1, answer.state.targets.n_outputs)))
     with create_hdf5(output, "ooc-elm-predictions", 1, example.nbytes * n_rows) as file:
         if len(classes):
             file["classes"] = classes
-        dataset, n_done = file.create_dataset(what, (n_rows, *example.shape[1:]), example.dtype), 0
+        dataset, n_done = file.create_dataset(name, (n_rows, *example.shape[1:]), example.dtype), 0
 
         def write(scores: np.ndarray) -> None:
             nonlocal n_done
@@ -160,11 +199,11 @@ def _hdf5_writer(state: State, what: str, output: str | Path, n_rows: int) -> It
 
 
 def prediction_writer(
-    state: State, what: str, output: Output, n_rows: int
+    answer: Answer, output: Output, n_rows: int
 ) -> AbstractContextManager[Writer]:
-    """A function that takes scores and writes `what`: labels, scores or proba."""
+    """A function that takes scores and writes the answers."""
     if output.form == "hdf5":
-        return _hdf5_writer(state, what, output.path or "", n_rows)
+        return _hdf5_writer(answer, output.path or "", n_rows)
     if output.form == "text":
-        return _text_writer(state, what, output.path)
-    return _table_writer(state, what, output)
+        return _text_writer(answer, output.path)
+    return _table_writer(answer, output)
