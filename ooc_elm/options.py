@@ -109,6 +109,9 @@ class Request:
     direct_passes: int = _option(
         "The most passes for the linear model; on small data, for each fold.", int, 30, 2
     )
+    updatable: bool = _option(
+        "Use only members that update, forget and merge exactly without the old rows.", bool, False
+    )
     seed: int = _option("Seeds every draw.", int, 0, low=-1, high=2**63 - 1)
 
     @classmethod
@@ -131,7 +134,9 @@ class Request:
     def as_json(self) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in fields(self)}
         if isinstance(self.class_weight, Mapping):
-            values["class_weight"] = {str(k): float(w) for k, w in self.class_weight.items()}
+            # True is the label 1, and "True" would be another.
+            spelled = {k: str(int(k) if k in (0, 1) else k) for k in self.class_weight}
+            values["class_weight"] = {spelled[k]: float(w) for k, w in self.class_weight.items()}
         return values
 
     def flags(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -31,11 +32,14 @@ from ooc_elm.data.tables.detection import is_table_frame
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.model.model import Model
+from ooc_elm.model.watching import imbalance_warning
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.training.online import OnlineELM
 from ooc_elm.training.train import train
 
 __all__ = ["ELMClassifier", "ELMRegressor", "ELMTransformer"]
+
+logger = logging.getLogger("ooc_elm")
 
 _MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 _NODE_OPTIONS = ("method", "hidden", "scale", "activation", "kernel", "gamma", "plain")
@@ -275,16 +279,38 @@ class ELMClassifier(base.ClassifierMixin, _ELM):
         if len(unknown := np.setdiff1d(y, self.classes_)):
             raise DataError(f"y has new classes {unknown}. Give the first partial_fit all classes.")
         columns = np.searchsorted(self.classes_, y)
-        if first:
-            self._class_weights = self._weigh_classes(columns, weights)
-        return X, columns, weights * self._class_weights[columns]
+        return X, columns, weights * self._weigh_classes(columns, weights, first)[columns]
 
-    def _weigh_classes(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        if self.class_weight != "balanced":
-            return compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
-        totals = np.bincount(columns, weights, len(self.classes_))
-        mean = totals.sum() / max(1, np.count_nonzero(totals))
-        return np.divide(mean, totals, out=np.ones_like(totals), where=totals > 0)
+    def _weigh_classes(self, columns: np.ndarray, weights: np.ndarray, first: bool) -> np.ndarray:
+        """Balanced weights follow the class shares of all rows so far, these included."""
+        if not first and not hasattr(self, "_class_totals"):  # a pickle of release 1.0.0
+            return self._class_weights
+        # Each class's weight before and after balancing, which `_learn` keeps if all goes well.
+        plain, balanced = np.zeros((2, len(self.classes_))) if first else self._class_totals
+        new = np.bincount(columns, weights, len(self.classes_))
+        plain = plain + new
+        if self.class_weight == "balanced":
+            mean = plain.sum() / max(1, np.count_nonzero(plain))
+            self._class_weights = np.divide(mean, plain, out=np.ones_like(plain), where=plain > 0)
+        else:
+            classes = self.classes_
+            self._class_weights = compute_class_weight(
+                self.class_weight, classes=classes, y=classes
+            )
+        self._pending_totals = np.array([plain, balanced + new * self._class_weights])
+        if first:
+            self._class_totals = self._pending_totals
+        return self._class_weights
+
+    def _learn(self, X: Any, y: Any, weights: np.ndarray) -> Any:
+        super()._learn(X, y, weights)
+        if self.class_weight == "balanced" and hasattr(self, "_class_totals"):
+            former, self._class_totals = self._class_totals, self._pending_totals
+            if (message := imbalance_warning(self._class_totals[1])) and not imbalance_warning(
+                former[1]
+            ):
+                logger.warning(message)
+        return self
 
     def _options(self) -> dict[str, Any]:
         task = "classification" if self._indicator_dtype is None else "multilabel"

@@ -51,5 +51,10 @@ def test_online_learning(run_example):
     assert restored == learned > 0.96 > spoiled
 
 
+def test_sliding_window(run_example):
+    everything, *recent = map(float, run_example("sliding_window.py"))
+    assert max(recent) < 0.25 < 0.5 < everything
+
+
 def test_sklearn_pipeline(run_example):
     assert float(run_example("sklearn_pipeline.py")[-1]) > 0.96

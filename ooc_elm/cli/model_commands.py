@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,22 @@ changed_model_options = option_group(
     slim_option,
     json_option,
 )
+refit_options = option_group(
+    click.option(
+        "--refit",
+        type=FILE,
+        multiple=True,
+        metavar="DATA",
+        help="All the rows that the new model has learned; repeatable. With them, direct links "
+        "are exact and forgotten rows are erased.  [default: none]",
+    ),
+    click.option(
+        "--refit-labels",
+        type=FILE,
+        metavar="SOURCE",
+        help="As --labels, for --refit.  [default: --labels, if that is a column]",
+    ),
+)
 model_argument = click.argument("model", type=FILE)
 data_argument = click.argument("data", type=FILE, nargs=-1, required=True)
 
@@ -81,12 +98,21 @@ def beside_output(output: str | Path | None, run: dict[str, Any]) -> dict[str, A
     return run
 
 
-def _load_for_change(model: str, data: tuple[str, ...], output: str, run: dict[str, Any]) -> Any:
+@contextmanager
+def _changing(output: str, data: tuple[str, ...], run: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Take this job's turn at the output, and yield the library's keywords."""
     from ooc_elm.model.model import input_paths
     from ooc_elm.runtime.atomic import check_output
+    from ooc_elm.runtime.locks import turn_to_write
 
-    check_output(output, input_paths(list(data), run.get("labels")))
-    return ooc_elm.load_model(model, mem=run["mem"])
+    refit, labels = list(run.pop("refit", ())), run.pop("refit_labels", None)
+    if labels and not refit:
+        raise OptionError("--refit-labels has the labels of --refit. Give that too.")
+    check_output(output, input_paths(list(data), run["labels"], refit, labels))
+    if refit:
+        run = run | {"refit": (refit, labels) if labels else refit}
+    with turn_to_write(output):
+        yield beside_output(output, run)
 
 
 def _publish(model: Any, output: str, slim: bool, as_json: bool) -> None:
@@ -213,27 +239,37 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, **run: Any) -> No
 @click.command()
 @model_argument
 @data_argument
+@refit_options
+@click.option(
+    "--half-life",
+    type=float,
+    metavar="ROWS",
+    help="Halve each row's weight whenever so many later rows are learned.  [default: never]",
+)
 @changed_model_options
 @run_options
 def update(
     model: str, data: tuple[str, ...], output: str, slim: bool, as_json: bool, **run: Any
 ) -> None:
     """Learn the rows of DATA too; `-` is standard input."""
-    loaded = _load_for_change(model, data, output, run)
-    _publish(loaded.update(list(data), **beside_output(output, run)), output, slim, as_json)
+    with _changing(output, data, run) as keywords:
+        loaded = ooc_elm.load_model(model, mem=run["mem"])
+        _publish(loaded.update(list(data), **keywords), output, slim, as_json)
 
 
 @click.command()
 @model_argument
 @data_argument
+@refit_options
 @changed_model_options
 @run_options
 def forget(
     model: str, data: tuple[str, ...], output: str, slim: bool, as_json: bool, **run: Any
 ) -> None:
     """Unlearn the rows of DATA."""
-    loaded = _load_for_change(model, data, output, run)
-    _publish(loaded.forget(list(data), **beside_output(output, run)), output, slim, as_json)
+    with _changing(output, data, run) as keywords:
+        loaded = ooc_elm.load_model(model, mem=run["mem"])
+        _publish(loaded.forget(list(data), **keywords), output, slim, as_json)
 
 
 @click.command()
@@ -246,8 +282,8 @@ def grow(
     model: str, data: tuple[str, ...], output: str, slim: bool, as_json: bool, **run: Any
 ) -> None:
     """Add hidden nodes. DATA must be exactly the rows that MODEL has learned."""
-    loaded = _load_for_change(model, data, output, run)
-    _publish(ooc_elm.grow(loaded, list(data), **beside_output(output, run)), output, slim, as_json)
+    with _changing(output, data, run) as keywords:
+        _publish(ooc_elm.grow(model, list(data), **keywords), output, slim, as_json)
 
 
 @click.command()
@@ -255,14 +291,13 @@ def grow(
 @click.option(
     "-C", "C", type=float, metavar="X", help="The C to solve for.  [default: the first model's]"
 )
+@refit_options
 @changed_model_options
-@budget_options
-def merge(models: tuple[str, ...], output: str, slim: bool, as_json: bool, **keywords: Any) -> None:
-    """Add up models that share a hidden layer, or solve one again for another C."""
-    from ooc_elm.runtime.atomic import check_output
-
-    check_output(output)
-    _publish(ooc_elm.merge(models, **keywords), output, slim, as_json)
+@run_options
+def merge(models: tuple[str, ...], output: str, slim: bool, as_json: bool, **run: Any) -> None:
+    """Add up models that share a hidden layer, or solve or refit one again."""
+    with _changing(output, (), run) as keywords:
+        _publish(ooc_elm.merge(models, **keywords), output, slim, as_json)
 
 
 @click.command()

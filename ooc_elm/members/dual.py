@@ -65,7 +65,7 @@ class DualMember(LayeredMember):
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise ModelError(self.refusal("update"))
 
-    for_columns = plan_update = updated = without = merged = solved = _refuse
+    for_columns = plan_update = updated = faded = without = merged = solved = _refuse
 
     def slim(self) -> DualMember:
         return self

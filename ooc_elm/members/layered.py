@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,12 +10,14 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.hidden.layer import Layer
-from ooc_elm.members.member import Member, Problem
+from ooc_elm.hidden.projections import Weights
+from ooc_elm.members.member import Member, Origins, Problem
 from ooc_elm.passes.gram import encoding_footprint
 from ooc_elm.passes.planner import Footprint
 from ooc_elm.passes.strata import weightless
 from ooc_elm.ridge.solver import Coding
 from ooc_elm.runtime.blas import gemm
+from ooc_elm.runtime.records import UNSTORED
 from ooc_elm.runtime.team import Team
 
 # Rows whose codes a thread widens to float64 at once.
@@ -30,6 +32,8 @@ class LayeredMember(Member):
     has_intercept: bool
     C: float
     coefficients: np.ndarray
+    # Whether `current_coefficients` must first solve for them.
+    is_stale: bool = field(default=False, metadata=UNSTORED, kw_only=True)
 
     title: ClassVar[str] = "hidden nodes"
     report_key: ClassVar[str] = "nodes"
@@ -63,6 +67,15 @@ class LayeredMember(Member):
     def prepare(self) -> None:
         self.layer.prepared()
         self.current_coefficients()
+
+    def origins(self) -> Origins:
+        parts = self.layer.parts
+        hashes = np.concatenate([part.row_hashes for part in parts])
+        # Unless each node is one row, its weights mix a subset or all rows, not all of them listed.
+        mixes = any(
+            isinstance(p.projection, Weights) and len(p.row_hashes) != len(p) for p in parts
+        )
+        return Origins(hashes, self.layer.scaling.features, mixes)
 
     def frozen_parts(self) -> dict[str, Any]:
         return {

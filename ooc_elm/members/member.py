@@ -150,6 +150,25 @@ class Fitted:
     plan: MemberPlan | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Origins:
+    """What a member's frozen part has of the rows that it was made from.
+
+    Attributes
+    ----------
+    row_hashes
+        The feature hashes of its centres or subset rows.
+    features
+        The features that it lists because some of those rows had them.
+    has_unlisted_rows
+        Whether other rows went into its weights or anchors too.
+    """
+
+    row_hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    features: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    has_unlisted_rows: bool = False
+
+
 class Member(Protocol):
     """One kind of model. It is a dataclass whose fields are its record in the model file.
 
@@ -193,6 +212,10 @@ class Member(Protocol):
     def frozen_parts(self) -> dict[str, Any]:
         """What two members must share to be merged, by the words that a message has for it."""
 
+    def origins(self) -> Origins:
+        """What erasing a row has to look at."""
+        return Origins(has_unlisted_rows=True)
+
     def for_columns(self, old_columns: np.ndarray) -> Member:
         """The same for other classes, given their former columns, with -1 for a new one."""
 
@@ -203,7 +226,14 @@ class Member(Protocol):
         """What `updated` will take, or None if it makes no pass. Raises `BudgetError`."""
 
     def updated(self, work: Workload) -> Member:
-        """With more rows learned."""
+        """With more rows learned. Only the nodes may do that in place, as they come last."""
+
+    def refit(self, work: Workload) -> Member:
+        """With exactly these rows learned, and the same frozen part and penalties."""
+        return self.emptied().updated(work)
+
+    def faded(self, factor: float) -> Member:
+        """With the weight of every learned row times `factor`. It is about to be `updated`."""
 
     def without(self, work: Workload, n_rows_left: int) -> Member:
         """With rows forgotten. Raises `ModelError` if it can tell that it never learned them."""
@@ -216,6 +246,11 @@ class Member(Protocol):
 
     def slim(self) -> Member:
         """With only what scoring needs."""
+
+
+def is_updatable(member: Member | type[Member]) -> bool:
+    """Whether it stays exact through every change without the old rows."""
+    return member.exact >= {"update", "forget", "merge"}
 
 
 def select_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:

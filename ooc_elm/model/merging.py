@@ -7,14 +7,17 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.model.archive import loading_bytes
-from ooc_elm.model.learning import solved
+from ooc_elm.model.changing import rows_to_refit
+from ooc_elm.model.learning import refitted, solved
 from ooc_elm.model.model import Model, as_model, checked_penalty
+from ooc_elm.model.shelving import shelved, shelving_warning
 from ooc_elm.model.state import State
-from ooc_elm.passes.job import Job
-from ooc_elm.runtime.machine import Budget, release_memory
+from ooc_elm.passes.job import Job, start_job
+from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.records import array_bytes, digest
 
 logger = logging.getLogger("ooc_elm")
@@ -26,53 +29,84 @@ def merge(
     models: Iterable[Model | str | Path],
     *,
     C: float | None = None,
+    refit: Any = None,
     mem: str | int | None = None,
     jobs: int | None = None,
+    **run: Any,
 ) -> Model:
     """A new model that has learned the rows of all `models`, which stay as they are.
 
     They must share a hidden layer, as `train(..., like=model)` gives. C is the first one's unless
-    given. Models named by path are read one at a time.
+    given. Models named by path are read one at a time. `refit` has the rows of them all, as in
+    `Model.update`, and `**run` says how to read it. Without it, direct links are dropped.
     """
-    job = Job(Budget.resolve(mem, jobs))
     items = [models] if isinstance(models, Model | str | Path) else list(models)
     if not items:
         raise OptionError("There is nothing to merge. Give at least one model.")
-    # The sum so far, and the model being added to it.
-    model_bytes = max(map(_model_bytes, items))
-    job.budget.require(2 * model_bytes, f"Merging {len(items)} models")
-    job = job.holding(2 * model_bytes)
-    first = as_model(items[0], mem)._state
-    first.require("merge" if len(items) > 1 else "solve")
-    final_C = first.nodes.C if C is None else checked_penalty(C)
-    total, hashes = _sum(first.emptied(first.targets), first, job), {first.tally.row_hash}
+    C = None if C is None else checked_penalty(C)
+    with start_job(mem=mem, jobs=jobs, **run) as (job, reading):
+        # The sum so far, and the model being added to it.
+        model_bytes = max(map(_model_bytes, items))
+        job.budget.require(2 * model_bytes, f"Merging {len(items)} models")
+        total = _added(items, C, refit is not None, job.holding(2 * model_bytes))
+        release_memory()
+        if refit is not None:
+            job = job.holding(array_bytes(total))
+        with rows_to_refit(refit, total.indexing, job, reading) as all_rows:
+            return Model(refitted(total, all_rows, job) if all_rows else total)
+
+
+def _added(items: list[Model | str | Path], C: float | None, will_refit: bool, job: Job) -> State:
+    """The solved sum. Members that cannot be added are on its shelf."""
+    with as_model(items[0], job.budget.total_bytes)._unchanging() as first:
+        first.require("merge" if len(items) > 1 else "solve")
+        loss, history = None, first.history.begun(first.tally)
+        if len(items) > 1:
+            loss = shelving_warning(first, "merge")
+            first = shelved(replace(first, history=history), keep_weights=will_refit)
+            history = first.history
+        total = replace(_sum(first.emptied(first.targets), first, job), history=history)
+    hashes = {first.tally.row_hash}
     del first
     for number, item in enumerate(items[1:], 2):
         name = f"model {number}" if isinstance(item, Model) else str(item)
-        other = as_model(item)._state
-        other.require("merge")
-        if difference := _difference(total, other):
-            raise ModelError(
-                f"Cannot merge {name} with the first model: they differ in {difference}. "
-                "Train the shards with --like MODEL, so that they share one hidden layer."
-            )
-        if other.tally.n_rows and other.tally.row_hash in hashes:
-            logger.warning("%s learned the same rows as an earlier model; they count twice.", name)
-        if C is None and final_C != other.nodes.C:
-            logger.info(
-                "%s has C = %g; the first model's %g is used.", name, other.nodes.C, final_C
-            )
-        hashes.add(other.tally.row_hash)
-        total = _sum(total, other, job)
+        with as_model(item)._unchanging() as other:
+            other.require("merge")
+            loss, other = loss or shelving_warning(other, "merge"), shelved(other)
+            history = other.history.begun(other.tally)
+            if difference := _difference(total, other):
+                raise ModelError(
+                    f"Cannot merge {name} with the first model: they differ in {difference}. "
+                    "Train the shards with --like MODEL, so that they share one hidden layer."
+                )
+            if other.tally.n_rows and other.tally.row_hash in hashes:
+                logger.warning(
+                    "%s learned the same rows as an earlier model; they count twice.", name
+                )
+            elif total.history.batches.n_shared(history.batches):
+                logger.warning(
+                    "%s shares a batch with an earlier model; its rows count twice.", name
+                )
+            if C is None and total.nodes.C != other.nodes.C:
+                logger.info(
+                    "%s has C = %g; the first model's %g is used.",
+                    name,
+                    other.nodes.C,
+                    total.nodes.C,
+                )
+            hashes.add(other.tally.row_hash)
+            total = replace(_sum(total, other, job), history=total.history.joined(history))
         del other
         release_memory()
-    return Model(solved(total, final_C, job.budget))
+    if loss and not will_refit:
+        logger.warning("%s", loss)
+    return solved(total, C or total.nodes.C, job.budget)
 
 
 def _model_bytes(item: Model | str | Path) -> int:
     if isinstance(item, str | os.PathLike):
         return loading_bytes(item)
-    return 2 * array_bytes(as_model(item)._state.slim())
+    return 2 * array_bytes(as_model(item)._snapshot().slim())
 
 
 def _sum(total: State, other: State, job: Job) -> State:

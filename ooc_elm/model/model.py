@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import logging
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +17,25 @@ from ooc_elm import _restore
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.source import is_source
+from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.model import format1, learning, scoring
 from ooc_elm.model.archive import read_archive, write_archive
+from ooc_elm.model.changing import checked_half_life, rows_to_refit
 from ooc_elm.model.importance import Effort, permutation_importance
 from ooc_elm.model.output import Answer, planned_output, prediction_writer
 from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.state import RECORDS, State
-from ooc_elm.passes.job import start_job
-from ooc_elm.ridge.sums import Addable
+from ooc_elm.model.watching import Watch
+from ooc_elm.passes.job import Job, start_job
+from ooc_elm.ridge.sums import Addable, with_cross
 from ooc_elm.runtime.atomic import check_output
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT
+from ooc_elm.runtime.locks import Edition
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.team import Team
+
+logger = logging.getLogger("ooc_elm")
 
 # This few rows of an array need no plan, no threads and no progress report.
 _DIRECT_ROWS = 4
@@ -39,14 +47,19 @@ class Model:
     In every method, `data` is a dense or sparse matrix, a data frame, a path or a `Dataset`. The
     keywords `**run` are those of the command line: `mem`, `jobs`, `tmp_dir`, `cluster`, `labels`,
     `label_weights`, `multilabel`, `skip_bad_lines`, and those for tables, such as `target`.
+
+    Threads may share a model. Changes take turns, and a prediction sees each whole or not at all.
     """
 
     def __init__(self, state: State, sums: Addable | None = None) -> None:
         self._state = state.with_sums(sums) if sums else state
+        self._lock, self._watch = threading.RLock(), Watch()
+        self._edition: Edition | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._state.nodes.current_coefficients()
-        return _restore, ("Model", pack(self._state, self._state.sums))
+        with self._unchanging() as state:
+            sums = state.sums and with_cross(state.sums, state.sums.cross.copy())
+            return _restore, ("Model", pack(state, sums))
 
     @classmethod
     def _restored(cls, packed: Packed) -> Model:
@@ -88,14 +101,17 @@ class Model:
     @property
     def beta(self) -> np.ndarray:
         """(n_hidden, n_outputs); with no member but the nodes, scores = H @ beta + intercept."""
-        nodes = self._state.nodes
+        nodes = self._snapshot().nodes
         return nodes.current_coefficients()[1:] / nodes.coding.step[:, None]
 
     @property
     def intercept(self) -> np.ndarray:
         """One constant an output; zeros for a plain model."""
-        coding, constant = self._state.nodes.coding, self._state.nodes.current_coefficients()[0]
-        return constant - coding.shift @ self.beta if coding.intercept else np.zeros_like(constant)
+        nodes = self._snapshot().nodes
+        coding, constant, weights = nodes.coding, nodes.coefficients[0], nodes.coefficients[1:]
+        if not coding.intercept:
+            return np.zeros_like(constant)
+        return constant - (coding.shift / coding.step) @ weights
 
     @property
     def thresholds(self) -> np.ndarray:
@@ -112,13 +128,14 @@ class Model:
         state = self._state
         settings = state.settings | {"hidden": self.n_hidden, "C": self.C}
         columns = {"schema": self.schema.describe()} if self.schema else {}
-        return copy.deepcopy(state.report) | {
+        return state.history.marked(copy.deepcopy(state.report)) | {
             **columns,
             "method": self.method,
             "task": self.task,
             "n_rows": self.n_rows,
             "n_features": max(0, state.tally.largest_index + 1 - state.indexing.base),
             "n_hidden": self.n_hidden,
+            "n_stored_rows": len(state.stored_rows()),
             "members": dict(state.shares),
             "C": self.C,
             "precision": state.nodes.layer.precision,
@@ -130,13 +147,13 @@ class Model:
 
     def decision_function(self, data: Any, **run: Any) -> np.ndarray:
         """The (n_rows, n_outputs) scores; for regression, the (n_rows,) values."""
-        scores = self._gather(data, run, lambda scores: scores)
+        scores = self._gather(self._snapshot(), data, run, lambda scores: scores)
         return scores[:, 0] if self.task == "regression" else scores
 
     def predict(self, data: Any, **run: Any) -> Any:
         """An array of labels or values; for label sets, a list of lists."""
-        state = self._state
-        chosen = self._gather(data, run, state.decision.chosen)
+        state = self._snapshot()
+        chosen = self._gather(state, data, run, state.decision.chosen)
         if self.task == "multilabel":
             return [state.targets.classes[row].tolist() for row in chosen]
         return chosen if self.task == "regression" else state.targets.classes[chosen]
@@ -146,15 +163,17 @@ class Model:
 
         Class weights multiply each class's odds; `unshifted` divides them out again.
         """
-        return self._gather(data, run, Answer(self._state, "proba", unshifted=unshifted))
+        state = self._snapshot()
+        return self._gather(state, data, run, Answer(state, "proba", unshifted=unshifted))
 
     def predict_interval(self, data: Any, interval: float = 0.9, **run: Any) -> np.ndarray:
         """For regression, (n_rows, 3): the value, and low and high bounds that hold that share."""
-        return self._gather(data, run, Answer(self._state, interval=interval))
+        state = self._snapshot()
+        return self._gather(state, data, run, Answer(state, interval=interval))
 
     def transform(self, data: Any, **run: Any) -> np.ndarray:
         """H, the (n_rows, n_hidden) outputs of the hidden nodes."""
-        return self._gather(data, run, lambda outputs: outputs, hidden=True)
+        return self._gather(self._snapshot(), data, run, lambda outputs: outputs, hidden=True)
 
     def write_predictions(
         self,
@@ -172,10 +191,10 @@ class Model:
         With `id`, a column of the table `data`, text is CSV with a header and that column first.
         `interval` and `unshifted` are those of `predict_interval` and `predict_proba`.
         """
-        answer = Answer(self._state, what, interval, unshifted)
+        state = self._snapshot()
+        answer = Answer(state, what, interval, unshifted)
         if output is not None:
             check_output(output, input_paths(data, run.get("labels")))
-        state = self._state
         with start_job(**run) as (job, reading), planned_output(output, id, job) as out:
             job, reading = job.holding(out.held_bytes), reading | out.reading
             with (
@@ -186,7 +205,7 @@ class Model:
 
     def evaluate(self, data: Any, y: Any = None, **run: Any) -> dict[str, Any]:
         """The task's metrics, as `ooc-elm evaluate --json` prints them. Every row counts once."""
-        state = self._state
+        state = self._snapshot()
         with (
             start_job(**run) as (job, reading),
             scoring.rows_for(state.indexing, job, data, y, **reading) as source,
@@ -206,53 +225,114 @@ class Model:
         **run: Any,
     ) -> dict[str, Any]:
         """What each column's shuffling costs, as `ooc-elm importance --json` prints it."""
-        state, effort = self._state, Effort(repeats, max_columns, all_rows, seed)
+        state, effort = self._snapshot(), Effort(repeats, max_columns, all_rows, seed)
         with (
             start_job(**run) as (job, reading),
             scoring.rows_for(state.indexing, job, data, y, **reading) as source,
         ):
             return permutation_importance(state, source, job, metric, effort)
 
-    def update(self, data: Any, y: Any = None, *, weights: Any = None, **run: Any) -> Model:
-        """Learn more rows in place, as if they had been there in training. Returns the model."""
-        return self._change("update", data, y, weights, run)
+    def update(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        refit: Any = None,
+        half_life: float | None = None,
+        **run: Any,
+    ) -> Model:
+        """Learn more rows in place. Returns the model, or raises and leaves it as it was.
 
-    def forget(self, data: Any, y: Any = None, *, weights: Any = None, **run: Any) -> Model:
-        """Unlearn rows in place; refused if the sums show that they were never learned."""
-        return self._change("forget", data, y, weights, run)
+        Parameters
+        ----------
+        refit
+            All the rows that the model will then have learned: paths, a `Dataset`, ``(X, y)`` or
+            ``(X, y, weights)``. Without them, direct links learn only approximately.
+        half_life
+            Each row's weight halves whenever so many later rows have been learned.
+        """
+        half_life = checked_half_life(half_life, refit)
+        with self._changing("update", data, y, weights, refit, run) as (source, job, all_rows):
+            self._state = learning.updated(self._state, source, job, all_rows, half_life)
+            self._watch.after_update(self._state, source)
+        return self
+
+    def forget(
+        self, data: Any, y: Any = None, *, weights: Any = None, refit: Any = None, **run: Any
+    ) -> Model:
+        """Unlearn rows in place; refused if the model can tell that it does not have them.
+
+        `refit` has the rows that remain, as in `update`. With them, centres that came from the
+        forgotten rows are replaced. Without them, direct links are dropped.
+        """
+        with self._changing("forget", data, y, weights, refit, run) as (source, job, all_rows):
+            self._state = learning.forgotten(self._state, source, job, all_rows)
+        return self
 
     def solve(self, C: float, *, mem: str | int | None = None, jobs: int | None = None) -> Model:
         """Solve again in place for another C, without the data. Returns the model."""
-        self._state.require("solve")
-        self._state = learning.solved(self._state, checked_penalty(C), Budget.resolve(mem, jobs))
+        with self._unchanging() as state:
+            state.require("solve")
+            self._state = learning.solved(state, checked_penalty(C), Budget.resolve(mem, jobs))
         return self
 
     def save(self, path: str | Path, *, slim: bool = False) -> None:
         """Write the model atomically. A slim file has no sums, and can only predict."""
         check_output(path)
-        self._state.nodes.current_coefficients()
-        state = self._state.slim() if slim else self._state
-        write_archive(path, MODEL_FORMAT, state, state.sums)
+        with self._unchanging() as state:
+            if self._edition and self._edition.is_superseded_at(path):
+                logger.warning(
+                    "%s was replaced after this model was read from it, and whatever that change "
+                    "learned is now overwritten. Let one job at a time change a model.",
+                    path,
+                )
+            state = state.slim() if slim else state
+            write_archive(path, MODEL_FORMAT, state, state.sums)
+            if self._edition and self._edition.is_superseded_at(path):
+                self._edition = Edition.of(path)
 
-    def _change(self, action: str, data: Any, y: Any, weights: Any, run: dict[str, Any]) -> Model:
+    @contextmanager
+    def _unchanging(self) -> Iterator[State]:
+        """The state, for reading its sums, which an update of a few rows changes in place."""
+        with self._lock:
+            self._state.nodes.current_coefficients()
+            yield self._state
+
+    def _snapshot(self) -> State:
+        """A state that goes on scoring in the same way, whatever other threads do."""
         state = self._state
-        state.require(action)
-        change = {"update": learning.updated, "forget": learning.forgotten}[action]
-        with (
-            start_job(**run) as (job, reading),
-            scoring.rows_for(state.indexing, job, data, y, weights=weights, **reading) as source,
-        ):
-            self._state = change(state, source, job)
-        return self
+        if not state.nodes.is_stale:
+            return state
+        with self._unchanging() as state:
+            return state
+
+    @contextmanager
+    def _changing(
+        self, action: str, data: Any, y: Any, weights: Any, refit: Any, run: dict[str, Any]
+    ) -> Iterator[tuple[RowSource, Job, RowSource | None]]:
+        """Take the model's turn, and open the rows of a change and those of its refit."""
+        with self._lock, start_job(**run) as (job, reading):
+            self._state.require(action)
+            indexing = self._state.indexing
+            with (
+                scoring.rows_for(indexing, job, data, y, weights=weights, **reading) as source,
+                rows_to_refit(
+                    refit, indexing.having_learned(source.info), job, reading
+                ) as all_rows,
+            ):
+                if all_rows:  # a plan counts one source only
+                    job = job.holding(max(source.info.read_bytes, all_rows.info.read_bytes))
+                yield source, job, all_rows
 
     def _gather(
         self,
+        state: State,
         data: Any,
         run: dict[str, Any],
         convert: Callable[[np.ndarray], np.ndarray],
         hidden: bool = False,
     ) -> np.ndarray:
-        state = self._state
         is_matrix = not (paths_in(data) or is_source(data) or state.indexing.encodes(data))
         if is_matrix and not hidden and not run:
             data = ArraySource(data, index_base=state.indexing.base)
@@ -293,12 +373,15 @@ def checked_penalty(C: Any) -> float:
 
 def load_model(path: str | Path, *, mem: str | int | None = None) -> Model:
     """Read a model file. Its sums are read only when they are needed."""
+    edition = Edition.of(path)
     state, sums = read_archive(path, MODEL_FORMAT, RECORDS, Budget.resolve(mem))
     if isinstance(state, format1.State):
         state = State(**format1.upgraded(vars(state)))
     if not isinstance(state, State):
         raise ModelError(f"{path} does not hold a model. Check the path.")
-    return Model(state, sums)
+    model = Model(state, sums)
+    model._edition = edition
+    return model
 
 
 def as_model(model: Model | str | Path, mem: str | int | None = None) -> Model:

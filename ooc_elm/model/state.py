@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +12,9 @@ from ooc_elm.members.layered import LayeredMember
 from ooc_elm.members.member import Member, select_columns
 from ooc_elm.members.table import MEMBER_RECORDS
 from ooc_elm.model import format1
+from ooc_elm.model.blends import Fallback, Shelf
 from ooc_elm.model.decision import Decision
+from ooc_elm.model.history import Batches, History
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.passes.tally import Tally
 from ooc_elm.passes.targets import Targets
@@ -27,7 +29,8 @@ class State:
     """A blend of members: the model's scores are theirs, each times its share.
 
     `members` always has "nodes". `settings` has the training options that repeat the model, and
-    `report` the summary of its training.
+    `report` the summary of its training. `fallback` is how it scores without its inexact members,
+    and `shelf` has those while it does.
     """
 
     settings: dict[str, Any]
@@ -38,9 +41,12 @@ class State:
     shares: dict[str, float]
     decision: Decision
     report: dict[str, Any]
+    history: History = field(default_factory=History)
+    fallback: Fallback | None = None
+    shelf: Shelf | None = None
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(format1.upgraded(fields) if "frozen" in fields else fields)
+        vars(self).update(vars(State(**format1.upgraded(fields))) if "frozen" in fields else fields)
 
     @property
     def nodes(self) -> LayeredMember:
@@ -54,6 +60,10 @@ class State:
     def with_sums(self, sums: Addable) -> State:
         nodes = replace(self.nodes, sums=sums)  # type: ignore[call-arg]
         return replace(self, members=self.members | {"nodes": nodes})
+
+    def stored_rows(self) -> np.ndarray:
+        """The distinct feature hashes of the rows that the frozen part is known to be made from."""
+        return np.unique(np.concatenate([m.origins().row_hashes for m in self.members.values()]))
 
     def require(self, action: str) -> None:
         """Raise the first member's reason for not being able to do `action`."""
@@ -72,15 +82,21 @@ class State:
         )
         if is_same:
             return replace(self, tally=tally)
-        members = {name: member.for_columns(old) for name, member in self.members.items()}
-        decision = self.decision.for_columns(old)
-        return replace(self, targets=targets, tally=tally, members=members, decision=decision)
+        return replace(
+            self,
+            targets=targets,
+            tally=tally,
+            members={name: member.for_columns(old) for name, member in self.members.items()},
+            decision=self.decision.for_columns(old),
+            fallback=self.fallback and self.fallback.for_columns(old),
+            shelf=self.shelf and self.shelf.for_columns(old),
+        )
 
     def emptied(self, targets: Targets) -> State:
         """The same frozen part and penalties for these classes, with no rows learned."""
         members = {name: member.emptied() for name, member in self.members.items()}
         state = replace(self, members=members).for_targets(targets)
-        return replace(state, tally=Tally.empty(targets.n_outputs))
+        return replace(state, tally=Tally.empty(targets.n_outputs), history=History())
 
     def without_member(self, name: str) -> State:
         """The others divide its share among them."""
@@ -95,4 +111,15 @@ class State:
         return replace(self, members={name: m.slim() for name, m in self.members.items()})
 
 
-RECORDS = (State, Indexing, Decision, Tally, Targets, *MEMBER_RECORDS)
+RECORDS = (
+    State,
+    Indexing,
+    Decision,
+    Tally,
+    Targets,
+    History,
+    Batches,
+    Fallback,
+    Shelf,
+    *MEMBER_RECORDS,
+)

@@ -214,13 +214,17 @@ class Draw:
     def node_rows(self, spent: FeatureTable | None = None) -> RowQueue:
         """Every row once, then all again in new orders.
 
-        Rows whose feature hashes are `spent` come late, if a bounded search finds others.
+        Copies and rows with `spent` feature hashes come late, if a bounded search finds others.
         """
 
         def chunks() -> Iterator[Block]:
             if spent:
+                used = spent.keys
                 for chunk in self._chunks(0, 4 * len(spent) + 8 * SCALING_ROWS):
-                    yield _where(chunk, spent.slots(chunk.feature_hashes().view(np.int64)) < 0)
+                    hashes, firsts = np.unique(chunk.feature_hashes(), return_index=True)
+                    is_new = ~np.isin(hashes.view(np.int64), used)
+                    used = np.r_[used, hashes[is_new].view(np.int64)]
+                    yield chunk.take(np.sort(firsts[is_new]))
             first = self._chunks(self._n_calibration, held=False)
             yield from self._with_rare(first, self._free_rare, self.strata.share)
             yield from self._chunks(0, self._n_calibration, held=False)

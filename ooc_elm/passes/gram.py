@@ -33,7 +33,6 @@ class MarkedRows:
 
     hashes: FeatureTable
     skip: bool = False
-    by_features: bool = False
 
 
 @dataclass(eq=False)
@@ -66,7 +65,6 @@ class GramTask:
             targets, hashes = self.targets.encode(tile), tile.row_hashes()
             totals.tally.count(tile, hashes, targets.columns)
             if self.marked:
-                hashes = tile.feature_hashes() if self.marked.by_features else hashes
                 slots = self.marked.hashes.slots(hashes.view(np.int64))
                 is_marked = slots >= 0
                 np.add.at(totals.copies, slots[is_marked], 1)

@@ -44,6 +44,11 @@ class Tally:
         """The values in `block` of features that no learned row had."""
         return _sparse.count_unmarked(self.seen, self.largest_index, block.indices)
 
+    def has_seen(self, indices: np.ndarray) -> np.ndarray:
+        """For each feature, whether some learned row had it."""
+        bits = self.seen[(indices >> 3) & (len(self.seen) - 1)] >> (indices & 7) & 1
+        return (indices <= self.largest_index) & (bits > 0)
+
     def _widen(self, index: int) -> None:
         if index > self.largest_index:
             self.largest_index = index

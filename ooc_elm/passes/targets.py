@@ -46,6 +46,9 @@ class Targets:
         slots = FeatureTable(self.weighted_keys.view(np.int64)).slots(self.keys.view(np.int64))
         return np.r_[np.r_[self.class_weights, 1.0][slots], 1.0]
 
+    def weights_by_column(self) -> np.ndarray:
+        return self._column_weights[:-1]
+
     def _summary(self) -> LabelSummary:
         if not len(self.keys):
             return NO_LABELS

@@ -36,12 +36,12 @@ class Evidence:
 
 def from_training(info: dict[str, Any]) -> list[Evidence]:
     """The scores that training recorded, the most telling last."""
-    found = []
+    found, when = [], ", before the model was changed" * bool(info["changes"])
     if held := info.get("held_out"):
-        name = f"Held out in training ({held['scheme']})"
+        name = f"Held out in training ({held['scheme']}){when}"
         found.append(Evidence(name, {"classes": info["classes"]} | held))
     if info.get("test"):
-        found.append(Evidence("Test rows in training", info["test"]))
+        found.append(Evidence(f"Test rows in training{when}", info["test"]))
     return found
 
 

@@ -126,6 +126,17 @@ class PackedSums:
         return iter(self.parts)
 
 
+class ScaledSums:
+    """Other sums times a factor, which is applied as they are read."""
+
+    def __init__(self, sums: Addable, factor: float) -> None:
+        self._sums, self._factor = sums, factor
+        self.cross, self.gross_trace = factor * sums.cross, factor * sums.gross_trace
+
+    def pieces(self) -> Iterator[Piece]:
+        return ((first, last, self._factor * part) for first, last, part in self._sums.pieces())
+
+
 def unpacked(sums: Addable) -> Sums:
     """Sums that can be changed and solved."""
     if isinstance(sums, Sums):

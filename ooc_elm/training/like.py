@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+from ooc_elm.data.labels import label_key
 from ooc_elm.errors import OptionError
 from ooc_elm.members.table import OPTIONAL_MEMBERS
-from ooc_elm.model.learning import learned, solved
+from ooc_elm.model.history import History
+from ooc_elm.model.learning import learned_afresh, solved
 from ooc_elm.model.model import Model
+from ooc_elm.model.shelving import inexact_members, shelved, unshelved
 from ooc_elm.model.state import State
 from ooc_elm.options import Request, flag_of
 from ooc_elm.training.inputs import Inputs
@@ -17,27 +21,39 @@ from ooc_elm.tuning.table import TUNERS
 
 def template_of(model: Model, request: Request) -> State:
     """The model without its rows, and without any member that the request rules out."""
-    state = model._state.emptied(model._state.targets)
-    for name in OPTIONAL_MEMBERS:
-        if name in state.members and TUNERS[name].is_refused(request):
-            state = state.without_member(name)
+    state = model._state
+    history = History(holds_forgotten=state.history.holds_forgotten)
+    state = state.emptied(state.targets)
+    refused = [name for name in OPTIONAL_MEMBERS if TUNERS[name].is_refused(request)]
+    if request.updatable or set(refused) >= set(inexact_members(unshelved(state))):
+        state = replace(shelved(state), shelf=None, fallback=None)
+    for name in set(refused) & set(state.members):
+        state = replace(state.without_member(name), shelf=None, fallback=None)
     settings = Request().as_json() | state.settings | {"hidden": model.n_hidden}
     for name, value in request.given().items():
-        if name != "C" and value != settings[name]:
+        if name not in ("C", "updatable") and _comparable(value) != _comparable(settings[name]):
             raise OptionError(
                 f"{flag_of(name)} {value} contradicts --like, whose model has {settings[name]}. "
                 "Leave it out."
             )
-    return state
+    return replace(state, history=history)
 
 
 def learn_like(template: State, inputs: Inputs) -> State:
+    """Every member is fitted to the new rows alone."""
     work, C = inputs.work, inputs.request.C
     state = template.emptied(work.targets)
     plan = state.nodes.plan_update(work)
     assert plan
-    state = learned(state, work)
+    state = learned_afresh(state, work)
     if C and C != state.nodes.C:
         with work.stopwatch("solve"):
             state = solved(state, C, work.job.budget)
-    return replace(state, report=describe(plan, work.job))
+    return replace(state, report=describe(plan, work.job), history=template.history)
+
+
+def _comparable(value: object) -> object:
+    """A model file spells the labels of class weights as text."""
+    if isinstance(value, Mapping):
+        return {label_key(label): float(weight) for label, weight in value.items()}
+    return value

@@ -7,10 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from ooc_elm.errors import OptionError
+from ooc_elm.members.member import is_updatable
+from ooc_elm.members.table import OPTIONAL_MEMBERS, layered_member
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import unused_options
 from ooc_elm.options import Request, flag_of
 from ooc_elm.tuning.sizes import methods_to_try
+from ooc_elm.tuning.table import TUNERS
 
 logger = logging.getLogger("ooc_elm")
 
@@ -27,8 +30,22 @@ def take_request(keywords: dict[str, Any], has_centres: bool) -> Request:
         request = replace(request, method="rkelm")
     if request.plain and request.direct:
         raise OptionError("--plain is the published formula alone, so it cannot have --direct.")
+    if request.updatable:
+        _require_updatable(request)
     unused = [unused_options(NodeSettings.of(request, method=m)) for m in methods_to_try(request)]
     for name in request.given():
         if all(name in names for names in unused):
             logger.warning("%s has no effect on this kind of model.", flag_of(name))
     return request
+
+
+def _require_updatable(request: Request) -> None:
+    kinds = [kind for name, kind in OPTIONAL_MEMBERS.items() if TUNERS[name].is_demanded(request)]
+    if request.method and not is_updatable(layered_member(request.method)):
+        raise OptionError(f"--updatable rules out --method {request.method}. Use --method rkelm.")
+    for kind in kinds:
+        if not is_updatable(kind):
+            raise OptionError(
+                f"--updatable rules out {kind.title}, which need the old rows to stay exact. "
+                "Leave out one of the two."
+            )

@@ -15,7 +15,7 @@ from ooc_elm.members.linear.fitting import Folds, LinearSettings
 from ooc_elm.members.linear.model import LinearModel
 from ooc_elm.members.linear.plan import Shape, feature_limit, plan_linear
 from ooc_elm.members.linear.priors import Moments
-from ooc_elm.members.member import Fitted, Member, MemberPlan, Problem, Workload
+from ooc_elm.members.member import Fitted, Member, MemberPlan, Origins, Problem, Workload
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import Footprint
 from ooc_elm.passes.sizing import Sizing
@@ -82,13 +82,11 @@ class LinearMember(LinearModel, Member):
     def prepare(self) -> None:
         _ = self.table
 
-    def refusal(self, action: str) -> str | None:
-        if action not in ("forget", "merge"):
-            return None
-        return (
-            f"A model with direct links cannot {action} exactly, since their weights are not "
-            "sums over rows. Train with --no-direct."
-        )
+    def refusal(self, action: str) -> None:
+        return None
+
+    def origins(self) -> Origins:
+        return Origins(features=self.scaling.features)
 
     def frozen_parts(self) -> dict[str, Any]:
         return {"the direct links' scaling": self.scaling}
@@ -132,6 +130,12 @@ class LinearMember(LinearModel, Member):
 
     def without(self, work: Workload, n_rows_left: int) -> LinearMember:
         return self
+
+    def faded(self, factor: float) -> LinearMember:
+        if not (old := self.moments):
+            return self
+        totals = (factor * old.weight, factor * old.sums, factor * old.squares)
+        return replace(self, moments=Moments(*totals, old.curvatures))
 
     def merged(self, other: LinearMember, job: Job) -> LinearMember:
         return other

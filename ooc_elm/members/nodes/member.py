@@ -10,7 +10,6 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.errors import ModelError
-from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.members.layered import LayeredMember
 from ooc_elm.members.member import (
     ACTIONS,
@@ -28,14 +27,14 @@ from ooc_elm.members.nodes.selection import Choice
 from ooc_elm.methods.making import make_layer
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.passes.draws import Draw
-from ooc_elm.passes.gram import GramTask, MarkedRows, gram_footprint, overflow_error, solving_bytes
+from ooc_elm.passes.gram import GramTask, gram_footprint, overflow_error, solving_bytes
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import SLACK_BYTES, require
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.passes.tally import Tally
 from ooc_elm.ridge.accumulate import Accumulator
 from ooc_elm.ridge.solver import Factor, is_semidefinite
-from ooc_elm.ridge.sums import Addable, PackedSums, Sums, unpacked, with_cross
+from ooc_elm.ridge.sums import Addable, PackedSums, ScaledSums, Sums, unpacked, with_cross
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.records import UNSTORED
 from ooc_elm.runtime.team import Team
@@ -60,7 +59,6 @@ class NodesMember(LayeredMember):
 
     sums: Addable | None = field(default=None, metadata=UNSTORED)
     factor: Factor | None = field(default=None, metadata=UNSTORED)
-    is_stale: bool = field(default=False, metadata=UNSTORED)
 
     exact: ClassVar[frozenset[str]] = frozenset({"update", "forget", "merge", "grow"})
 
@@ -107,6 +105,10 @@ class NodesMember(LayeredMember):
         sums = PackedSums([], zeros.T.copy(), 0.0)
         return NodesMember(self.layer, self.has_intercept, self.C, zeros, sums)
 
+    def faded(self, factor: float) -> NodesMember:
+        sums = ScaledSums(self._sums, factor)
+        return NodesMember(self.layer, self.has_intercept, self.C, self.coefficients, sums)
+
     def slim(self) -> NodesMember:
         return NodesMember(self.layer, self.has_intercept, self.C, self.current_coefficients())
 
@@ -149,23 +151,15 @@ class NodesMember(LayeredMember):
         layer, budget = self.layer, work.job.budget
         # Forgetting holds two triangles, each of which ends its columns inside a page.
         plan = self.plan_update(work, 8704 * layer.n_hidden).main_pass
-        hashes = np.unique(np.concatenate([part.row_hashes for part in layer.parts]))
-        in_layer = MarkedRows(FeatureTable(hashes.view(np.int64)), by_features=True)
-        removed = gram_pass(GramTask(layer, work.targets, in_layer), plan, work)
+        removed = gram_pass(GramTask(layer, work.targets), plan, work)
         sums = Sums(layer.n_hidden, work.targets.n_outputs)
         if n_rows_left:
             sums.add(self._sums)
             sums.add(removed.sums, -1)
-        gross_weight, n_held = sums.weight + 2 * removed.sums.weight, int(removed.copies.sum())
+        gross_weight = sums.weight + 2 * removed.sums.weight
         del removed
         if n_rows_left and (evidence := self._flaw(sums, gross_weight, n_rows_left, budget)):
             raise never_learned(work.source.info.name, evidence)
-        if n_held:
-            logger.warning(
-                "%s of the forgotten rows are still held in the hidden layer, as centres or "
-                "subset rows. Their labels no longer count; to remove their features, train again.",
-                f"{n_held:,}",
-            )
         return self._solve(sums, budget.cores)
 
     def grown(self, settings: NodeSettings, work: Workload, learned: Tally) -> NodesMember:
@@ -236,10 +230,10 @@ class NodesMember(LayeredMember):
             accumulator = Accumulator(factor.sums, team)
             accumulator.add(codes, targets)
             accumulator.finish()
-        self.is_stale = True
         if was_empty or factor.rows_added > _ROWS_PER_NODE_BEFORE_RENEWAL * factor.sums.size:
             return self._solve(factor.sums, work.job.budget.cores)
-        return self
+        # Another object, since other threads may still be scoring with this one's coefficients.
+        return replace(self, is_stale=True)
 
     def _flaw(self, sums: Sums, gross_weight: float, n_rows: int, budget: Budget) -> str | None:
         """Why these cannot be the sums of any rows, if they cannot."""

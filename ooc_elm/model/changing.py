@@ -1,0 +1,50 @@
+"""The arguments of `update`, `forget` and `merge`: checking them, and opening their rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any
+
+from ooc_elm.data.frames import library_of
+from ooc_elm.data.locations import paths_in
+from ooc_elm.data.source import RowSource, is_source
+from ooc_elm.errors import OptionError
+from ooc_elm.model.indexing import Indexing
+from ooc_elm.model.scoring import rows_for
+from ooc_elm.passes.job import Job
+
+
+def checked_half_life(half_life: Any, refit: Any = None) -> float | None:
+    if half_life is None:
+        return None
+    if isinstance(half_life, bool) or not (
+        isinstance(half_life, Real) and 0 < half_life < math.inf
+    ):
+        raise OptionError(f"--half-life is {half_life!r}. Give a positive number of rows.")
+    if refit is not None:
+        raise OptionError("--half-life fades old rows, and --refit weighs all alike. Give one.")
+    return float(half_life)
+
+
+@contextmanager
+def rows_to_refit(
+    refit: Any, indexing: Indexing, job: Job, reading: dict[str, Any]
+) -> Iterator[RowSource | None]:
+    """`refit` is None, data with its own labels, `(data, y)` or `(X, y, weights)`."""
+    if refit is None:
+        yield None
+        return
+    is_tuple = isinstance(refit, tuple) and len(refit) in (2, 3)
+    if not (is_tuple or paths_in(refit) or is_source(refit) or library_of(refit)):
+        raise OptionError("refit must be paths, a Dataset, a table, (X, y) or (X, y, weights).")
+    data, y, weights = (*refit, None)[:3] if is_tuple else (refit, None, None)
+    # The name of a column serves any AnnData file; a file of labels serves only its own rows.
+    files = paths_in(data)
+    labels = reading["labels"] if files and str(files[0]).endswith(".h5ad") else None
+    if files and paths_in(y):
+        labels, y = y, None
+    with rows_for(indexing, job, data, y, weights=weights, **reading | {"labels": labels}) as rows:
+        yield rows
