@@ -32,7 +32,7 @@ class LinearTuner(Tuner):
         return bool(request.direct)
 
     def is_refused(self, request: Request) -> bool:
-        return request.direct is False
+        return request.direct is False or request.updatable
 
     def largest(self, request: Request, sizing: Sizing) -> LinearSettings | None:
         if request.task == "regression" and request.direct_loss not in (None, "squared"):
@@ -40,7 +40,7 @@ class LinearTuner(Tuner):
                 f"--direct-loss {request.direct_loss} is for classes, and the task is regression. "
                 "Use --direct-loss squared, or --task classification."
             )
-        by_auto = request.direct is None and not (request.method or request.plain)
+        by_auto = not (self.is_refused(request) or request.method or request.plain)
         return _settings(request, "none") if request.direct or by_auto else None
 
     def propose(
