@@ -64,7 +64,7 @@ def test_spellings_of_numbers(cells, options, expected, tmp_path):
         (["5", "1,234"], {}, "'1,234' could have a decimal mark .* --decimal"),
         (["5", "1,234"], {"skip_bad_lines": True}, "'1,234' .* --decimal"),
         (["5", "1.234"], {"sep": ";"}, "'1.234' .* --decimal"),
-        (["0.5", "1,5", "2.5"], {}, "'1,5' does not have the file's decimal mark"),
+        (["0.5", "1,5", "2.5"], {}, "'1,5' does not have the column's decimal mark"),
         (["5", "#DIV/0!", "6"], {}, "'#DIV/0!' is not a number"),
         (["5", "inf"], {}, "'inf' is infinite"),
         (["5", "(6)", "(7)"], {}, "is not a plain number"),
@@ -186,3 +186,12 @@ def test_weights_and_groups_are_not_features(tmp_path):
 def test_a_malformed_schema_is_refused(text):
     with pytest.raises(ValueError):
         Schema.from_json(text)
+
+
+def test_a_column_follows_its_own_decimal_mark_before_the_files(tmp_path):
+    block = converted(tmp_path, "a;b;y\n1,5;2.5;1\n1,250;1.250;2\n")[1]
+    assert block.X.toarray().tolist() == [[1.5, 2.5], [1.25, 1.25]]
+    block = converted(tmp_path, "a;b;y\n1,5;1.250;1\n2;7;2\n")[1]
+    assert block.X.toarray().tolist() == [[1.5, 1250], [2, 7]]
+    with pytest.raises(DataError, match=r"column 'c': '1,250' .* --decimal"):
+        converted(tmp_path, "a;b;c;y\n1,5;2.5;1,250;1\n")

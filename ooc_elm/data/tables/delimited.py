@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import codecs
 import logging
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -30,6 +31,8 @@ logger = logging.getLogger("ooc_elm")
 
 _WINDOWS = "cp1252"
 _MANY_COLUMNS = 50
+_TOTAL = rb'(?i)"? *(grand total|totals?|sum|summe|gesamt):? *"? *'
+_MIN_LINES_WITH_TOTAL = 6
 
 
 class DelimitedTable:
@@ -65,12 +68,17 @@ class DelimitedTable:
             data = bytearray(len(rest) + size)
             data[: len(rest)] = rest
             n_read = self._text.readinto(memoryview(data)[len(rest) :])
-            if is_last := n_read < size:
+            if is_last := not self._text.peek(1):
                 data = data[: len(rest) + n_read]
             starts, lines, end, n_lines, unclosed = scan_records(data, ord(self.sep or ""), is_last)
             lines = self._line + lines.astype(np.int64)
             data, rest = data[:end], bytes(data[end:])
             self._check_lengths(data, starts, lines)
+            if is_last and self._ends_with_total(data, starts):
+                logger.warning(
+                    "%s, line %d is a row of totals, and is left out.", self.name, lines[-1]
+                )
+                data, starts, lines = data[: starts[-1]], starts[:-1], lines[:-1]
             if len(starts):
                 yield self._split(self._as_utf8(data), lines, positions)
             self._line += n_lines
@@ -90,6 +98,13 @@ class DelimitedTable:
         if len(head) > MAX_ROW_BYTES + 1 and len(lines) == 1:
             raise self._too_long(1)
         return lines[: min(1000, len(lines) - (len(head) > MAX_ROW_BYTES + 1))]
+
+    def _ends_with_total(self, data: bytearray, starts: np.ndarray) -> bool:
+        """Whether the last row, unlike any before it, starts as a spreadsheet's sums do."""
+        total = re.compile(_TOTAL + re.escape(self.sep or "").encode())
+        if self._line + len(starts) < _MIN_LINES_WITH_TOTAL or not len(starts):
+            return False
+        return bool(total.match(data, starts[-1])) and not total.search(data, 0, starts[-1])
 
     def _check_lengths(self, data: bytearray, starts: np.ndarray, lines: np.ndarray) -> None:
         bounds = np.append(starts, len(data))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from codecs import BOM_UTF8
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,9 @@ _LIBRARY_BYTES, _RESERVED_BYTES = 44 << 20, 52 << 20
 _MIN_WORKING_BYTES = 16 << 20
 _PEEKED_BYTES = 4096
 _TABLE_NAME = re.compile(r"(?i)\.[ct]sv(\.\w{2,4}){0,2}$")
-# The first line that is no comment starts with a label and a pair, or has only numbers.
-_LIBSVM = re.compile(
-    rb"(\xef\xbb\xbf)?(\s*#.*)*\s*((\S+[ \t]+)?(qid|cost|\d+):[-+.\d]|[-+.\d ]+[\r\n])"
-)
+# A label and pairs, or numbers alone, as in a row without values.
+_LIBSVM_LINE = re.compile(rb"\S*(\s+(qid|cost|\d+):[-+.\deE]+)+|[-+.\d ]+")
+_LINES_TRIED = 8
 
 
 def is_table_frame(data: Any, request: TableRequest) -> bool:
@@ -80,8 +80,17 @@ def is_table_path(path: PathLike, request: TableRequest, budget: Budget) -> bool
         head = open_text(file, name, budget.free_bytes // 2, lambda _: None)[0].peek(_PEEKED_BYTES)
         has_sep = bool(re.match(rb"[^\r\n]*[,;|\t]", head))
         is_needed = bool(schema and not schema.is_plain)
-        return not _LIBSVM.match(head) and (is_named or is_needed or has_sep)
+        return not _is_libsvm(head) and (is_named or is_needed or has_sep)
     return is_named
+
+
+def _is_libsvm(head: bytes) -> bool:
+    """Several lines are tried, since a title such as ``Exported 10:30`` has that form too."""
+    if len(head) == _PEEKED_BYTES:  # It may end inside a pair.
+        head = re.sub(rb"\s\S{0,60}\Z", b"", head)
+    lines = [line.partition(b"#")[0].strip() for line in head.removeprefix(BOM_UTF8).splitlines()]
+    fits = [bool(_LIBSVM_LINE.fullmatch(line)) for line in filter(None, lines)][:_LINES_TRIED]
+    return 2 * sum(fits) > len(fits) and fits[0]
 
 
 def library_bytes() -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -19,7 +19,6 @@ from ooc_elm.data.tables.cells import (
 )
 
 _LARGEST = 1e38
-_SURE = 10_000
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 
 
@@ -42,10 +41,10 @@ _NOT_A_NUMBER = (
 
 
 class Notation:
-    """The decimal mark of one file: the one given, or the one that its numbers show."""
+    """The decimal mark of a file or a column: the one given, or the one that its numbers show."""
 
     def __init__(self, mark: str | None, sep: str | None) -> None:
-        self.mark = mark
+        self.mark, self._sep = mark, sep
         # Where semicolons separate, 1.234 is as likely to be a thousand.
         self._doubts_points = sep == ";"
 
@@ -54,19 +53,12 @@ class Notation:
         """Whether 1.234 is known to mean what it does in Python."""
         return self.mark == "." or not (self.mark or self._doubts_points)
 
-    def settle(self, columns: Iterable[Array]) -> None:
-        """Count the cells that only one mark can explain."""
-        if self.mark:
-            return
-        votes = dict.fromkeys(_WRITTEN_WITH, 0)
-        for cells in columns:
-            # After many points, only a comma could change the verdict.
-            if is_string(cells) and holds_any(cells, b"," if votes["."] > _SURE else b".,"):
-                point, comma = (matches(_signed(cells), _WRITTEN_WITH[mark]) for mark in ".,")
-                votes["."] += int((point & ~comma).sum())
-                votes[","] += int((comma & ~point).sum())
-        if any(votes.values()):
-            self.mark = max(votes, key=lambda mark: votes[mark])
+    def for_columns(self, heads: Mapping[str, Array]) -> dict[str, Notation]:
+        """Each column's notation: what its first cells show, or else what all the others do."""
+        shown = {name: self.mark or _mark_shown(cells) for name, cells in heads.items()}
+        marks = set(shown.values()) - {None}
+        self.mark = marks.pop() if len(marks) == 1 else self.mark
+        return {name: Notation(mark or self.mark, self._sep) for name, mark in shown.items()}
 
     def read(self, cells: Array) -> tuple[np.ndarray, Faults | None]:
         """Return float64 values, with NaN where one is missing or cannot be read."""
@@ -105,7 +97,7 @@ class Notation:
     def _read_any(self, cells: Array) -> tuple[np.ndarray, Faults | None]:
         cells = without_missing(_signed(cells))
         if self._doubts_points:
-            self.settle([cells])
+            self.mark = self.mark or _mark_shown(cells)
         mark = self.mark or "."
         bad = to_numpy(cells.is_valid()) & ~matches(cells, _WRITTEN_WITH[mark])
         if not self.mark:
@@ -119,8 +111,8 @@ class Notation:
             amount = "is not a plain number. Write it with digits and a leading minus sign alone."
             return values, Faults(bad, amount if matches(first, NUMBER_LIKE)[0] else _NOT_A_NUMBER)
         problem = (
-            f"does not have the file's decimal mark, {mark!r}. Correct it, give --decimal, or name "
-            "the column in --categorical."
+            f"does not have the column's decimal mark, {mark!r}. Correct it, give --decimal, or "
+            "name the column in --categorical."
             if self.mark
             else "could have a decimal mark or a thousands mark. Give --decimal . or --decimal ,"
         )
@@ -141,3 +133,14 @@ def read_booleans(cells: Array) -> tuple[np.ndarray, Faults | None]:
     complaint = "is neither true nor false. Correct it, or name the column in --categorical."
     faults = faults_where(to_numpy(cells.is_valid()) & ~true & ~false, complaint)
     return np.where(true | false, true, np.nan), faults
+
+
+def _mark_shown(cells: Array) -> str | None:
+    """The mark of most of the cells that only one mark can explain."""
+    if not (is_string(cells) and holds_any(cells, b".,")):
+        return None
+    if not holds_any(cells, b",") and matches(cells[:100], r"\d*\.(\d\d?|\d{4,})").any():
+        return "."
+    point, comma = (matches(_signed(cells), _WRITTEN_WITH[mark]) for mark in ".,")
+    n_points, n_commas = (point & ~comma).sum(), (comma & ~point).sum()
+    return "," if n_commas > n_points else "." if n_points else None

@@ -68,6 +68,7 @@ class Parser:
         """Yield the table's rows. If `threaded`, it is read one batch ahead."""
         request = self.request
         self._table, self._notation = table, Notation(request.options.decimal, table.sep)
+        self._notations: dict[str, Notation] = {}
         self._calendars: dict[str, Calendar] = {}
         self._locate(table)
         ids = self._id_position
@@ -137,10 +138,11 @@ class Parser:
         numeric = [name for name, kind in roles.kinds.items() if kind == "number"]
         numeric += [roles.special.get("weight", "")]
         numeric += [target or ""] * (roles.target_kind == "number")
-        self._notation.settle(heads[name] for name in numeric if name in heads)
-        if self._notation.has_plain_points:
-            positions = {self._positions[name] for name in numeric if name in heads}
-            self._table.plain_numbers = positions - {self._id_position}
+        self._notations = self._notation.for_columns({n: heads[n] for n in numeric if n in heads})
+        plain = {
+            self._positions[n] for n, found in self._notations.items() if found.has_plain_points
+        }
+        self._table.plain_numbers = plain - {self._id_position}
         places = np.concatenate([batch.places for batch in batches])
         for name, kind in roles.kinds.items():
             if kind == "date" and name in heads:
@@ -168,11 +170,12 @@ class Parser:
                 faults.append((name, found))
         for role, name in roles.special.items():
             cells, found = self._cells(name, batch), None
+            notation = self._notations.get(name, self._notation)
             if role == "target":
                 roles.target_kind = roles.target_kind or self.labels.kind_of(cells)
-                special[role], found = self.labels.read(cells, roles.target_kind, self._notation)
+                special[role], found = self.labels.read(cells, roles.target_kind, notation)
             elif role == "weight":
-                special[role], found = read_weights(cells, self._notation)
+                special[role], found = read_weights(cells, notation)
             else:
                 special[role] = read_groups(cells)
             faults.append((name, found))
@@ -202,7 +205,7 @@ class Parser:
             return read_booleans(cells)
         if kind == "date":
             return self._read_dates(name, cells, batch.places)
-        values, faults = self._notation.read(cells)
+        values, faults = self._notations.get(name, self._notation).read(cells)
         if name in self._unfilled and not faults:
             complaint = "is missing, and a model of a matrix has nothing to fill in. Give a number."
             faults = faults_where(np.isnan(values), complaint)

@@ -19,6 +19,7 @@ from ooc_elm.data.tables.roles import ROLES
 MAX_CATEGORIES = 4096
 # A category needs this many rows, or fewer in a table of under 400.
 _MIN_COUNT, _ROWS_A_COUNT = 5, 100
+_SLIP_RATIO = 10
 # What all the columns together may keep: sampled numbers, counted values, and categories.
 _SAMPLED, _COUNTED, _KEPT = 500_000, 131_072, 65_536
 _MAX_SAMPLE, _MAX_COUNTED = 4096, 32_768
@@ -86,7 +87,10 @@ class _Counter:
         """The values to keep, sorted, and how many rows they or their slips account for."""
         self._merge(thin=False)
         values, counts = self._values[0], self._counts[0]
-        frequent = counts >= min_count
+        # In a small table, a slip of letter case would have rows enough for a feature of its own.
+        twins = to_numpy(loosened(values).dictionary_encode().indices)
+        is_slip = (counts < _MIN_COUNT) & (np.bincount(twins, counts)[twins] > _SLIP_RATIO * counts)
+        frequent = (counts >= min_count) & ~is_slip
         texts = values.filter(from_numpy(frequent)).to_pylist()
         ranked = sorted(zip((-counts[frequent]).tolist(), texts, strict=True))
         kept = sorted(text for _, text in ranked[:limit])
