@@ -21,8 +21,8 @@ LABEL_PRIOR = (4.0, -2.0)
 _PRIOR_WEIGHT = 0.5
 _LEAD = np.array([0.5, -0.5])
 _MAX_CALLS = 400
-# So many scores settle four parameters.
-_FITTED_SCORES = 150_000
+# So many scores, or so many rows, settle four parameters.
+_FITTED_SCORES, _FITTED_ROWS = 150_000, 20_000
 
 # The loss at some parameters, with its gradient.
 _Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -45,8 +45,10 @@ def unshifted(probabilities: np.ndarray, class_weights: np.ndarray) -> np.ndarra
 def fit_classes(
     scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, with_lead: bool = False
 ) -> np.ndarray:
-    step = 1 + scores.size // _FITTED_SCORES
-    scores, truth, weights = scores[::step], truth[::step], weights[::step]
+    step = 1 + max(scores.size // _FITTED_SCORES, len(scores) // _FITTED_ROWS)
+    # By columns, since NumPy is slow to reduce many short rows.
+    scores, truth = np.asfortranarray(scores[::step]), np.asfortranarray(truth[::step])
+    weights = weights[::step]
     # One imagined row of doubt keeps the fit finite when no held-out row is wrong.
     doubt = 1 / (len(scores) + 2)
     goal = (1 - doubt) * truth + doubt / truth.shape[1]
@@ -61,7 +63,7 @@ def fit_classes(
         by_logit = (p - goal) * weights[:, None]
         by_u = by_logit * a / np.sqrt(1 + u * u)
         by_shift = -b * by_u.sum(axis=1)
-        gradient = [np.vdot(by_logit, logits), np.vdot(by_u, u), by_shift.sum()]
+        gradient = [(by_logit * logits).sum(), (by_u * u).sum(), by_shift.sum()]
         gradient.append(by_shift @ level.max(axis=1))
         if with_lead:
             by_top = link[3] * by_shift @ _LEAD[level.argmax(axis=1)]
