@@ -1,5 +1,6 @@
 """The command as a citizen of the shell: statuses, signals, pipes and terminals."""
 
+import io
 import json
 import logging
 import os
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 import ooc_elm
+from ooc_elm.cli import status_line
 from ooc_elm.cli.main import cli as group
 from ooc_elm.cli.main import main
 from ooc_elm.cli.printing import print_json, print_table
@@ -159,3 +161,25 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(monkeypatch):
             advance(5)
         text = shown.read(4096)
     assert b"Working:  50%" in text and b"<00:" in text and b"rows" in text
+
+
+def test_the_line_shows_the_innermost_work_and_moves_without_progress(monkeypatch):
+    monkeypatch.setattr(status_line, "_DELAY_SECONDS", 0)
+    monkeypatch.setattr(status_line, "_REDRAW_SECONDS", 0)
+    monkeypatch.setattr(status_line, "_TICK_SECONDS", 0.01)
+    terminal = io.StringIO()
+    line = status_line.StatusLine(terminal)
+
+    def last_drawn():
+        with line._lock:
+            return terminal.getvalue().split("\r")[-1]
+
+    with line("Training", None, ""):
+        with line("Gram pass", 4, "rows") as advance:
+            advance(1)
+            assert last_drawn().startswith("Gram pass:  25%")
+        while not last_drawn().startswith("Training ["):
+            time.sleep(0.01)
+        with line.cleared():
+            assert last_drawn() == ""
+    assert last_drawn() == "" and "\n" not in terminal.getvalue()

@@ -147,7 +147,19 @@ def _publish(model: Any, output: str, slim: bool, as_json: bool) -> None:
     help="The index, in LIBSVM files, of a matrix's first column.  [default: the data's own]",
 )
 @slim_option
-@flag("--dry-run", help="Show the memory plan, and train nothing.")
+@click.option(
+    "--time",
+    metavar="DURATION",
+    help="Give the best model that about this time allows, such as 90s, 10m or 2h."
+    "  [default: no limit]",
+)
+@click.option(
+    "--max-rows",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Learn only so many rows, spread over the data.  [default: all that --time allows]",
+)
+@flag("--dry-run", help="Show the memory plan and the likely time, and train nothing.")
 @flag("--resume", help="Go on from the checkpoint that a killed run left beside the output.")
 @click.option(
     "--checkpoint-every",

@@ -86,9 +86,16 @@ def show_plan(plan: Result, as_json: bool) -> None:
     phases = ", ".join(f"{name} {format_size(n)}" for name, n in plan["memory"]["phases"].items())
     job = f"{plan['task']}, {plan['n_rows']:,} rows, method {plan['method']}"
     job += f", precision {plan['precision']}"
-    print_table(
-        [("job", job), ("nodes", f"{plan['n_hidden']:,}"), *_resources(plan), ("by phase", phases)]
-    )
+    seconds = plan["estimated_seconds"]
+    times = dict.fromkeys(map(_duration, seconds if isinstance(seconds, list) else [seconds]))
+    lines = [("job", job), ("nodes", f"{plan['n_hidden']:,}"), *_resources(plan)]
+    print_table([*lines, ("by phase", phases), ("time", "about " + " to ".join(times))])
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return _count(max(1, round(seconds)), "second")
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
 
 
 def _identity(model: Result) -> list[tuple[str, str]]:
@@ -116,6 +123,8 @@ def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
         print_json(model)
         return
     lines = _identity(model)
+    if n_left_out := model.get("n_rows_left_out"):
+        lines.append(("left out", f"{_count(n_left_out, 'row')} of the training data"))
     if links := model.get("direct"):
         outcome = f"{links['share']:.0%} of the score" if links["used"] else "dropped, no help"
         lines.append(

@@ -22,6 +22,7 @@ from ooc_elm.passes.sizing import Sizing
 from ooc_elm.ridge.dual import DualRidge
 from ooc_elm.ridge.penalties import penalty_at, position_of, walk
 from ooc_elm.ridge.sums import SparseTargets
+from ooc_elm.runtime.progress import step
 from ooc_elm.runtime.team import Team
 
 _KERNEL_ROWS = 256
@@ -43,7 +44,7 @@ class DualMember(LayeredMember):
             made = layer_within_budget(settings.fixed(hidden=settings.hidden), problem, planner)
         plan = replace(planner, layer_bytes=made.n_bytes).checked_plan(settings)
         require_weight(problem)
-        with problem.stopwatch("solve"), Team(plan.local.threads) as team:
+        with problem.stopwatch("solve"), step("Solving"), Team(plan.local.threads) as team:
             assert problem.centres
             rows, validation = problem.centres, None
             if problem.is_validated:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from ooc_elm.data.block import Block, mixed
 from ooc_elm.data.labels import LabelSummary
 from ooc_elm.data.source import RowSource
 from ooc_elm.errors import DataError
+from ooc_elm.runtime.progress import progress
 
 # A class is rare below this share of an equal part: 1.5% of the rows for two classes.
 _RARE = 0.03
@@ -123,7 +125,7 @@ def weighted_labels(source: RowSource) -> LabelSummary:
     if not source.info.weighted or labels.keys is None or labels.multilabel or not len(labels.keys):
         return labels
     counts = np.zeros(len(labels.keys) + 1, np.int64)
-    for block in source.blocks():
+    for block in _counted_blocks(source):
         np.add.at(counts, _positions(labels.keys, block)[has_weight(block)], 1)
     return replace(labels, counts=counts[:-1])
 
@@ -132,7 +134,7 @@ def count_weighted(source: RowSource) -> int:
     """The rows of positive weight, of which there must be some."""
     if not source.info.weighted:
         return source.info.n_rows
-    if n_rows := sum(int(has_weight(block).sum()) for block in source.blocks()):
+    if n_rows := sum(int(has_weight(block).sum()) for block in _counted_blocks(source)):
         return n_rows
     raise weightless(source.info.name)
 
@@ -143,6 +145,13 @@ def weightless(name: str) -> DataError:
 
 def has_weight(block: Block) -> np.ndarray:
     return np.ones(block.n_rows, bool) if block.weights is None else block.weights > 0
+
+
+def _counted_blocks(source: RowSource) -> Iterator[Block]:
+    with progress("Counting rows", source.info.n_rows) as advance:
+        for block in source.blocks():
+            yield block
+            advance(block.n_rows)
 
 
 def _positions(keys: np.ndarray, block: Block) -> np.ndarray:
@@ -176,7 +185,7 @@ def _scan(
 
     parts, counts = [np.zeros((3, 0), np.int64)], np.zeros(len(keys), np.int64)
     start = n_rows = n_pending = 0
-    for block in source.blocks():
+    for block in _counted_blocks(source):
         useful, classes = has_weight(block), _positions(keys, block)
         rows = np.flatnonzero(useful & (classes >= 0))
         if len(rows):

@@ -18,6 +18,11 @@ def progress(label: str, total: int | None, unit: str = "rows") -> AbstractConte
     return display(label, total, unit) if display else nullcontext(lambda amount: None)
 
 
+def step(label: str) -> AbstractContextManager[Advance]:
+    """Report work that has nothing to count, of which only the time so far is shown."""
+    return progress(label, None, "")
+
+
 @contextmanager
 def showing_progress(display: Display | None) -> Iterator[None]:
     """Send the reports opened inside to `display`, or nowhere."""

@@ -11,6 +11,7 @@ from ooc_elm.model.scoring import evaluate_rows
 from ooc_elm.model.state import State
 from ooc_elm.ridge.accumulate import kernel_name
 from ooc_elm.runtime.machine import release_memory
+from ooc_elm.runtime.progress import step
 from ooc_elm.runtime.records import array_bytes
 from ooc_elm.training.inputs import Inputs
 
@@ -42,7 +43,7 @@ def test_and_save(state: State, inputs: Inputs, output: str | Path | None, slim:
                 tested["test"] = evaluate_rows(state, inputs.test, job.holding(array_bytes(state)))
     finally:  # a fault in the test rows must not cost the model
         if output is not None:
-            with stopwatch("save"):
+            with stopwatch("save"), step("Saving"):
                 reported().save(output, slim=slim)
                 inputs.work.checkpoints.remove()
     return reported()

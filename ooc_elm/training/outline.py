@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
+import math
+from dataclasses import astuple, replace
 from typing import Any
 
 from ooc_elm.data.source import RowSource
@@ -17,11 +18,13 @@ from ooc_elm.passes.gram import encoding_footprint, solving_bytes
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import plan_pass
 from ooc_elm.passes.sizing import Sizing
+from ooc_elm.runtime.clock import measured_speed
+from ooc_elm.training.estimates import estimate, testing_seconds
 from ooc_elm.training.inputs import Inputs
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.pilot import PilotSize
 from ooc_elm.tuning.precision import needs_pilot
-from ooc_elm.tuning.sizes import largest_nodes, methods_to_try
+from ooc_elm.tuning.sizes import is_settled, largest_nodes, methods_to_try
 from ooc_elm.tuning.table import TUNERS
 
 logger = logging.getLogger("ooc_elm")
@@ -56,6 +59,20 @@ def outline_of(inputs: Inputs) -> dict[str, Any]:
     }
 
 
+def estimated_seconds(inputs: Inputs, n_hidden: int) -> float | list[float]:
+    """On this machine, from start to end: a range, unless no search is left."""
+    clock, (least, most) = inputs.work.clock, astuple(estimate(inputs))
+    speed = clock.speed if clock.is_limited else measured_speed(inputs.work.job.budget.cores)
+    spent, testing = inputs.work.stopwatch.seconds()["total"], testing_seconds(inputs, n_hidden)
+
+    def here(planned: float) -> float:
+        return round(spent + min(planned / speed, clock.seconds_left()) + testing / speed, 1)
+
+    if inputs.template or is_settled(inputs.request):
+        return here(math.sqrt(least * most))
+    return [here(least), here(most)]
+
+
 def describe(plan: MemberPlan, job: Job) -> dict[str, Any]:
     """A plan as the summary and `--dry-run` show it."""
     return {
@@ -88,8 +105,7 @@ def _testing_bytes(inputs: Inputs, test: RowSource, n_hidden: int, layer_bytes: 
 def _fresh_plans(request: Request, largest: NodeSettings, sizing: Sizing) -> list[MemberPlan]:
     """Each member's plan at its largest, the nodes' first."""
     nodes = layered_member(largest.method).plan(largest, sizing)
-    is_settled = request.method and request.hidden and request.C
-    pilots = [] if is_settled else [rules.COARSE_PILOT, rules.FINE_PILOT]
+    pilots = [] if is_settled(request) else [rules.COARSE_PILOT, rules.FINE_PILOT]
     pilots += [rules.PRECISION_PILOT] * needs_pilot(largest, sizing.info.n_rows)
     fitting = filter(None, (PilotSize(*size).within(sizing, largest) for size in pilots))
     phases = {

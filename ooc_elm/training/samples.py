@@ -12,12 +12,16 @@ from ooc_elm.members.table import layered_member
 from ooc_elm.passes.draws import Draw, HeldOut
 from ooc_elm.passes.splits import Side, choose_split
 from ooc_elm.passes.strata import Strata, rare_classes
+from ooc_elm.runtime.progress import step
 from ooc_elm.training.inputs import Inputs
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.criterion import Criterion
 from ooc_elm.tuning.sizes import largest_nodes
 
 logger = logging.getLogger("ooc_elm")
+
+# Of the time for two fits, this share is for the first, which also searches.
+_JUDGED_FIT_TIME_SHARE = 0.55
 
 
 def with_split(inputs: Inputs) -> Inputs:
@@ -29,6 +33,7 @@ def with_split(inputs: Inputs) -> Inputs:
         )
     if split is None:
         return inputs
+    work = replace(work, clock=work.clock.share(_JUDGED_FIT_TIME_SHARE))
     return replace(
         inputs,
         request=replace(request, holdout=split.scheme),
@@ -41,7 +46,7 @@ def draw_samples(inputs: Inputs, held: HeldOut | None = None) -> Problem:
     """Fix the random order of the rows, and unless they are given, the rows that judge."""
     request, work, centres = inputs.request, _with_room_to_judge(inputs), inputs.centres
     seed, task, n_outputs = request.seed, work.targets.task, work.targets.n_outputs
-    with work.stopwatch("draw"):
+    with work.stopwatch("draw"), step("Drawing samples"):
         strata, hold_out = Strata.of(work.source, task, seed), not work.is_validated
         draw = Draw(work.source, seed, n_outputs, hold_out, strata=strata, n_held=work.n_held)
         if held is None and inputs.validation:

@@ -1,21 +1,99 @@
-"""`--time`: the clock of a training run."""
+"""`--time` and `--max-rows`: the clock of a run, and fewer rows where nothing else is enough."""
 
 from __future__ import annotations
 
+import bisect
+import logging
 import math
 import time
 from dataclasses import replace
+from numbers import Integral
+from typing import Any
 
+from ooc_elm.data.thinned import ThinnedSource
+from ooc_elm.errors import BudgetError, OptionError
+from ooc_elm.model.state import State
 from ooc_elm.runtime.clock import Clock, measured_speed, parse_duration
+from ooc_elm.training.estimates import FIXED_SECONDS, estimate, testing_seconds
 from ooc_elm.training.inputs import Inputs
+from ooc_elm.tuning import rules
+
+logger = logging.getLogger("ooc_elm")
+
+# Testing and saving may take this share of a run's time; a larger test file makes it late.
+_FINISHING_SHARE = 0.3
+# Where rows must go, the cheapest model gets this share, so that a better one is still in reach.
+_THINNED_SHARE, _FEWEST_ROWS = 0.25, 2000
 
 
 def deadline_after(duration: object) -> float:
     return math.inf if duration is None else time.monotonic() + parse_duration(duration)
 
 
+def check_max_rows(max_rows: Any) -> None:
+    is_count = isinstance(max_rows, Integral) and not isinstance(max_rows, bool)
+    if max_rows is not None and not (is_count and max_rows > 0):
+        raise OptionError(f"--max-rows is {max_rows!r}. Give a whole number above 0.")
+
+
 def with_clock(inputs: Inputs, deadline: float) -> Inputs:
+    """The inputs with a clock that leaves time to test and save."""
     if deadline == math.inf:
         return inputs
     clock = Clock(deadline, measured_speed(inputs.work.job.budget.cores))
+    testing = testing_seconds(inputs, inputs.request.hidden or rules.FEWEST_NODES_ALONE)
+    finishing = FIXED_SECONDS / 2 + testing
+    clock = clock.leaving(min(finishing, _FINISHING_SHARE * clock.affordable_seconds()))
     return replace(inputs, work=replace(inputs.work, clock=clock))
+
+
+def with_rows(inputs: Inputs, max_rows: int | None) -> Inputs:
+    """The inputs with so many rows, or else with those that their clock has time for."""
+    if max_rows or not inputs.work.clock.is_limited:
+        return _thinned(inputs, max_rows)
+    n_rows, n_all = _rows_in_time(inputs), inputs.work.source.info.n_rows
+    if n_rows < n_all:
+        logger.warning(
+            "--time is too short for all %s rows, so the model learns %s of them, spread over "
+            "the data. More time would give a better model.",
+            f"{n_all:,}",
+            f"{n_rows:,}",
+        )
+    return _thinned(inputs, n_rows)
+
+
+def with_rows_flag(state: State, inputs: Inputs) -> State:
+    """With a report that tells of rows that were left out."""
+    source, report = inputs.work.source, state.report
+    if not isinstance(source, ThinnedSource):
+        return state
+    if "flags" in report:
+        report = report | {"flags": f"{report['flags']} --max-rows {source.n_rows}"}
+    return replace(state, report=report | {"n_rows_left_out": source.n_left_out})
+
+
+def _thinned(inputs: Inputs, n_rows: int | None) -> Inputs:
+    source = inputs.work.source
+    if n_rows is None or n_rows >= source.info.n_rows:
+        return inputs
+    return replace(inputs, work=replace(inputs.work, source=ThinnedSource(source, int(n_rows))))
+
+
+def _rows_in_time(inputs: Inputs) -> int:
+    """All rows if the cheapest run fits the time, and else few enough to leave room for more."""
+    n_all, affordable = inputs.work.source.info.n_rows, inputs.work.clock.affordable_seconds()
+
+    def seconds(n_rows: int) -> float:
+        try:
+            return estimate(_thinned(inputs, n_rows)).least - FIXED_SECONDS
+        except BudgetError:  # the outline will say so
+            return 0.0
+
+    if seconds(n_all) <= rules.NODES_TIME_SHARE * affordable:
+        return n_all
+    is_given = inputs.request.hidden or inputs.template
+    allowed = (rules.NODES_TIME_SHARE if is_given else _THINNED_SHARE) * affordable
+    # In thousands, so that the flag is easy to read.
+    counts = range(_FEWEST_ROWS, n_all, 1000)
+    n_fitting = bisect.bisect(counts, False, key=lambda n_rows: seconds(n_rows) > allowed)
+    return counts[max(0, n_fitting - 1)] if counts else n_all

@@ -9,14 +9,21 @@ from typing import Any, Literal, overload
 from ooc_elm.errors import OptionError
 from ooc_elm.model.model import Model, as_model, input_paths
 from ooc_elm.runtime.atomic import check_output, require_space
+from ooc_elm.runtime.progress import step
 from ooc_elm.training.checkpoints import with_checkpoints
 from ooc_elm.training.finishing import test_and_save
 from ooc_elm.training.fitting import fit_model
 from ooc_elm.training.inputs import open_inputs
 from ooc_elm.training.like import learn_like, template_of
-from ooc_elm.training.outline import outline_of
+from ooc_elm.training.outline import estimated_seconds, outline_of
 from ooc_elm.training.requests import take_request
-from ooc_elm.training.timing import deadline_after, with_clock
+from ooc_elm.training.timing import (
+    check_max_rows,
+    deadline_after,
+    with_clock,
+    with_rows,
+    with_rows_flag,
+)
 
 
 @overload
@@ -42,6 +49,7 @@ def train(
     resume: bool = False,
     checkpoint_every: float | None = None,
     time: str | float | timedelta | None = None,
+    max_rows: int | None = None,
     dry_run: bool = False,
     **keywords: Any,
 ) -> Model | dict[str, Any]:
@@ -63,13 +71,16 @@ def train(
         Where to save the model. Its checkpoint lies beside it while the pass runs.
     time
         The time that training may take, such as ``"90s"``, ``"10m"`` or a number of seconds.
+    max_rows
+        Learn only so many rows, spread over the data. `time` may choose this as a last resort.
     dry_run
-        Return the plan as a dict, and train nothing.
+        Return the plan and `estimated_seconds` as a dict, and train nothing.
     **keywords
         The other flags of `ooc-elm train`, by name: `method`, `hidden`, `C`, `mem` and so on.
     """
     # All that can fail without reading a row fails first.
     deadline = deadline_after(time)
+    check_max_rows(max_rows)
     request = take_request(keywords, has_centres=centres is not None)
     if resume and output is None:
         raise OptionError("resume needs output=, beside which the checkpoint lies.")
@@ -78,16 +89,17 @@ def train(
     template = None if like is None else template_of(as_model(like, keywords.get("mem")), request)
 
     given = {"weights": weights, "centres": centres, "validation": validation, "test": test}
-    with open_inputs(
+    opened = open_inputs(
         request, data, y, **given, index_base=index_base, template=template, run=keywords
-    ) as inputs:
-        inputs = with_clock(inputs, deadline)
+    )
+    with step("Training"), opened as inputs:
+        inputs = with_rows(with_clock(inputs, deadline), max_rows)
         outline = outline_of(inputs)  # refuses a job that cannot fit the budget
         if dry_run:
-            return outline
+            return outline | {"estimated_seconds": estimated_seconds(inputs, outline["n_hidden"])}
         if output is not None and not slim:
             require_space(output, 4 * outline["n_hidden"] ** 2)
         inputs = with_checkpoints(inputs, output, checkpoint_every, resume)
 
         state = learn_like(template, inputs) if template else fit_model(inputs)
-        return test_and_save(state, inputs, output, slim)
+        return test_and_save(with_rows_flag(state, inputs), inputs, output, slim)

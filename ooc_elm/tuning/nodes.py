@@ -80,7 +80,9 @@ class NodeTuner:
             most = min(most, self._paying_nodes(problem, fitted, opener, winner, settings))
             settings = sized(winner.settings, most, sizing)
             if "C" in settings.free:
-                settings = replace(settings, C=winner.choice.C)
+                # More nodes want a smaller C, and the walk is quickest from just below the best.
+                is_larger = settings.hidden > winner.n_hidden
+                settings = replace(settings, C=winner.choice.C / (3 if is_larger else 1))
         if problem.centres and request.hidden and request.method == "rkelm":
             settings = replace(settings, hidden=request.hidden)  # given centres may outnumber rows
         elif settings.hidden < (request.hidden or 0):

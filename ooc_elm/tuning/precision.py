@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 
-from ooc_elm.members.member import Problem
+from ooc_elm.members.member import Problem, Workload
 from ooc_elm.members.nodes.rounding import TOLERATED_NOISE
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import METHODS, response_of
@@ -24,6 +24,21 @@ def needs_pilot(settings: NodeSettings, n_rows: int) -> bool:
     return long and "precision" in settings.free and METHODS[settings.method].has_prefixes
 
 
+def likely_precisions(settings: NodeSettings, work: Workload) -> list[str]:
+    """What the choice may be, narrowest first, as far as sizes tell. A fit may widen it."""
+    possible, n_rows = METHODS[settings.method].precisions, work.source.info.n_rows
+    if len(possible) == 1:
+        return list(possible)
+    roundable = _why_not_roundable(settings, work) is None
+    if "precision" not in settings.free:
+        return [settings.precision if roundable or settings.precision != "int8" else "float32"]
+    if n_rows * settings.hidden**2 < rules.FLOAT32_WORK:
+        return ["float64"]
+    # --plain is the published formula, which has no rounding to 255 levels.
+    may_round = roundable and not settings.plain and settings.hidden >= rules.INT8_HIDDEN
+    return ["int8"] * (may_round and needs_pilot(settings, n_rows)) + ["float32"]
+
+
 def choose_precision(
     settings: NodeSettings,
     problem: Problem,
@@ -31,25 +46,18 @@ def choose_precision(
     start_pilot: Callable[[PilotSize], Pilot | None],
 ) -> str:
     """`winner` is the search's best trial, if there was a search."""
-    info, possible = problem.source.info, METHODS[settings.method].precisions
-    given = None if "precision" in settings.free else settings.precision
-    weighted = info.weighted or len(problem.targets.class_weights) > 0
-    roundable = response_of(settings).bounds is not None and not weighted
-    if len(possible) == 1:
-        if given not in (None, *possible):
+    likely, possible = likely_precisions(settings, problem), METHODS[settings.method].precisions
+    if "precision" not in settings.free:
+        if settings.precision not in possible:
             logger.info("%s has no Gram pass, and always works in %s.", settings.method, *possible)
-        return possible[0]
-    if given == "int8" and not roundable:
-        reason = "rows have weights" if weighted else "the nodes' outputs are unbounded"
-        logger.info("--precision int8 does not apply where %s, so float32 is used.", reason)
-        return "float32"
-    if given:
-        return given
-    if info.n_rows * settings.hidden**2 < rules.FLOAT32_WORK or (winner and winner.needs_float64):
+        elif settings.precision not in likely:
+            reason = _why_not_roundable(settings, problem)
+            logger.info("--precision int8 does not apply where %s, so float32 is used.", reason)
+        return likely[0]
+    if "float32" not in likely or (winner and winner.needs_float64):
         return "float64"
-    # --plain is the published formula, which has no rounding to 255 levels.
-    may_round = roundable and not settings.plain and settings.hidden >= rules.INT8_HIDDEN
-    is_open = needs_pilot(settings, info.n_rows) and (may_round or not winner)
+    may_round = "int8" in likely
+    is_open = may_round or (not winner and needs_pilot(settings, problem.source.info.n_rows))
     pilot = start_pilot(PilotSize(*rules.PRECISION_PILOT)) if is_open else None
     if not pilot:
         return "float32"
@@ -65,3 +73,9 @@ def choose_precision(
         pilot.problem.judge.squared_error(t.choice.scores) for t in (integers, floats)
     )
     return "int8" if rounded <= exact * (1 + rules.INT8_TOLERATED_LOSS) else "float32"
+
+
+def _why_not_roundable(settings: NodeSettings, work: Workload) -> str | None:
+    if work.source.info.weighted or len(work.targets.class_weights) > 0:
+        return "rows have weights"
+    return "the nodes' outputs are unbounded" if response_of(settings).bounds is None else None

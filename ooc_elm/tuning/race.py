@@ -46,15 +46,20 @@ class Round:
             rival = Candidate(method, best.scale)
             if self.loss(rival) <= rules.HOPELESS * self.loss(best):
                 rival = self._sharpened(rival)
-            if self.loss(rival) <= rules.HOPELESS * self.loss(best):
+            if self.loss(rival) <= rules.CLOSE**2 * self.loss(best):
                 entrants.append(self._varied(rival))
         field = self._field(entrants)
-        # A scaling that wins with few nodes must win again with more.
-        leader = field[0][0]
-        second = next(c.scale for c in (*scales, leader) if c.scale != leader.scale or c is leader)
-        likeliest = self.search.scales[0]
-        rival = replace(leader, scale=likeliest if leader.scale != likeliest else second)
-        return self._field([*(candidate for candidate, _ in field), rival])
+        # A scaling that is ahead with few nodes must beat the likeliest one again with more.
+        finalists, likeliest = [candidate for candidate, _ in field], self.search.scales[0]
+        leader = finalists[0]
+        if leader.scale != likeliest:
+            finalists.append(replace(leader, scale=likeliest))
+        elif leader.method == first and scales[1:]:
+            other = replace(leader, scale=next(c.scale for c in scales if c.scale != likeliest))
+            finalists += [other] * (
+                self.loss(other) < (1 - rules.SHARPNESS_TIE) * self.loss(leader)
+            )
+        return self._field(finalists)
 
     def short_opening(self) -> Field:
         """For nodes that will not lead: each method as guessed, and the better one sharper."""

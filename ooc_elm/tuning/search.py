@@ -13,6 +13,7 @@ from ooc_elm.methods.table import applicable, response_of
 from ooc_elm.options import Request
 from ooc_elm.passes.draws import CHUNK_VALUES, Draw, gather
 from ooc_elm.tuning import rules
+from ooc_elm.tuning.sizes import is_settled
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,10 @@ class Search:
         return self.resolve(Candidate(self.methods[0], self.scales[0]))
 
     def is_needed(self) -> bool:
-        """Whether anything is left to search. With method, nodes and C given, rules decide."""
-        request, first = self.request, Candidate(self.methods[0], self.scales[0])
-        if request.method and request.hidden and request.C:
+        """Whether anything is left to search."""
+        if is_settled(self.request):
             return False
+        first = Candidate(self.methods[0], self.scales[0])
         variants = [replace(first, sharpness=1), *self.variants(first)]
         settled = all(self.resolve(other) == self.resolve(first) for other in variants)
         return len(self.methods) * len(self.scales) > 1 or not settled

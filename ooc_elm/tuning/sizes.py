@@ -29,6 +29,11 @@ def methods_to_try(request: Request) -> list[str]:
     return ["fsvd"] if (nodes or request.plain) and not kernel else ["rkelm", "fsvd"]
 
 
+def is_settled(request: Request) -> bool:
+    """With method, nodes and C given there is no search, and rules of thumb decide the rest."""
+    return bool(request.method and request.hidden and request.C)
+
+
 def largest_nodes(request: Request, sizing: Sizing) -> NodeSettings:
     """The settings that need the most memory among those that tuning may choose."""
     settings = NodeSettings.of(request, method=methods_to_try(request)[-1])

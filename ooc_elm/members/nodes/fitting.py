@@ -27,6 +27,7 @@ from ooc_elm.passes.gram import GramTask, OverflowingRows, Totals, accumulate
 from ooc_elm.passes.planner import Plan
 from ooc_elm.passes.tally import Tally
 from ooc_elm.runtime.machine import release_memory
+from ooc_elm.runtime.progress import step
 from ooc_elm.runtime.team import Team
 
 logger = logging.getLogger("ooc_elm")
@@ -55,7 +56,7 @@ class Summed:
 
 def sum_and_choose(settings: NodeSettings, problem: Problem) -> Summed:
     checkpoints, warnings = problem.checkpoints, []
-    with problem.stopwatch("layer"):
+    with problem.stopwatch("layer"), step("Making nodes"):
         made = checkpoints.stage("layer", lambda: layer_within_budget(settings, problem))
     while (outcome := _try_precision(settings, made, problem)) is None:
         precision = wider_than(made.layer.precision)[0]
@@ -148,7 +149,7 @@ def _try_precision(
     try:
         totals = gram_pass(GramTask(layer, problem.targets, held.marked), plan.main_pass, problem)
         require_weight(problem, totals.sums.weight)
-        with problem.stopwatch("solve"), Team(plan.local.threads) as team:
+        with problem.stopwatch("solve"), step("Solving"), Team(plan.local.threads) as team:
             selection = Selection(
                 totals,
                 layer,

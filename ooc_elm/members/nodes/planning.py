@@ -10,12 +10,15 @@ from ooc_elm.members.nodes.rounding import wider_than
 from ooc_elm.members.nodes.selection import MAX_PREFIXES, SCORED_ROWS
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import METHODS
+from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS, LEFT_OUT_ROWS
 from ooc_elm.passes.gram import gram_footprint, solving_bytes, sums_bytes
 from ooc_elm.passes.planner import MIB, SLACK_BYTES, Plan, plan_pass, require, thread_bytes
 from ooc_elm.passes.sizing import Sizing
 
 # The interpreter's size varies a little between runs, and advice must hold in the next one.
 _ADVICE_MARGIN = 4 * MIB
+# In float32 operations: making and calibrating a node, and a step of a left-out row's solve.
+_NODE_FLOPS, _LEVERAGE_FLOPS = 5e6, 2
 
 
 @dataclass(frozen=True)
@@ -107,8 +110,14 @@ class NodePlanner:
             return replace(plan, main_pass=gram, phases=plan.phases | {"gram": gram.planned_bytes})
         n_solves = 6 if "C" in settings.free else 2
         seconds = pass_seconds(info.n_rows * footprint.flops, gram)
-        seconds += pass_seconds(n_solves * n_hidden**3, local)
+        solve = n_hidden**3 + _LEVERAGE_FLOPS * _left_out_rows(sizing) * n_hidden**2
+        seconds += pass_seconds(n_solves * solve + _NODE_FLOPS * (n_hidden + 200), local)
         return NodesPlan(phases, seconds, gram, local, keep_codes)
+
+
+def _left_out_rows(sizing: Sizing) -> int:
+    is_small = sizing.info.n_rows <= LEAVE_ONE_OUT_ROWS and not sizing.is_validated
+    return min(sizing.info.n_rows, LEFT_OUT_ROWS) * is_small
 
 
 def pass_seconds(flops: float, plan: Plan) -> float:

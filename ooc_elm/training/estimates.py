@@ -1,0 +1,78 @@
+"""How long a run will take, from sizes alone. Seconds are a typical core's, as in `MemberPlan`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ooc_elm.members.nodes.planning import pass_seconds
+from ooc_elm.members.table import OPTIONAL_MEMBERS
+from ooc_elm.methods.method import NodeSettings
+from ooc_elm.methods.table import METHODS
+from ooc_elm.options import Request
+from ooc_elm.passes.gram import encoding_footprint
+from ooc_elm.passes.planner import plan_pass
+from ooc_elm.passes.sizing import Sizing
+from ooc_elm.training.inputs import Inputs
+from ooc_elm.tuning import rules
+from ooc_elm.tuning.pilot import PilotSize
+from ooc_elm.tuning.precision import likely_precisions
+from ooc_elm.tuning.sizes import is_settled, largest_nodes, node_seconds
+from ooc_elm.tuning.table import TUNERS
+
+# Drawing the samples, fitting the probabilities and saving, which hardly grow with the file.
+FIXED_SECONDS = 0.5
+# With its own search, an optional member takes up to this many times the seconds of its fit.
+_TUNED_COST = 2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`least` is the cheapest run that tuning may choose, and `most` the costliest."""
+
+    least: float
+    most: float
+
+
+def estimate(inputs: Inputs) -> Estimate:
+    """Of fitting and saving the model. Rows held out by group or time make it two fits."""
+    request, work, template = inputs.request, inputs.work, inputs.template
+    if template:
+        members = template.emptied(work.targets).members.values()
+        plans = [plan for member in members if (plan := member.plan_update(work))]
+        seconds = FIXED_SECONDS + sum(plan.seconds for plan in plans)
+        return Estimate(seconds, seconds)
+    sizing, largest = work.sizing, largest_nodes(request, work.sizing)
+    fewest = largest
+    if "hidden" in largest.free and METHODS[largest.method].has_prefixes:
+        fewest = replace(largest, hidden=min(largest.hidden, rules.FEWEST_NODES_BESIDE))
+    least = node_seconds(replace(fewest, precision=likely_precisions(fewest, work)[0]), sizing)
+    most = node_seconds(replace(largest, precision=likely_precisions(largest, work)[-1]), sizing)
+    if not is_settled(request):
+        most += _search_seconds(largest, sizing)
+    for name in OPTIONAL_MEMBERS:
+        seconds = _member_seconds(name, request, sizing)
+        least += seconds * TUNERS[name].is_demanded(request)
+        most += seconds * (1 if is_settled(request) else _TUNED_COST)
+    n_fits = 2 if request.holdout in ("groups", "last") else 1
+    return Estimate(n_fits * (FIXED_SECONDS + least), n_fits * (FIXED_SECONDS + most))
+
+
+def testing_seconds(inputs: Inputs, n_hidden: int) -> float:
+    if not inputs.test:
+        return 0.0
+    info, job = inputs.test.info, inputs.work.job
+    footprint = encoding_footprint(info, n_hidden, "float64", 0)
+    plan = plan_pass(info, footprint, job.budget, inputs.test.shareable, job.cluster)
+    return pass_seconds(info.n_rows * footprint.flops, plan)
+
+
+def _search_seconds(largest: NodeSettings, sizing: Sizing) -> float:
+    opening = PilotSize(*rules.COARSE_PILOT)
+    finals = PilotSize(*rules.FINE_PILOT).for_finals(opening, sizing.info)
+    seconds = rules.OPENING_TRIALS * opening.seconds(sizing, largest)
+    return seconds + rules.FINAL_TRIALS * finals.seconds(sizing, largest)
+
+
+def _member_seconds(name: str, request: Request, sizing: Sizing) -> float:
+    settings = TUNERS[name].largest(request, sizing)
+    return OPTIONAL_MEMBERS[name].plan(settings, sizing).seconds if settings else 0.0
