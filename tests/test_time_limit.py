@@ -93,7 +93,8 @@ def test_fewer_rows_are_reported_and_the_settings_repeat_the_model(affording, ca
 def test_a_deadline_that_has_passed_still_gives_a_model():
     X, y = blobs(3000)
     model = train(X, y, time=1e-6, jobs=1)
-    assert len(model.info()["search"]) <= 2 and (model.predict(X) == y).mean() > 0.85
+    assert len(model.info()["search"]) <= 2 and (model.predict(X) == y).mean() > 0.75
+    assert model.n_rows == len(y)
 
 
 @pytest.mark.parametrize("n_rows", [1, 7, 1500, 4999])

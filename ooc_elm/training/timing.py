@@ -23,7 +23,7 @@ logger = logging.getLogger("ooc_elm")
 # Testing and saving may take this share of a run's time; a larger test file makes it late.
 _FINISHING_SHARE = 0.3
 # Where rows must go, the cheapest model gets this share, so that a better one is still in reach.
-_THINNED_SHARE, _FEWEST_ROWS = 0.25, 2000
+_THINNED_SHARE, _FEWEST_ROWS = 0.25, 10_000
 
 
 def deadline_after(duration: object) -> float:
@@ -89,11 +89,13 @@ def _rows_in_time(inputs: Inputs) -> int:
         except BudgetError:  # the outline will say so
             return 0.0
 
-    if seconds(n_all) <= rules.NODES_TIME_SHARE * affordable:
+    # Work that does not depend on the rows is no reason to drop them.
+    pointless = 2 * seconds(min(n_all, _FEWEST_ROWS))
+    if seconds(n_all) <= max(pointless, rules.NODES_TIME_SHARE * affordable):
         return n_all
     is_given = inputs.request.hidden or inputs.template
     allowed = (rules.NODES_TIME_SHARE if is_given else _THINNED_SHARE) * affordable
     # In thousands, so that the flag is easy to read.
     counts = range(_FEWEST_ROWS, n_all, 1000)
     n_fitting = bisect.bisect(counts, False, key=lambda n_rows: seconds(n_rows) > allowed)
-    return counts[max(0, n_fitting - 1)] if counts else n_all
+    return counts[max(0, n_fitting - 1)]
