@@ -22,6 +22,10 @@ MAX_PREFIXES = 6
 # The relative error of an entry of a Gram matrix that was summed in float32.
 _FLOAT32_ERROR = 1e-7
 _REACH = 24
+# Far below this C times the nodes' summed squares, every fit is a constant: a walk finds no slope.
+_LEAST_FREEDOM = 100
+# Shares of the variance explained: below the first a signal is faint, and below the second chance.
+_FAINT, _CHANCE = 0.1, 0.001
 # Against a perfect fit any rounding looks large; it is judged against this share of the variance.
 _LEAST_ERROR = 1e-8
 
@@ -62,6 +66,8 @@ class Selection:
         self._factor = Factor(self.totals.sums, Coding(*self.layer.coding, self.intercept))
         self._codes: dict[int, np.ndarray] = {}
         self._target_spread = float(self.judge.truth.var(axis=0).sum())
+        mean = np.average(self.judge.truth, axis=0, weights=self.judge.weights)
+        self._constant_error = self.judge.squared_error(mean)
         # All copies of a left-out row leave with it.
         weights = self.problem.targets.encode(self.held.block).weights
         self._left_weights = weights * self.totals.copies if self.held.distinct else weights
@@ -89,7 +95,7 @@ class Selection:
                 best = self._choice(C, sizes, curve) or self._nearest(C, sizes, curve)
             else:
                 strides = (2, 1) if start is None else (1,)
-                position = walk(loss_at, position_of(start or self._first_guess()), strides, _REACH)
+                position = walk(loss_at, position_of(self._first_C(start)), strides, _REACH)
                 if position not in kept:
                     raise OverflowingRows(
                         "No C gives finite scores. Scale the inputs: --scale maxabs."
@@ -100,9 +106,11 @@ class Selection:
         best.curve = sorted(curve, key=lambda point: (point["n_hidden"], point["C"]))
         return best
 
-    def _first_guess(self) -> float:
-        spread = np.mean(self.totals.sums.variances() * self.layer.coding[1] ** 2)
-        return 1e3 / spread if spread > 0 else 1.0
+    def _first_C(self, start: float | None) -> float:
+        spreads = self.totals.sums.variances() * self.layer.coding[1] ** 2
+        if not spreads.sum() > 0:
+            return start or 1.0
+        return max(start, _LEAST_FREEDOM / spreads.sum()) if start else 1e3 / spreads.mean()
 
     def _nearest(self, C: float, sizes: list[int], curve: list[dict[str, Any]]) -> Choice:
         choice = self._choice(self._factor.factorise_near(C, self.team), sizes, curve)
@@ -118,7 +126,7 @@ class Selection:
             all_scores = self._left_out_scores(whitened, sizes)
         else:
             all_scores = self._held_scores(whitened, sizes)
-        verdicts = [self.judge(scores) for scores in all_scores]
+        verdicts = [self._verdict(scores) for scores in all_scores]
         curve += [
             {"C": C, "n_hidden": n, "score": v.value} for n, v in zip(sizes, verdicts, strict=True)
         ]
@@ -128,6 +136,15 @@ class Selection:
         error = max(self.judge.squared_error(choice.scores), _LEAST_ERROR * self._target_spread)
         choice.noise = self._rounding(whitened[: choice.n_hidden + 1]) / (error or 1)
         return choice
+
+    def _verdict(self, scores: np.ndarray) -> Verdict:
+        """Ties are shares of the loss, here and in the search. They would swallow a faint signal
+        whole, so where little is explained, the loss also grows as that little shrinks.
+        """
+        verdict, constant = self.judge(scores), self._constant_error
+        explained = 1 - self.judge.squared_error(scores) / constant if constant else 1
+        faintness = _FAINT / min(_FAINT, max(_CHANCE, explained))
+        return Verdict(verdict.value, verdict.loss * faintness**_FAINT)
 
     def _tiles(self) -> Iterator[tuple[slice, np.ndarray]]:
         block = self.held.block
