@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from support import assert_close, assert_same_model, blobs, documents, fit, sigmoid
 
-from ooc_elm import ModelError, OptionError, grow, load_model, merge, train
+from ooc_elm import OptionError, grow, load_model, merge, train
 
 X, Y = documents(900, 1500, length=30)
 TEST = documents(600, 1500, length=30, seed=1)
@@ -72,12 +72,12 @@ def test_like_fits_them_on_its_own_rows():
     assert model.evaluate(*TEST)["accuracy"] < 0.45
 
 
-def test_what_cannot_be_exact_is_refused_with_the_flag():
+def test_what_cannot_be_exact_drops_them_and_names_the_flag(caplog):
     model = fit(X, Y, **LINKS)
-    for change in (lambda: model.forget(X, Y), lambda: merge([model, model])):
-        with pytest.raises(ModelError, match="--no-direct"):
-            change()
-    assert merge([model], C=1).C == 1
+    assert merge([model], C=1).C == 1 and "dropped" not in caplog.text
+    for changed in (merge([model, model]), model.forget(X[:50], Y[:50])):
+        assert changed.info()["members"] == {"nodes": 1}
+    assert caplog.text.count("are dropped") == caplog.text.count("give --refit with all") == 2
 
 
 def one_hot_ids(n_rows, sizes):
