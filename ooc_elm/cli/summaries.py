@@ -19,6 +19,13 @@ _SHOWN_CLASSES = 26
 _LOPSIDED_SHARE = 0.95
 _NODE_SETTINGS = ("activation", "kernel", "gamma", "degree", "gain", "offset", "scale")
 _HEADLINES = {"classification": "accuracy", "regression": "rmse", "multilabel": "micro_f1"}
+_CHANGES = {
+    "rows_learned": ("row", "learned"),
+    "rows_forgotten": ("row", "forgotten"),
+    "models_merged": ("model", "merged"),
+    "nodes_added": ("node", "added"),
+    "changes_of_c": ("change", "of C"),
+}
 
 
 def _count(number: int, noun: str, plural: str = "s") -> str:
@@ -111,22 +118,39 @@ def _identity(model: Result) -> list[tuple[str, str]]:
     ]
 
 
+def _since_training(model: Result) -> list[tuple[str, str]]:
+    counts = [
+        f"{_count(model['changes'][key], noun)} {verb}"
+        for key, (noun, verb) in _CHANGES.items()
+        if key in model["changes"]
+    ]
+    lines = [("changes", ", ".join(counts))] * bool(counts)
+    if names := model["approximate"]:
+        lines.append(("approximate", f"{', '.join(names)}, until a --refit"))
+    return lines
+
+
+def _age(score: Result) -> str:
+    return ", before the changes" * score["stale"]
+
+
 def show_change(model: Result, as_json: bool) -> None:
     if as_json:
         print_json(model)
     else:
-        print_table([*_identity(model), ("saved", model["output"])])
+        print_table([*_identity(model), *_since_training(model), ("saved", model["output"])])
 
 
 def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
     if as_json:
         print_json(model)
         return
-    lines = _identity(model)
+    lines = _identity(model) + _since_training(model)
     if n_left_out := model.get("n_rows_left_out"):
         lines.append(("left out", f"{_count(n_left_out, 'row')} of the training data"))
     if links := model.get("direct"):
         outcome = f"{links['share']:.0%} of the score" if links["used"] else "dropped, no help"
+        outcome = "dropped until a --refit" if links.get("awaits_refit") else outcome
         lines.append(
             (
                 "direct links",
@@ -136,13 +160,13 @@ def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
     if tried := Counter(trial["method"] for trial in model.get("search", [])):
         lines.append(("tried", ", ".join(f"{method} x {count}" for method, count in tried.items())))
     if held := model.get("held_out"):
-        rows = f"{held['scheme']}, {_count(held['n_rows'], 'row')}"
+        rows = f"{held['scheme']}, {_count(held['n_rows'], 'row')}{_age(held)}"
         lines.append(("held out", f"{held['metric']} {_number(held['score'])} ({rows})"))
         lines += _against_constant(held)
     if test := model.get("test"):
         names = dict.fromkeys([_HEADLINES[model["task"]], *([held["metric"]] if held else [])])
         scores = ", ".join(f"{name} {_number(test[name])}" for name in names)
-        lines.append(("test", f"{scores} ({_count(test['n_rows'], 'row')})"))
+        lines.append(("test", f"{scores} ({_count(test['n_rows'], 'row')}{_age(test)})"))
     seconds, precision = model["seconds"], model["precision"]
     slow = [f"{name} {s:.1f}" for name, s in seconds.items() if name != "total" and s >= 0.05]
     lines += [
