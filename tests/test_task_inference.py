@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import fit
 
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.training.inference import infer_task
@@ -32,3 +33,10 @@ def test_whole_numbers(name):
     y = np.round((MEASURED | NAMED)[name])
     labels = ArraySource(np.ones((N, 1)), y).info.labels
     assert infer_task(labels, N)[0] == ("regression" if name in MEASURED else "classification")
+
+
+def test_rows_of_weight_0_do_not_decide_the_task():
+    y = np.r_[np.resize([0, 1], 200), 0.37]
+    X, weights = y[:, None] + RNG.normal(size=(201, 2)), y % 1 == 0
+    assert fit(X, y, weights=weights).task == "classification"
+    assert fit(X, y).task == "regression"

@@ -71,6 +71,13 @@ def test_heavy_tails_leave_room_for_the_middle(draw):
     assert (np.diff(out) >= 0).all()
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_values_that_span_orders_of_magnitude_are_spread_as_their_logarithm(sign):
+    exponents = np.random.default_rng(4).normal(size=5000)
+    out = scaled(sign * np.exp(3 * exponents)[:, None], "standard")[:, 0]
+    assert sign * np.corrcoef(out, exponents)[0, 1] > 0.98
+
+
 @given(
     st.lists(st.floats(-1e38, 1e38), min_size=1, max_size=60),
     st.floats(allow_nan=False, allow_infinity=False),

@@ -26,6 +26,8 @@ _MARGIN, _WILD_MARGIN, _WIDTH = 0.5, 0.1, 0.02
 # The margin grows for features with fewer values than this, whose range is not yet known.
 _SETTLED_COUNT = 200
 _STAND_IN_QUANTILES = [0.02, 0.98]
+# Values span orders of magnitude if the top and bottom deciles differ so in distance to the median.
+_SKEW = 10
 
 
 def squash(values: np.ndarray, fences: np.ndarray) -> np.ndarray:
@@ -110,7 +112,11 @@ class Column:
         ]
 
     def tail_fence(self) -> np.ndarray | None:
-        """Tukey's fences, if the tails are so heavy that they would decide the deviation."""
+        """Tukey's fences, if the tails are so heavy that they would decide the deviation.
+
+        Where values span orders of magnitude, those would leave half of them crowded together. The
+        logarithm then starts at the near decile, and makes both deciles as far from the median.
+        """
         positions = _quantile_positions(self.counts, [0.1, 0.25, 0.5, 0.75, 0.9])
         lowest, lower, median, upper, highest = self.levels[positions]
         if len(self.levels) < _FEW_LEVELS or lower == upper:
@@ -121,6 +127,12 @@ class Column:
                 return None
         fence, width = self.fence(), upper - lower
         low, high = lower - 1.5 * width, upper + 1.5 * width
+        near, far = sorted([median - lowest, highest - median])
+        if far > _SKEW * near > 0:
+            low, high = (low, lowest) if highest - median == far else (highest, high)
+            # The furthest percentile must still be told from the values before it.
+            reach = np.ptp(self.levels[_quantile_positions(self.counts, [0.01, 0.99])])
+            width = max(near * (near / (far - near)), reach / np.exp(_MOST_WIDTHS))
         if self.keeps_zero:
             low, high = min(low, 0), max(high, 0)
         # The ordinary fence may be tighter on the side that has no tail.

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ooc_elm.data.labels import label_key
+from ooc_elm.data.labels import LabelSummary, label_key
 from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import OptionError
 from ooc_elm.options import METRICS, Request
@@ -23,14 +23,15 @@ def define_task(request: Request, source: RowSource) -> tuple[Request, Targets]:
     """Resolve the task and the metric, and list the classes."""
     task, info = request.task, source.info
     if task is None:
-        task, doubtful = infer_task(info.labels, info.n_rows)
-        if doubtful and info.labels.keys is not None:
+        labels, n_rows = _labels_that_count(source)
+        task, doubtful = infer_task(labels, n_rows)
+        if doubtful and labels.keys is not None:
             other = "classification" if task == "regression" else "regression"
             logger.warning(
                 "%s has %d distinct whole-number labels, so the task is taken to be %s. "
                 "If that is wrong, give --task %s.",
                 info.name,
-                len(info.labels.keys),
+                len(labels.keys),
                 task,
                 other,
             )
@@ -45,6 +46,17 @@ def define_task(request: Request, source: RowSource) -> tuple[Request, Targets]:
             "%s has one class only, so the model predicts no other until it learns one.", info.name
         )
     return request, targets
+
+
+def _labels_that_count(source: RowSource) -> tuple[LabelSummary, int]:
+    """The labels of the rows that have weight, and those rows' number."""
+    info, labels = source.info, weighted_labels(source)
+    if labels is info.labels or labels.keys is None or labels.counts is None:
+        return labels, info.n_rows
+    if not (is_met := labels.counts > 0).any():
+        return info.labels, info.n_rows
+    met = replace(labels, keys=labels.keys[is_met], counts=labels.counts[is_met])
+    return met, int(labels.counts.sum())
 
 
 def _with_class_weights(targets: Targets, request: Request, source: RowSource) -> Targets:
