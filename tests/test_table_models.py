@@ -190,9 +190,32 @@ def test_estimators_and_online_learning_take_tables():
     estimators = pytest.importorskip("ooc_elm.sklearn")
     X, y = FRAME[["city", "price"]], FRAME["late"]
     learners = [estimators.ELMClassifier(hidden=100).fit(X, y)]
+    for online in (estimators.ELMClassifier(hidden=100), ooc_elm.OnlineELM(hidden=100)):
+        for span in (slice(60), slice(60, 200), slice(200, None)):
+            online.partial_fit(X[span], y[span]).predict(NEW)
+        learners.append(online)
     for learner in learners:
         assert np.mean(learner.predict(NEW[NAMES[::-1]]) == NEW["late"]) > 0.75
     fitted = estimators.ELMRegressor(hidden=50).fit(pl.from_pandas(X), FRAME["n_items"])
     assert fitted.feature_names_in_.tolist() == list(X)
     assert_close(fitted.model_.predict(NEW), fitted.predict(NEW))
     assert estimators.ELMTransformer(hidden=20).fit(X).transform(NEW).shape == (60, 20)
+
+
+def test_bins_are_categories(tmp_path):
+    binned = FRAME[["late"]].assign(band=pd.cut(FRAME["n_items"], [1, 3, 100]))
+    with ooc_elm.sample(binned, tmp_path / "a.h5", rows=9, target="late") as store:
+        assert store.schema.columns[0].values == ("(1, 3]", "(3, 100]")
+
+
+def test_slips_with_frames_get_their_remedy(model, tmp_path, caplog):
+    with pytest.raises(OptionError, match="target='late'"):
+        trained(FRAME, "late")
+    with pytest.raises(DataError, match=r"X\.collect"):
+        model.predict(pl.from_pandas(NEW).lazy())
+    with pytest.raises(DataError, match=r"pandas\.Series"):
+        model.predict(NEW.iloc[0].to_dict())
+    trained(NEW, NEW["late"], hidden=10)
+    assert "y is also the column 'late'" in caplog.text
+    ooc_elm.sample(NEW, tmp_path / "few.csv", rows=9, target="late").close()
+    assert "will be a store, not a table" in caplog.text

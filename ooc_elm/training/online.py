@@ -276,6 +276,7 @@ class _Tail:
             is_matrix=not indexing.known,
             dense_width=indexing.dense_width,
             column_names=indexing.column_names,
+            schema=indexing.schema,
         )
 
     def identity(self) -> str:

@@ -37,6 +37,12 @@ _NO_KEYS = np.empty(0, np.uint64)
 # The block being made, the one still in use, and the temporaries of converting.
 _BLOCK_COPIES = 5
 
+_FRAME_REMEDIES = {
+    "dict": "pandas.DataFrame(X), or pandas.Series(X) if it is one row",
+    "LazyFrame": "X.collect(), or write a file with X.sink_parquet(path)",
+    "RecordBatchReader": "X.read_all(), or write it to a Parquet file",
+}
+
 
 class MatrixSource:
     """A matrix with its labels and weights; column ``j`` has index ``j + index_base``."""
@@ -204,6 +210,8 @@ def _matrix_of(X: Any) -> DenseMatrix | CsrMatrix:
         shape = X.shape if len(X.shape) == 2 else (1, X.shape[0])
         return CsrMatrix(X.indptr, X.indices, X.data, shape, "X")
     if type(X) is not np.ndarray:
+        if (kind := type(X).__name__) in _FRAME_REMEDIES:
+            raise DataError(f"X is a {kind}. Make a frame of it with {_FRAME_REMEDIES[kind]}.")
         X = _dense_of(X)
     if len(X.shape) == 1:
         X = np.asarray(X)[np.newaxis] if X.shape[0] else np.empty((0, 0))

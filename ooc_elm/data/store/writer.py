@@ -84,6 +84,8 @@ class StoreWriter:
         if index_base is not None and index_base < 0:
             raise OptionError(f"--index-base is {index_base}. Choose 0 or 1.")
         self.path = Path(path)
+        if self.path.suffix.lower() in (".csv", ".tsv", ".parquet"):
+            logger.warning("%s will be a store, not a table. Give it a name ending in .h5.", path)
         self.index_base = index_base
         self.dtype = np.dtype(dtype)
         self.multilabel = False

@@ -20,6 +20,7 @@ import numpy as np
 from ooc_elm.data.arrays.in_memory import checked_weights
 from ooc_elm.data.arrays.label_layouts import labels_of
 from ooc_elm.data.block import Block
+from ooc_elm.data.frames import column_names_of
 from ooc_elm.data.labels import LabelCounter, LabelKind
 from ooc_elm.data.locations import STANDARD_INPUT
 from ooc_elm.data.schema import INDEX_BASE, Schema
@@ -82,11 +83,15 @@ def frame_rows(frame: Any, y: Any, weights: Any, how: Conversion) -> Iterator[Ro
     table, options = FrameTable(frame), how.request.options
     if (y is not None and options.target) or (weights is not None and options.weight):
         raise OptionError("Give y or target=, and weights or weight=, but not both of a pair.")
+    if isinstance(y, str):
+        raise OptionError(f"y is for the labels themselves. Name their column with target={y!r}.")
     # Rows that come with their labels or weights cannot be skipped apart from those.
     skips = how.request.skip_bad_lines and y is None and weights is None
     parser = Parser(replace(how.request, skip_bad_lines=skips), has_labels=y is not None)
     with ExitStack() as stack:
         with _encoded(parser.parse(table, how.working_bytes), parser, table.name, how) as rows:
+            if how.request.schema is None:
+                _warn_if_a_feature(y, frame, rows.schema)
             rows = _with_targets(rows, table.n_rows, y, weights)
             held, held_bytes = [], 0
             for block in rows.blocks:
@@ -186,6 +191,16 @@ def _announce(schema: Schema, name: str) -> None:
         raise DataError(f"{name} has no column to learn from.{left_out} Check --sep and --drop.")
     if notes:
         logger.info("%s: left out %s.", name, "; ".join(notes))
+
+
+def _warn_if_a_feature(y: Any, frame: Any, schema: Schema) -> None:
+    """A model that is given its target looks perfect, also on held-out rows."""
+    name = getattr(y, "name", None)
+    is_feature = (
+        isinstance(name, str) and name in schema.features and name in column_names_of(frame)
+    )
+    if is_feature and type(column := frame[name]) is type(y) and y.equals(column):
+        logger.warning("y is also the column %r of X. Drop it, or give target= instead of y.", name)
 
 
 def _with_targets(rows: _Rows, n_rows: int, y: Any, weights: Any) -> _Rows:

@@ -52,10 +52,16 @@ class FrameTable:
 def _from_pandas(series: Any) -> Array:
     try:
         cells = pa.array(series, from_pandas=True)
-        if not isinstance(cells.type, pa.BaseExtensionType):
+        if pa.types.is_dictionary(cells.type) and _is_extension(cells.dictionary):  # pandas.cut
+            return pa.array(series.cat.rename_categories(str), from_pandas=True)
+        if not _is_extension(cells):
             return cells
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         pass
     # Mixed types, periods and intervals are read as a CSV file would show them.
     texts = [str(cell).encode(errors="replace") for cell in series]
     return pa.array(texts, pa.string(), mask=np.asarray(series.isna()))
+
+
+def _is_extension(cells: Array) -> bool:
+    return isinstance(cells.type, pa.BaseExtensionType)
