@@ -1,0 +1,1 @@
+"""The cells member: a router sends each row to one of many small kernel models."""
