@@ -24,7 +24,7 @@ cdef extern from "activate.h":
     void activate_all(const activation_job *job) nogil
 
 
-FUNCTIONS = ("identity", "sigmoid", "tanh", "relu", "hardlimit", "decay")
+FUNCTIONS = ("identity", "sigmoid", "tanh", "relu", "hardlimit", "decay", "root_decay")
 
 
 def activate(
@@ -46,7 +46,7 @@ def activate(
     ----------
     function : str
         One of `FUNCTIONS`. "hardlimit" is ``u >= 0``; "decay" is ``exp(min(u, 0))``, or 0 where
-        that is below 1e-18.
+        that is below 1e-18; "root_decay" is the same of ``-sqrt(-u)``.
     products : float32 array of shape (n_rows, n_nodes), in C order
     scale, offset, shift : float32 arrays of shape (n_nodes,)
     row_terms, row_scale : float32 arrays of shapes (n_rows,) and (n_nodes,), or both None

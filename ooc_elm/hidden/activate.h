@@ -28,7 +28,7 @@
 #endif
 
 /* In the order of FUNCTIONS in _activate.pyx. */
-typedef enum { IDENTITY, SIGMOID, TANH, RELU, HARDLIMIT, DECAY } activation;
+typedef enum { IDENTITY, SIGMOID, TANH, RELU, HARDLIMIT, DECAY, ROOT_DECAY } activation;
 
 /* A compiler may fuse multiplications and additions differently in a vector loop and in its scalar
    remainder. Rows are padded to whole groups, so that every value takes the same path. */
@@ -125,6 +125,8 @@ INLINED float activated(activation function, float u)
         return u >= 0 ? 1 : u < 0 ? 0 : u;
     case DECAY:
         return exp_of_negative(u > 0 ? 0 : u);
+    case ROOT_DECAY:
+        return exp_of_negative(-sqrtf(u > 0 ? 0 : -u));
     default:
         return u;
     }

@@ -121,6 +121,8 @@ class Calibration:
         function, gamma = self.response.function, self.response.gamma or 1.0
         if function == "decay":
             return 2 * gamma, -gamma * lengths, -gamma
+        if function == "root_decay":
+            return 2 * gamma**2, -(gamma**2) * lengths, -(gamma**2)
         if function == "formula":
             return 1.0, lengths, 0.0
         if function == "cosine":

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ooc_elm.hidden import _activate
+from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.projections import DrawnRows, Projection, Projector
 from ooc_elm.hidden.responses import Response
 from ooc_elm.hidden.rows import SLICE_ROWS, Csr, Rows, slices
@@ -89,7 +90,7 @@ class _Encoder:
                 np.subtract(u, self.shift, out=out)
                 return
             function, scale, offset = "identity", np.ones_like(scale), np.zeros_like(offset)
-        terms, factors = (norms, row_scale) if function == "decay" else (None, None)
+        terms, factors = (norms, row_scale) if function.endswith("decay") else (None, None)
         _activate.activate(
             function, u, scale, offset, terms, factors, self.shift, self.inverse_step, out
         )
@@ -97,7 +98,7 @@ class _Encoder:
 
 @dataclass(eq=False)
 class Layer:
-    scaling: Scaling
+    scaling: Scaling | InputMap
     response: Response
     parts: list[Nodes]
     precision: str = "float64"

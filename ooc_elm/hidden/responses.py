@@ -18,6 +18,7 @@ _ACTIVATIONS = {name: name for name in ("sigmoid", "tanh", "relu", "hardlimit", 
 _ACTIVATIONS["gaussian"] = "decay"
 _KERNELS = {
     "rbf": "decay",
+    "laplace": "root_decay",
     "linear": "identity",
     "polynomial": "power",
     "sigmoid": "tanh",
@@ -29,6 +30,7 @@ _BOUNDS = {
     "hardlimit": (0, 1),
     "sin": (-1, 1),
     "decay": (0, 1),
+    "root_decay": (0, 1),
     "cosine": (-1, 1),
 }
 
@@ -77,7 +79,12 @@ class Response:
     def uses_distance(self) -> bool:
         if self.function == "formula":
             return bool(self.formula.names & {"d", "d2"})
-        return self.function == "decay"
+        return self.function in ("decay", "root_decay")
+
+    @property
+    def uses_root(self) -> bool:
+        """Whether gamma multiplies a distance, and not its square."""
+        return "d" in self.formula.names if self.function == "formula" else self.name == "laplace"
 
     def apply(
         self,
@@ -98,6 +105,12 @@ class Response:
             u += norms[:, None] * row_scale
             # Smaller outputs would be denormal in the Gram matrix, which is very slow.
             np.exp(u.clip(-200, 0, out=u), out=u)
+        elif function == "root_decay":
+            lengths = norms[:, None] * row_scale
+            u += lengths
+            # A row's distance to itself is rounding, which a square root would magnify.
+            u[u > 16 * np.finfo(u.dtype).eps * (lengths + offset)] = 0
+            np.exp(-np.sqrt(-u).clip(0, 200), out=u)
         elif function == "sigmoid":
             np.exp(np.negative(u.clip(-200, 200, out=u), out=u), out=u)
             u += 1

@@ -38,7 +38,10 @@ class Router:
         points = points[: max(SAMPLE_POINTS_A_CELL * n_cells, 4096)]
         regions = _k_means(points, 1 if n_cells <= _FLAT_CELLS else math.isqrt(n_cells))
         parts = [(r, points[rows]) for r, rows in groups(nearest(points, regions))]
-        anchors = [_k_means(part, max(1, n_cells * len(part) // len(points))) for _, part in parts]
+        # Each region gets a cell, and the others go by size.
+        ends = np.cumsum([0, *(len(part) for _, part in parts)]) / len(points)
+        counts = 1 + np.diff(np.rint(ends * (n_cells - len(parts))).astype(int))
+        anchors = [_k_means(part, n) for (_, part), n in zip(parts, counts.tolist(), strict=True)]
         starts = np.cumsum([0, *map(len, anchors)])
         return cls(regions[[r for r, _ in parts]], starts, np.concatenate(anchors))
 
@@ -84,7 +87,7 @@ def _k_means(points: np.ndarray, count: int) -> np.ndarray:
             part = points[start : start + 8192].astype(np.float64)
             pointers, ones = np.arange(len(part) + 1), np.ones(len(part))
             _sparse.add_transposed(pointers, cells[start : start + 8192], ones, part, totals, 0, 1)
-        kept = sizes >= max(1, _LEAST_SHARE * len(points) / count)
+        kept = sizes >= max(1, _LEAST_SHARE * len(points) / count * (rounds_left > 1))
         anchors = (totals[kept] / sizes[kept, None]).astype(np.float32)
         if rounds_left > 1 and len(anchors) < count:
             # New anchors at random points split the largest cells, which own most points.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from ooc_elm.ridge.sums import Addable, Piece, packed_size, piece_bounds, unpack
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT, create_hdf5, open_hdf5
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.open_file import OpenFile
-from ooc_elm.runtime.records import flatten, rebuild
+from ooc_elm.runtime.records import SHELF_NAME, flatten, rebuild
+from ooc_elm.runtime.shelf import Shelf
 
 VERSION = 2
 # Smaller sums are read at once, so that small models hold no file open.
@@ -58,17 +60,22 @@ class StoredSums:
 
 
 def write_archive(path: str | Path, format_name: str, record: Any, sums: Addable | None) -> None:
-    arrays: dict[str, np.ndarray] = {}
+    parts: dict[str, Any] = {}
     content = {"state": record, "sums": sums and {"cross": sums.cross, "traffic": sums.gross_trace}}
+    tree = flatten(content, parts)
+    arrays = {name: part for name, part in parts.items() if not isinstance(part, Shelf)}
     header = {
-        "content": flatten(content, arrays),
+        "content": tree,
         "checksums": {name: _checksum(array) for name, array in arrays.items()},
     }
     gram_size = packed_size(sums.cross.shape[1]) if sums else 0
-    expected_bytes = sum(array.nbytes + 1024 for array in arrays.values()) + 8 * gram_size
+    expected_bytes = sum(part.nbytes + 1024 for part in parts.values()) + 8 * gram_size
     with create_hdf5(path, format_name, VERSION, expected_bytes) as file:
-        for name, array in arrays.items():
-            file[name] = array
+        for name, part in parts.items():
+            if isinstance(part, Shelf):
+                _write_shelf(file.create_dataset(name, (part.nbytes,), np.uint8), part)
+            else:
+                file[name] = part
         if sums:
             gram, hasher = file.create_dataset("sums/gram", (gram_size,), "<f8"), xxhash.xxh3_64()
             for first, last, values in sums.pieces():
@@ -78,6 +85,13 @@ def write_archive(path: str | Path, format_name: str, record: Any, sums: Addable
         text = np.frombuffer(json.dumps(header).encode(), np.uint8)
         file["header"] = text
         file.attrs["header_checksum"] = np.bytes_(_checksum(text))
+
+
+def _write_shelf(dataset: h5py.Dataset, shelf: Shelf) -> None:
+    at = 0
+    for content in shelf.contents():
+        dataset[at : at + len(content)] = content
+        at += len(content)
 
 
 def read_archive(
@@ -103,6 +117,14 @@ def read_archive(
                 raise _damaged(path, name)
             return array
 
+        shared = cache(partial(OpenFile.sharing, handle))
+
+        def open_shelf(name: str, listing: np.ndarray) -> Shelf:
+            dataset, lengths = _dataset(file, name), listing[:, 0].tolist()
+            if sum(lengths) != dataset.nbytes or min(lengths, default=0) < 0:
+                raise _damaged(path, name)
+            return Shelf.laid_out(shared(), dataset.id.get_offset() or 0, listing)
+
         if file.attrs["version"] == 1:
             if format_name != MODEL_FORMAT:
                 raise ModelError(
@@ -110,7 +132,7 @@ def read_archive(
                 )
             records = (*records, *format1.RECORDS)
         try:
-            content = rebuild(header["content"], read_array, records)
+            content = rebuild(header["content"], read_array, records, open_shelf)
         except OptionError as error:
             raise ModelError(f"{path} cannot be used: {error}") from error
         except (AttributeError, ArithmeticError) as error:
@@ -118,13 +140,13 @@ def read_archive(
         if not content["sums"]:
             return content["state"], None
         gram, small = _dataset(file, "sums/gram"), content["sums"]
-        place = (OpenFile.sharing(handle), gram.id.get_offset(), checksums["/sums/gram"])
+        place = (shared(), gram.id.get_offset(), checksums["/sums/gram"])
         sums = StoredSums(*place, small["cross"], small["traffic"])
         return content["state"], unpacked(sums) if gram.nbytes < _EAGER_BYTES else sums
 
 
 def loading_bytes(path: str | Path) -> int:
-    """The memory that a model takes once it is read, apart from its Gram matrix."""
+    """The memory that a model takes once it is read, apart from its Gram matrix and its cells."""
     with open_hdf5(path, MODEL_FORMAT, VERSION, ModelError) as file:
         return _loading_bytes(file)
 
@@ -134,7 +156,8 @@ def _loading_bytes(file: h5py.File) -> int:
     file.visititems(lambda name, node: sizes.update({name: getattr(node, "nbytes", 0)}))
     gram_bytes, header_bytes = sizes.pop("sums/gram", 0), sizes.pop("header", 0)
     return (
-        sum(sizes.values())
+        sum(size for name, size in sizes.items() if not name.endswith(f"/{SHELF_NAME}"))
+        + 16 * sum(size for name, size in sizes.items() if name.endswith("/listing"))
         + _HEADER_COST * header_bytes
         + 3 * gram_bytes * (gram_bytes < _EAGER_BYTES)
     )

@@ -11,15 +11,19 @@ from ooc_elm.errors import ModelError
 from ooc_elm.model.archive import VERSION
 from ooc_elm.ridge.sums import Addable, PackedSums
 from ooc_elm.runtime.records import flatten, rebuild
+from ooc_elm.runtime.shelf import Shelf
 
 Packed = dict[str, Any]
 
 
 def pack(record: Any, sums: Addable | None = None) -> Packed:
     """A record and its sums as nothing but built-in types and arrays."""
-    arrays: dict[str, np.ndarray] = {}
+    arrays: dict[str, Any] = {}
     packed_sums = sums and (list(sums.pieces()), sums.cross, sums.gross_trace)
     tree = flatten(record, arrays)
+    for path, shelf in arrays.items():
+        if isinstance(shelf, Shelf):
+            arrays[path] = np.concatenate([np.zeros(0, np.uint8), *shelf.contents()])
     return {"version": VERSION, "tree": tree, "arrays": arrays, "sums": packed_sums}
 
 

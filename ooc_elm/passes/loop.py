@@ -84,7 +84,7 @@ def _on_workers(
     advance: Advance,
 ) -> Generator[R, None, None]:
     release_memory()
-    with scratch_folder(job.tmp_dir or _default_folder(source)) as folder:
+    with scratch_folder(scratch_parent(source, job)) as folder:
         work = Parcel.pack((source, task), folder.absolute())
         calls = [partial(_run_parcel, work, first, last, plan) for first, last in ranges]
         with closing(run_remotely(calls, plan.processes, job.cluster)) as parcels:
@@ -135,8 +135,10 @@ def _run_parcel(work: Parcel, start: int, stop: int, plan: Plan) -> Parcel:
     return result
 
 
-def _default_folder(source: Any) -> Path | None:
-    """Beside the data, which every worker can reach; the system's folder may be RAM."""
+def scratch_parent(source: Any, job: Job) -> Path | None:
+    """By default beside the data, which every worker can reach; the system's folder may be RAM."""
+    if job.tmp_dir:
+        return job.tmp_dir
     path = getattr(source, "path", None)
     folders = [Path(path).parent, Path.cwd()] if path else [Path.cwd()]
     return next(filter(is_writable, folders), None)

@@ -44,6 +44,10 @@ class Footprint:
         A task's result, and what each row adds to it.
     tile_row, slice_row
         For each row of a process's tile, and of a thread's slice.
+    thread
+        For each thread, whatever its rows.
+    tile_rows
+        The length of tile that the task runs fastest on, if that is above the usual.
     n_hidden
         The width of the matrices given to BLAS.
     flops
@@ -58,6 +62,8 @@ class Footprint:
     result_row: int = 0
     tile_row: int = 0
     slice_row: int = 0
+    thread: int = 0
+    tile_rows: int = 0
     n_hidden: int = 1
     flops: float = 1e3
 
@@ -141,7 +147,8 @@ def _shapes(
     n_results = flops / max(1, cores * footprint.result * _FLOPS_PER_RESULT_BYTE)
 
     def full_tile(threads: int) -> int:
-        return max(2, threads) * slice_rows(info.n_rows, footprint.n_hidden, 1)
+        usual = max(2, threads) * slice_rows(info.n_rows, footprint.n_hidden, 1)
+        return max(usual, footprint.tile_rows)
 
     if shareable and not remote and budget.may_start_workers and flops >= WORKER_FLOPS:
         most = min(cores, max(2, int(n_results)))
@@ -157,7 +164,8 @@ def _shapes(
     processes = cluster.n_workers if cluster and remote else 1
     threads = min(cores, MAX_THREADS)
     while threads:
-        for tile_rows in (full_tile(threads), 256 * threads, 128 * threads):
+        halves = [n for k in range(1, 6) if (n := footprint.tile_rows >> k) > 256 * threads]
+        for tile_rows in (full_tile(threads), *halves, 256 * threads, 128 * threads):
             yield Plan(processes, threads, tile_rows, remote)
         threads //= 2
 
@@ -190,4 +198,4 @@ def _working_bytes(
     )
     # Each label of a set also becomes a column, a target and a weight.
     tile += 40 * items(tile_rows, info.largest_set, tile_values)
-    return info.read_bytes + tile + threads * (thread + thread_bytes(footprint.n_hidden))
+    return info.read_bytes + tile + threads * (thread + footprint.thread + thread_bytes(footprint.n_hidden))

@@ -15,7 +15,7 @@ class OpenFile:
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.name, self._file, self._lock = name, file, threading.Lock()
-        weakref.finalize(self, file.close)
+        self.close = weakref.finalize(self, file.close)
 
     @classmethod
     def sharing(cls, file: BinaryIO) -> OpenFile:
@@ -27,3 +27,10 @@ class OpenFile:
         with self._lock:
             self._file.seek(offset)
             self._file.readinto(array.data)  # type: ignore[attr-defined]
+
+    def write(self, array: np.ndarray, offset: int) -> None:
+        rest = array.data
+        with self._lock:
+            self._file.seek(offset)
+            while len(rest):
+                rest = rest[self._file.write(rest) :]

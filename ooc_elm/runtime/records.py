@@ -10,15 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from ooc_elm.runtime.shelf import Shelf
+
 # The metadata of a field that is not part of its record. It needs a default.
 UNSTORED = {"stored": False}
+# The last part of the path of every shelf's bytes.
+SHELF_NAME = "bundles"
 
 
-def flatten(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
-    """The JSON form of `value`. Its arrays go into `arrays`, under their paths in the tree."""
+def flatten(value: Any, arrays: dict[str, Any], path: str = "") -> Any:
+    """The JSON form of `value`. Its arrays and shelves go into `arrays`, under their paths in the tree."""
     if isinstance(value, np.ndarray):
         arrays[path] = value
         return {"array": path}
+    if isinstance(value, Shelf):
+        arrays[f"{path}/{SHELF_NAME}"] = value
+        listing = flatten(value.listing(), arrays, f"{path}/listing")
+        return {"shelf": f"{path}/{SHELF_NAME}", "listing": listing}
     if is_dataclass(value):
         members = {f.name: getattr(value, f.name) for f in fields(value) if f.metadata != UNSTORED}
         return {"record": type(value).__name__, **flatten(members, arrays, path)}
@@ -29,8 +37,11 @@ def flatten(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def rebuild(tree: Any, read_array: Callable[[str], np.ndarray], records: Iterable[type]) -> Any:
-    """The inverse of `flatten`. It makes no class but those in `records`."""
+def rebuild(tree: Any, read_array: Callable[[str], np.ndarray], records: Iterable[type], open_shelf: Callable[[str, np.ndarray], Shelf] | None = None) -> Any:
+    """The inverse of `flatten`. It makes no class but those in `records`.
+
+    `open_shelf` takes a path and a listing. Without it, a shelf's bytes are read as one array.
+    """
     known = {record.__name__: record for record in records}
 
     def build(node: Any) -> Any:
@@ -40,6 +51,11 @@ def rebuild(tree: Any, read_array: Callable[[str], np.ndarray], records: Iterabl
             return node
         if "array" in node:
             return read_array(node["array"])
+        if "shelf" in node:
+            path, listing = node["shelf"], build(node["listing"])
+            if open_shelf:
+                return open_shelf(path, listing)
+            return Shelf.laid_out(read_array(path), 0, listing)
         members = {name: build(member) for name, member in node["members"].items()}
         return known[node["record"]](**members) if "record" in node else members
 
@@ -66,6 +82,8 @@ def array_bytes(value: Any) -> int:
         seen.add(id(item))
         if isinstance(item, np.ndarray):
             return item.nbytes
+        if isinstance(item, Shelf):
+            return item.resident_bytes + 256 * len(item)
         if isinstance(item, dict):
             return sum(map(count, item.values()))
         if isinstance(item, list | tuple):

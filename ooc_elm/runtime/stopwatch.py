@@ -14,9 +14,11 @@ class Stopwatch:
 
     @contextmanager
     def __call__(self, phase: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """The time of a phase inside this one counts for that phase alone."""
+        start, counted = time.perf_counter(), sum(self._seconds.values())
         yield
-        self._seconds[phase] = self._seconds.get(phase, 0) + time.perf_counter() - start
+        inner = sum(self._seconds.values()) - counted
+        self._seconds[phase] = self._seconds.get(phase, 0) + time.perf_counter() - start - inner
 
     def seconds(self) -> dict[str, float]:
         everything = self._seconds | {"total": time.perf_counter() - self._start}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
+import weakref
+from contextlib import suppress
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +17,8 @@ from ooc_elm.data.source import RowSource
 from ooc_elm.errors import ModelError, OutputError
 from ooc_elm.members.member import Fitted, Recall
 from ooc_elm.members.nodes.fitting import MadeLayer
+from ooc_elm.members.cells.fitting import PROGRESS_STAGE, CellProgress
+from ooc_elm.runtime.shelf import Scratch
 from ooc_elm.model.archive import read_archive, write_archive
 from ooc_elm.model.state import RECORDS
 from ooc_elm.options import flag_of
@@ -74,6 +78,7 @@ class Checkpoints(Recall):
         self, output: Path, source: RowSource, request: dict[str, Any], interval: float | None
     ) -> None:
         self.path = output.with_name(output.name + ".checkpoint")
+        self._cells_path, self._has_cells = Path(f"{self.path}-cells"), False
         self._source, self._request, self._interval = source, request, interval
         self._stages: dict[str, Any] = {}
         self._unfinished: tuple[Checkpoint, Addable] | None = None
@@ -84,7 +89,7 @@ class Checkpoints(Recall):
         if not self.path.exists():
             logger.info("There is no checkpoint to resume, so training starts from the beginning.")
             return
-        records = (*RECORDS, *TUNING_RECORDS, Checkpoint, Fitted, MadeLayer)
+        records = (*RECORDS, *TUNING_RECORDS, Checkpoint, Fitted, MadeLayer, CellProgress)
         saved, sums = read_archive(self.path, FORMAT, records, budget)
         remedy = "Repeat the first run's command, or leave out --resume to start again."
         if saved.data_identity != self._data_identity():
@@ -97,9 +102,14 @@ class Checkpoints(Recall):
                 raise ModelError(
                     f"{self.path} was made with {flag_of(name)} {was}, not {now}. {remedy}"
                 )
-        logger.info(
-            "Resuming after %s of %s rows.", f"{saved.n_done:,}", f"{self._source.info.n_rows:,}"
-        )
+        self._has_cells = PROGRESS_STAGE in saved.stages and self._cells_path.exists()
+        if not self._has_cells:
+            saved.stages.pop(PROGRESS_STAGE, None)
+        if self._has_cells and not sums:
+            logger.info("Resuming after %s cells.", f"{saved.stages[PROGRESS_STAGE].n_done:,}")
+        else:
+            n_rows = self._source.info.n_rows
+            logger.info("Resuming after %s of %s rows.", f"{saved.n_done:,}", f"{n_rows:,}")
         self._stages, self._unfinished = saved.stages, (saved, sums) if sums else None
 
     def stage(self, name: str, compute: Callable[[], T]) -> T:
@@ -118,15 +128,29 @@ class Checkpoints(Recall):
         return Totals(unpacked(sums), saved.tally, saved.copies), saved.n_done
 
     def offer(self, totals: Totals, n_done: int) -> None:
-        cost = self._write_seconds or 4 * totals.sums.size**2 / _BYTES_A_SECOND
+        if n_done < self._source.info.n_rows and self._is_due(4 * totals.sums.size**2):
+            self._write(totals.sums, totals.tally, totals.copies, n_done)
+
+    def save_if_due(self) -> None:
+        if self._is_due(0):
+            self._write()
+
+    def scratch(self) -> Scratch:
+        if not self._has_cells:
+            _unlink(self._cells_path)  # an earlier run's model may still be reading it
+        weakref.finalize(self, _remove_orphan, self._cells_path, self.path)
+        return Scratch(path=self._cells_path)
+
+    def remove(self) -> None:
+        _unlink(self.path)
+        _unlink(self._cells_path)
+
+    def _is_due(self, n_bytes: int) -> bool:
+        cost = max(self._write_seconds, n_bytes / _BYTES_A_SECOND)
         interval = (
             max(LEAST_SECONDS, cost / _TIME_SHARE) if self._interval is None else self._interval
         )
-        if n_done < self._source.info.n_rows and time.monotonic() - self._last_time >= interval:
-            self._write(totals.sums, totals.tally, totals.copies, n_done)
-
-    def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+        return time.monotonic() - self._last_time >= interval
 
     def _write(self, sums: Addable | None = None, *progress: Any) -> None:
         start = time.monotonic()
@@ -141,3 +165,13 @@ class Checkpoints(Recall):
     def _data_identity(self) -> str:
         self._identity = self._identity or self._source.identity()
         return self._identity
+
+
+def _remove_orphan(cells: Path, checkpoint: Path) -> None:
+    if not checkpoint.exists():
+        _unlink(cells)
+
+
+def _unlink(path: Path) -> None:
+    with suppress(FileNotFoundError, PermissionError):  # Windows keeps a file that is open
+        path.unlink()

@@ -72,7 +72,8 @@ def fit_members(request: Request, problem: Problem) -> Fits:
         with stopwatch("search"):
             propose = partial(TUNERS[name].propose, request, problem, dict(fitted), nodes)
             proposal = stage(f"{name} settings", propose)
-        fit = proposal and stage(
+        remembering = Recall() if OPTIONAL_MEMBERS[name].resumes_itself else problem.checkpoints
+        fit = proposal and remembering.stage(
             name, partial(_fit_optional, name, proposal.settings, request, problem)
         )
         if proposal and fit:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from ooc_elm.members.linear.fitting import LinearSettings
+from ooc_elm.members.cells.fitting import CellSettings
+from ooc_elm.tuning.cells import CellTuner
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.tuning.linear import LinearTuner
 from ooc_elm.tuning.tuner import Proposal, Tuner
 
-TUNERS: dict[str, Tuner] = {"linear": LinearTuner()}
+TUNERS: dict[str, Tuner] = {"cells": CellTuner(), "linear": LinearTuner()}
 # What a checkpoint may hold of tuning's results.
-TUNING_RECORDS = (Proposal, NodeSettings, LinearSettings)
+TUNING_RECORDS = (Proposal, NodeSettings, LinearSettings, CellSettings)
