@@ -101,6 +101,8 @@ def _blend_footprint(parts: list[Footprint], width: int) -> Footprint:
         in_worker=max(part.in_worker for part in parts),
         tile_row=max(part.tile_row for part in parts) + (16 + 16 * len(parts)) * width,
         slice_row=max(part.slice_row for part in parts),
+        thread=max(part.thread for part in parts),
+        tile_rows=max(part.tile_rows for part in parts),
         n_hidden=max(part.n_hidden for part in parts),
         flops=sum(part.flops for part in parts),
     )
