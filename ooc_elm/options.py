@@ -19,6 +19,8 @@ PRECISIONS = ("float64", "float32", "int8")
 ALIASES = {"fsvd-h-elm": "fsvd", "svd-h-elm": "svd", "os-elm": "elm", "os-rkelm": "rkelm"}
 SCALINGS = ("none", "maxabs", "minmax", "standard", "unit", "tfidf")
 LOSSES = ("squared", "hinge", "logistic")
+CELL_KERNELS = ("laplace", "rbf")
+CELL_OPTIONS = ("cell_nodes", "cell_kernel", "cell_width", "cell_c")
 # The first metric of each task is its default.
 METRICS = {
     "classification": (
@@ -75,8 +77,8 @@ class Request:
         low=-math.inf,
     )
     kernel: str | None = _option(
-        "rbf (what auto gives), linear, polynomial, sigmoid, cosine, or a formula of d, d2, dot "
-        "and gamma.",
+        "rbf (what auto gives), laplace, linear, polynomial, sigmoid, cosine, or a formula of d, "
+        "d2, dot and gamma.",
         str,
     )
     gamma: float | None = _option("The kernel's or the gaussian activation's width factor.", float)
@@ -109,6 +111,25 @@ class Request:
     direct_passes: int = _option(
         "The most passes for the linear model; on small data, for each fold.", int, 30, 2
     )
+    cells: int | None = _option(
+        "Cells, each a small rkelm for one region of the rows; 0 for none. auto tries them on "
+        "large tables with --method auto.",
+        int,
+        low=-1,
+        high=1_000_000,
+    )
+    cell_nodes: int | None = _option("Nodes in each cell.", int, high=10_000)
+    cell_kernel: str | None = _option("The cells' kernel.", CELL_KERNELS)
+    cell_width: float | None = _option(
+        "That kernel's width, in mean distances between two rows of a cell.", float
+    )
+    cell_c: float | None = _option("The cells' C.", float)
+    map: str | None = _option(
+        "The map that is learned for the cells, or without cells for rkelm: one scale a column, "
+        "or a full one that also mixes and bends them.",
+        ("none", "scale", "full"),
+    )
+    map_steps: int | None = _option("Gradient steps that learn the map.", int, high=1_000_000)
     updatable: bool = _option(
         "Use only members that update, forget and merge exactly without the old rows.", bool, False
     )
@@ -126,6 +147,18 @@ class Request:
         """The options that differ from their defaults."""
         values = {f.name: (getattr(self, f.name), f.default) for f in fields(self)}
         return {name: value for name, (value, default) in values.items() if value != default}
+
+    @property
+    def demands_cells(self) -> bool:
+        if self.cells is not None:
+            return self.cells > 0
+        has_map = self.map not in (None, "none") and not self.method
+        return has_map or any(getattr(self, name) for name in CELL_OPTIONS)
+
+    @property
+    def maps_nodes(self) -> bool:
+        """Whether a map is asked for, and has no cells to serve."""
+        return self.map not in (None, "none") and not self.demands_cells
 
     def filled(self, **values: Any) -> Request:
         """With `values` for those options that are still auto."""

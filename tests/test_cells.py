@@ -84,7 +84,9 @@ def test_each_cell_is_weighted_ridge_on_its_own_rows(kernel):
     cuts=st.lists(st.integers(1, len(X) - 1), min_size=1, max_size=3, unique=True),
     by_class=st.booleans(),
 )
-def test_chunks_and_merged_shards_equal_the_batch_and_forgetting_undoes(models, task, cuts, by_class):
+def test_chunks_and_merged_shards_equal_the_batch_and_forgetting_undoes(
+    models, task, cuts, by_class
+):
     whole, y = models[task], TARGETS[task]
     order = np.argsort(Y, kind="stable") if by_class else np.arange(len(X))
     parts = np.split(order, sorted(cuts))
@@ -119,7 +121,12 @@ def test_all_that_a_model_offers_works_with_cells(models, tmp_path):
     model.save(tmp_path / "full.h5")
     model.save(tmp_path / "slim.h5", slim=True)
     full, slim = (load_model(tmp_path / name) for name in ("full.h5", "slim.h5"))
-    for other in (full, slim, pickle.loads(pickle.dumps(full)), train(X, Y, **model.info()["settings"])):
+    for other in (
+        full,
+        slim,
+        pickle.loads(pickle.dumps(full)),
+        train(X, Y, **model.info()["settings"]),
+    ):
         assert_same_model(other, model, PROBE, 1e-12)
     assert_close(model.decision_function(PROBE[:1]), model.decision_function(PROBE)[:1], 1e-9)
     assert_close(model.predict_proba(PROBE).sum(axis=1), np.ones(len(PROBE)))
@@ -200,7 +207,9 @@ def test_auto_finds_fine_structure_and_its_flags_repeat_the_model():
     (rows, y), test = checkers(12_000, squares=12), checkers(2000, squares=12, seed=1)
     model = ooc_elm.train(rows, y, max_hidden=50, cell_nodes=150, map_steps=40, jobs=1)
     info = model.info()
-    assert info["members"]["cells"] > 0.9 and info["n_cells"] > 2 and info["settings"]["map"] != "none"
+    assert (
+        info["members"]["cells"] > 0.9 and info["n_cells"] > 2 and info["settings"]["map"] != "none"
+    )
     accuracy = model.evaluate(*test)["accuracy"]
     assert accuracy > 0.8 and abs(accuracy - info["held_out"]["score"]) < 0.04
     again = ooc_elm.train(rows, y, **info["settings"], jobs=2)

@@ -204,6 +204,7 @@ CLONED static void activate_all(const activation_job *job)
         case RELU: activate_strip(job, RELU, &nodes, first, count); break;
         case HARDLIMIT: activate_strip(job, HARDLIMIT, &nodes, first, count); break;
         case DECAY: activate_strip(job, DECAY, &nodes, first, count); break;
+        case ROOT_DECAY: activate_strip(job, ROOT_DECAY, &nodes, first, count); break;
         }
     }
 }

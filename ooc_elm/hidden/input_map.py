@@ -68,3 +68,9 @@ class InputMap:
         for start, stop in slices(raw, _SLICE_ROWS):
             out[start:stop] = self.points_of(self.terms(Rows.of(raw, start, stop))) - origin
         return out
+
+    def apply(self, raw: Csr) -> Rows:
+        """The points as rows, so that a hidden layer can take the map in place of a scaling."""
+        points = self.points_of(self.terms(raw))
+        indices = np.tile(np.arange(self.dims), len(points))
+        return Rows(np.arange(len(points) + 1) * self.dims, indices, points.ravel())

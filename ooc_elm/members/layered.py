@@ -9,8 +9,9 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
-from ooc_elm.hidden.layer import Layer
+from ooc_elm.hidden.layer import Layer, slice_rows
 from ooc_elm.hidden.projections import Weights
+from ooc_elm.hidden.rows import Rows
 from ooc_elm.members.member import Member, Origins, Problem
 from ooc_elm.passes.gram import encoding_footprint
 from ooc_elm.passes.planner import Footprint
@@ -48,8 +49,17 @@ class LayeredMember(Member):
     def current_coefficients(self) -> np.ndarray:
         return self.coefficients
 
+    def counts(self) -> dict[str, int]:
+        return {"n_nodes": self.layer.n_hidden}
+
     def scores(self, block: Block, team: Team) -> np.ndarray:
-        return code_scores(self.layer.codes(block, team), self.current_coefficients(), team)
+        layer, coefficients = self.layer, self.current_coefficients()
+        # Other members may want tiles whose codes would be too many to hold at once.
+        step = team.size * slice_rows(block.n_rows, layer.n_hidden, team.size)
+        if block.n_rows <= step:
+            return code_scores(layer.codes(block, team), coefficients, team)
+        parts = (Rows.of(block, at, at + step) for at in range(0, block.n_rows, step))
+        return np.vstack([code_scores(layer.codes(p, team), coefficients, team) for p in parts])
 
     def outputs(self, block: Block, team: Team) -> np.ndarray:
         """H, the outputs of the hidden nodes."""
@@ -61,6 +71,8 @@ class LayeredMember(Member):
         return replace(
             base,
             shared=base.shared + self.coefficients.nbytes,
+            tile_row=0,
+            slice_row=base.slice_row + base.tile_row,
             flops=base.flops + 4 * self.coefficients.size,
         )
 

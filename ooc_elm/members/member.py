@@ -22,6 +22,7 @@ from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.clock import FLOPS_A_SECOND as FLOPS_A_SECOND
 from ooc_elm.runtime.clock import Clock
 from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.shelf import Scratch
 from ooc_elm.runtime.stopwatch import Stopwatch
 from ooc_elm.runtime.team import Team
 
@@ -70,6 +71,13 @@ class Recall:
 
     def offer(self, totals: Totals, n_done: int) -> None:
         """Save the stages and these totals, if it is time to."""
+
+    def save_if_due(self) -> None:
+        """Save the stages alone, if it is time to."""
+
+    def scratch(self) -> Scratch | None:
+        """A file that outlives the process, for what a stage's record only points to."""
+        return None
 
     def remove(self) -> None:
         """Delete what was saved, since the model is."""
@@ -182,12 +190,15 @@ class Member(Protocol):
         Where the summary of training has its `Fitted.report`.
     absent
         The training options of a model that does not have it.
+    resumes_itself
+        Whether its fit keeps its own stage in the checkpoint, so that its result need not be kept.
     """
 
     title: ClassVar[str]
     exact: ClassVar[frozenset[str]]
     report_key: ClassVar[str]
     absent: ClassVar[dict[str, Any]]
+    resumes_itself: ClassVar[bool] = False
 
     @classmethod
     def plan(cls, settings: Any, sizing: Sizing) -> MemberPlan:
@@ -196,6 +207,10 @@ class Member(Protocol):
     @classmethod
     def fit(cls, settings: Any, problem: Problem) -> Fitted:
         """Learn the problem's rows. Raises `BudgetError` if that cannot be done in the budget."""
+
+    def counts(self) -> dict[str, int]:
+        """What it adds to the model's "n_cells" and "n_nodes"."""
+        return {}
 
     def scores(self, block: Block, team: Team) -> np.ndarray:
         """A new (n_rows, n_outputs) array."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.layer import Layer, Nodes
 from ooc_elm.hidden.projections import DrawnRows, RandomWeights, Weights
 from ooc_elm.hidden.responses import Response
+from ooc_elm.hidden.router import Router
 from ooc_elm.hidden.rows import Rows
 from ooc_elm.hidden.scaling import Scaling
-from ooc_elm.hidden.input_map import InputMap
-from ooc_elm.hidden.router import Router
 from ooc_elm.members.cells.member import CellsMember
 from ooc_elm.members.dual import DualMember
 from ooc_elm.members.layered import LayeredMember

@@ -29,6 +29,8 @@ def make_layer(
     """A float64 layer of `settings.hidden` nodes, less those of the layer being `extended`."""
     if extended:
         scaling = extended.scaling
+    elif settings.input_map:
+        scaling = settings.input_map
     elif settings.scale == "unit" or (settings.scale == "none" and settings.plain):
         scaling = Scaling(settings.scale)
     else:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.hidden.calibration import Directions
+from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.layer import Layer
 from ooc_elm.hidden.projections import DrawnRows, Projection, Projector, Weights, projector_bytes
 from ooc_elm.hidden.rows import FeatureTable, Rows
@@ -29,7 +30,7 @@ class NodeSettings:
     """How a hidden layer is made and solved. None means that an option does not apply.
 
     `free` names those of "C", "hidden" and "precision" that the fit settles on held-out rows.
-    Their values here are then where it starts.
+    Their values here are then where it starts. An `input_map` takes the place of the scaling.
     """
 
     method: str
@@ -48,6 +49,8 @@ class NodeSettings:
     plain: bool = False
     seed: int = 0
     free: frozenset[str] = frozenset()
+    input_map: InputMap | None = None
+    map_steps: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "free", frozenset(self.free))  # a checkpoint has a list
@@ -66,7 +69,11 @@ class NodeSettings:
 
     def options(self) -> dict[str, Any]:
         """The training options that give these settings."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "free"}
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        del values["free"], values["input_map"], values["map_steps"]
+        if self.input_map:
+            values |= {"map": self.input_map.kind, "map_steps": self.map_steps}
+        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +86,7 @@ class Materials:
     draw: Draw
     job: Job
     team: Team
-    scaling: Scaling
+    scaling: Scaling | InputMap
     reserve: Callable[[int], object]
     centres: Block | None = None
     extended: Layer | None = None

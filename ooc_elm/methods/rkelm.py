@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ooc_elm.hidden.calibration import Directions, squared_norms
-from ooc_elm.hidden.projections import DrawnRows
+from ooc_elm.hidden.input_map import InputMap
+from ooc_elm.hidden.projections import DrawnRows, Projection, Weights
+from ooc_elm.hidden.rows import SLICE_ROWS
 from ooc_elm.methods.method import Materials, Method, NodeSettings, drawn_layer_bytes, joined_rows
 from ooc_elm.passes.sizing import Sizing
 
@@ -23,7 +25,11 @@ class ReducedKernel(Method):
             materials.keep(blocks, [queue.take(min(_CENTRES_AT_ONCE, count - start))])
         rows, hashes = joined_rows(blocks)
         lengths = squared_norms(rows, materials.scaling)
-        return Directions(*materials.compile(DrawnRows(rows)), np.zeros(count), lengths, hashes)
+        centres: Projection = DrawnRows(rows)
+        if isinstance(input_map := materials.scaling, InputMap):
+            points = input_map.points_of(input_map.terms(rows))
+            centres = Weights(np.arange(input_map.dims), points.T.copy(), input_map.dims)
+        return Directions(*materials.compile(centres), np.zeros(count), lengths, hashes)
 
     def most_nodes(self, n_rows: int) -> int:
         return n_rows
@@ -32,4 +38,6 @@ class ReducedKernel(Method):
         return min(wanted, n_rows)
 
     def layer_bytes(self, settings: NodeSettings, sizing: Sizing) -> int:
-        return drawn_layer_bytes(settings.hidden, settings.hidden, sizing)
+        dims = settings.input_map.dims if settings.input_map else 0
+        points = 32 * dims * (settings.hidden + 4 * SLICE_ROWS * sizing.budget.cores)
+        return drawn_layer_bytes(settings.hidden, settings.hidden, sizing) + points

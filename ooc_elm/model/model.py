@@ -128,6 +128,7 @@ class Model:
         state = self._state
         settings = state.settings | {"hidden": self.n_hidden, "C": self.C}
         columns = {"schema": self.schema.describe()} if self.schema else {}
+        counts = [member.counts() for member in state.members.values()]
         return state.history.marked(copy.deepcopy(state.report)) | {
             **columns,
             "method": self.method,
@@ -136,6 +137,7 @@ class Model:
             "n_features": max(0, state.tally.largest_index + 1 - state.indexing.base),
             "n_hidden": self.n_hidden,
             "n_stored_rows": len(state.stored_rows()),
+            **{name: sum(c.get(name, 0) for c in counts) for name in ("n_cells", "n_nodes")},
             "members": dict(state.shares),
             "C": self.C,
             "precision": state.nodes.layer.precision,

@@ -126,6 +126,7 @@ def stream_rows(
     """Hand `receive` the scores, or with `hidden` the node outputs, in row order."""
     width = state.nodes.layer.n_hidden if hidden else state.targets.n_outputs
     footprint = _blend_footprint(_member_footprints(state, source.info), width)
+    footprint = replace(footprint, tile_rows=0) if hidden else footprint
     plan = job.plan(source, replace(footprint, result_row=8 * width), "Predicting")
     state = _for_scoring(state)
     n_unseen = 0

@@ -183,7 +183,9 @@ def bucketed(
     plan = job.plan(source, footprint, "Sorting the rows into cells")
     spare = (job.budget.total_bytes - plan.planned_bytes) // (2 * _RUN_COPIES)
     run_bytes = min(_LEAST_RUN_BYTES + spare, _MOST_RUN_BYTES)
-    job.ledger.append(plan.planned_bytes + _RUN_COPIES * max(0, min(run_bytes, expected) - _LEAST_RUN_BYTES))
+    job.ledger.append(
+        plan.planned_bytes + _RUN_COPIES * max(0, min(run_bytes, expected) - _LEAST_RUN_BYTES)
+    )
     with ExitStack() as stack:
         path, file = None, None
         if on_disk:

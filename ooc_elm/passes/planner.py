@@ -198,4 +198,8 @@ def _working_bytes(
     )
     # Each label of a set also becomes a column, a target and a weight.
     tile += 40 * items(tile_rows, info.largest_set, tile_values)
-    return info.read_bytes + tile + threads * (thread + footprint.thread + thread_bytes(footprint.n_hidden))
+    return (
+        info.read_bytes
+        + tile
+        + threads * (thread + footprint.thread + thread_bytes(footprint.n_hidden))
+    )

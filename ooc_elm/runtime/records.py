@@ -37,7 +37,12 @@ def flatten(value: Any, arrays: dict[str, Any], path: str = "") -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def rebuild(tree: Any, read_array: Callable[[str], np.ndarray], records: Iterable[type], open_shelf: Callable[[str, np.ndarray], Shelf] | None = None) -> Any:
+def rebuild(
+    tree: Any,
+    read_array: Callable[[str], np.ndarray],
+    records: Iterable[type],
+    open_shelf: Callable[[str, np.ndarray], Shelf] | None = None,
+) -> Any:
     """The inverse of `flatten`. It makes no class but those in `records`.
 
     `open_shelf` takes a path and a listing. Without it, a shelf's bytes are read as one array.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import time
 import weakref
-from contextlib import suppress
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,10 +15,9 @@ import numpy as np
 
 from ooc_elm.data.source import RowSource
 from ooc_elm.errors import ModelError, OutputError
+from ooc_elm.members.cells.fitting import PROGRESS_STAGE, CellProgress
 from ooc_elm.members.member import Fitted, Recall
 from ooc_elm.members.nodes.fitting import MadeLayer
-from ooc_elm.members.cells.fitting import PROGRESS_STAGE, CellProgress
-from ooc_elm.runtime.shelf import Scratch
 from ooc_elm.model.archive import read_archive, write_archive
 from ooc_elm.model.state import RECORDS
 from ooc_elm.options import flag_of
@@ -28,6 +27,7 @@ from ooc_elm.ridge.sums import Addable, unpacked
 from ooc_elm.runtime.atomic import is_stream
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.records import digest
+from ooc_elm.runtime.shelf import Scratch
 from ooc_elm.training.inputs import Inputs
 from ooc_elm.tuning.table import TUNING_RECORDS
 

@@ -10,8 +10,8 @@ from ooc_elm.errors import OptionError
 from ooc_elm.members.member import is_updatable
 from ooc_elm.members.table import OPTIONAL_MEMBERS, layered_member
 from ooc_elm.methods.method import NodeSettings
-from ooc_elm.methods.table import unused_options
-from ooc_elm.options import Request, flag_of
+from ooc_elm.methods.table import METHODS, unused_options
+from ooc_elm.options import CELL_OPTIONS, Request, flag_of
 from ooc_elm.tuning.sizes import methods_to_try
 from ooc_elm.tuning.table import TUNERS
 
@@ -30,11 +30,19 @@ def take_request(keywords: dict[str, Any], has_centres: bool) -> Request:
         request = replace(request, method="rkelm")
     if request.plain and request.direct:
         raise OptionError("--plain is the published formula alone, so it cannot have --direct.")
+    if request.plain and (request.demands_cells or request.maps_nodes):
+        raise OptionError("--plain is the published formula alone, so it has no cells and no map.")
+    if request.maps_nodes and request.method and not METHODS[request.method].is_kernel:
+        raise OptionError(
+            f"--map serves kernels, and --method {request.method} has none. "
+            "Use --method rkelm, or add --cells N."
+        )
     if request.updatable:
         _require_updatable(request)
     unused = [unused_options(NodeSettings.of(request, method=m)) for m in methods_to_try(request)]
+    idle = {*CELL_OPTIONS} if request.cells == 0 else set()
     for name in request.given():
-        if all(name in names for names in unused):
+        if name in idle or all(name in names for names in unused):
             logger.warning("%s has no effect on this kind of model.", flag_of(name))
     return request
 

@@ -86,7 +86,9 @@ class CellTrials:
             "n_cells": candidate.split * len(self._parts),
             "n_hidden": shape.n_nodes,
         }
-        self._log.append(line | sizes | {"width": shape.width, "C": best.C, "score": best.verdict.value})
+        self._log.append(
+            line | sizes | {"width": shape.width, "C": best.C, "score": best.verdict.value}
+        )
         advance(1)
         return best
 
@@ -97,12 +99,19 @@ class CellTrials:
         out = np.zeros((len(Cs), judged.n_rows, targets.n_outputs))
         points, judged_points = input_map.points(rows), input_map.points(judged)
         router, rng = Router.fit(points, candidate.split), np.random.default_rng(self._seed)
-        judged_by_cell, n_drawn = dict(groups(router.cells(judged_points))), sample_rows(self._problem.source.info)
+        judged_by_cell, n_drawn = (
+            dict(groups(router.cells(judged_points))),
+            sample_rows(self._problem.source.info),
+        )
         for cell, numbers in groups(router.cells(points)):
             if (asked := judged_by_cell.get(cell)) is None:
                 continue
             anchor, drawn = router.anchors[cell], rows.take(numbers[:n_drawn])
-            known = (points[numbers[:n_drawn]] - anchor, drawn.feature_hashes(), targets.encode(drawn))
+            known = (
+                points[numbers[:n_drawn]] - anchor,
+                drawn.feature_hashes(),
+                targets.encode(drawn),
+            )
             centres = Centres.draw(*known, candidate.shape, targets.task != "regression", rng)
             sums = CellSums.empty(len(centres))
             for start in range(0, len(numbers), _CHUNK_ROWS):

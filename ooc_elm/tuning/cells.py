@@ -12,10 +12,9 @@ from ooc_elm.errors import BudgetError
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.members.cells.cell import CellShape
 from ooc_elm.members.cells.fitting import CellSettings
-from ooc_elm.members.cells.member import CellsMember
 from ooc_elm.members.cells.planning import CellSizes
 from ooc_elm.members.member import Fitted, Problem, Verdict
-from ooc_elm.options import CELL_KERNELS, CELL_OPTIONS, Request
+from ooc_elm.options import CELL_KERNELS, Request
 from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.ridge.penalties import penalty_at, position_of
@@ -23,8 +22,9 @@ from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.team import Team
 from ooc_elm.tuning import rules
+from ooc_elm.tuning.cell_sizes import cell_sizes, most_dimensions, with_tuning
 from ooc_elm.tuning.cell_trials import CellCandidate, CellTrial, CellTrials, with_shape
-from ooc_elm.tuning.maps import MapCourse, default_steps, map_bytes, most_dimensions, step_seconds
+from ooc_elm.tuning.maps import MapCourse, start_course
 from ooc_elm.tuning.nodes import NodeTuner
 from ooc_elm.tuning.pilot import TrialLog
 from ooc_elm.tuning.tuner import Proposal, Tuner
@@ -36,10 +36,7 @@ _UNTRIED = Verdict(np.nan, np.inf)
 
 class CellTuner(Tuner):
     def is_demanded(self, request: Request) -> bool:
-        if request.cells is not None:
-            return request.cells > 0
-        has_map = request.map not in (None, "none") and not request.method
-        return has_map or any(getattr(request, name) for name in CELL_OPTIONS)
+        return request.demands_cells
 
     def is_refused(self, request: Request) -> bool:
         return request.cells == 0
@@ -48,10 +45,14 @@ class CellTuner(Tuner):
         info = sizing.info
         by_auto = request.cells is None and not (request.method or request.plain)
         is_table = info.nnz <= rules.LONGEST_TABLE_ROW * info.n_rows
-        if not (self.is_demanded(request) or (by_auto and is_table and info.n_rows > LEAVE_ONE_OUT_ROWS)):
+        if not (
+            self.is_demanded(request) or (by_auto and is_table and info.n_rows > LEAVE_ONE_OUT_ROWS)
+        ):
             return None
-        sizes = _sizes(request, sizing, most_dimensions(sizing), info.n_rows / rules.SMALLEST_CELL_ROWS)
-        return _with_tuning(sizes, request, sizing)
+        sizes = cell_sizes(
+            request, sizing, most_dimensions(sizing), info.n_rows / rules.SMALLEST_CELL_ROWS
+        )
+        return with_tuning(sizes, request, sizing)
 
     def propose(
         self, request: Request, problem: Problem, fitted: dict[str, Fitted], nodes: NodeTuner
@@ -62,7 +63,9 @@ class CellTuner(Tuner):
             return None
         try:
             with problem.stopwatch("map"):
-                settings = _CellSearch(request, start_course(request, problem), nodes.log).settings()
+                settings = _CellSearch(
+                    request, start_course(request, problem), nodes.log
+                ).settings()
         except BudgetError as error:
             if self.is_demanded(request):
                 raise
@@ -74,28 +77,6 @@ class CellTuner(Tuner):
         return Proposal(settings, request.max_hidden if leads else None)
 
 
-def start_course(request: Request, problem: Problem) -> MapCourse:
-    """Raises `BudgetError` if a map cannot be learned in the budget."""
-    sizing, n_rows = problem.sizing, problem.source.info.n_rows
-
-    def checked(course: MapCourse | None) -> MapCourse:
-        dims = course.unlearned.directions.shape[1] if course else 1
-        sizes = _with_tuning(_sizes(request, sizing, dims, n_rows), request, sizing)
-        plan = CellsMember.plan(sizes, sizing)
-        problem.job.require(plan.planned_bytes, "Learning the map and fitting cells")
-        affordable = rules.MAP_TIME_SHARE * problem.clock.affordable_seconds() * plan.threads
-        timely = max(4, affordable / step_seconds(sizing, dims))
-        n_steps = request.map_steps or int(min(default_steps(n_rows), timely))
-        held = problem.holding(sizing.sample_bytes() + sizes.tuning_bytes)
-        course = course or MapCourse(held, request.seed, n_steps, 1, 0)
-        course.problem, course.n_steps = held, n_steps
-        course.threads, course.room = plan.threads, plan.room
-        return course
-
-    # The first check is for the sample, which then shows how many dimensions there will be.
-    return checked(checked(None))
-
-
 def _suits_cells(problem: Problem) -> bool:
     """Whether a short dense point can stand for a row: not for text, ids or, in few rows, images."""
     statistics, n_rows = problem.draw.statistics, problem.source.info.n_rows
@@ -104,24 +85,6 @@ def _suits_cells(problem: Problem) -> bool:
     n_common = np.count_nonzero(counts > 0.1 * statistics.n_rows)
     is_narrow = n_common <= rules.MAP_OWN_DIMENSIONS or n_rows >= rules.CELLS_LEAD_ROWS
     return bool(len(counts) and covered and is_narrow)
-
-
-def _sizes(request: Request, sizing: Sizing, dims: int, wanted_cells: float) -> CellSizes:
-    """As given. Where auto's cells would make too large a file, they get fewer nodes, then larger."""
-    n_rows, wanted = sizing.info.n_rows, max(1, round(wanted_cells))
-    for n_nodes in [request.cell_nodes] if request.cell_nodes else rules.CELL_NODES:
-        sizes = CellSizes(request.cells or wanted, min(n_nodes, n_rows), dims, sizing.n_outputs)
-        if sizes.n_cells * sizes.cell_bytes <= rules.CELL_FILE_BYTES:
-            break
-    most = n_rows if request.cells else max(1, int(rules.CELL_FILE_BYTES / sizes.cell_bytes))
-    return replace(sizes, n_cells=min(sizes.n_cells, most))
-
-
-def _with_tuning(sizes: CellSizes, request: Request, sizing: Sizing) -> CellSizes:
-    n_steps = request.map_steps or default_steps(sizing.info.n_rows)
-    seconds = n_steps * step_seconds(sizing, sizes.dims) * (request.map != "none")
-    largest = replace(sizes, n_nodes=max(sizes.n_nodes, min(request.cell_nodes or rules.CELL_NODES[0], sizing.info.n_rows)))
-    return replace(largest, tuning_bytes=map_bytes(sizing, sizes), tuning_seconds=seconds)
 
 
 @dataclass(eq=False)
@@ -136,7 +99,7 @@ class _CellSearch:
         request, course, problem = self.request, self.course, self.course.problem
         n_rows, learns = problem.source.info.n_rows, request.map != "none"
         parameters = course.on_random_rows() if learns else course.unlearned
-        dims = parameters.directions.shape[1]
+        dims = parameters.dims
         # Without a given number of cells, trials cut each neighbourhood into more and more.
         n_whole = request.cells or max(1, round(n_rows / rules.NEIGHBOURHOOD_ROWS))
         with course.gather(parameters, rules.NEIGHBOURHOOD_ROWS, 1) as near:
@@ -144,7 +107,7 @@ class _CellSearch:
             self._trials = CellTrials(problem, near, str(request.metric), request.seed, self.log)
 
         def sizes_at(split: int) -> CellSizes:
-            return _sizes(request, problem.sizing, dims, split * n_whole)
+            return cell_sizes(request, problem.sizing, dims, split * n_whole)
 
         best = self._best_size(parameters.input_map(), n_whole, sizes_at)
         sizes = sizes_at(best.candidate.split)
@@ -153,7 +116,9 @@ class _CellSearch:
             cell_rows = min(n_rows / sizes.n_cells, rules.NEIGHBOURHOOD_ROWS)
             maps.insert(0, course.full(parameters, cell_rows).input_map())
         if request.map == "full":
-            best = replace(best, candidate=replace(best.candidate, input_map=maps.pop()), verdict=_UNTRIED)
+            best = replace(
+                best, candidate=replace(best.candidate, input_map=maps.pop()), verdict=_UNTRIED
+            )
         best = self._improved(best, (replace(best.candidate, input_map=other) for other in maps))
         best = self._best_C(self._best_kernel(best))
         input_map, shape = best.candidate.input_map, best.candidate.shape
@@ -169,7 +134,9 @@ class _CellSearch:
         described = (sizes.n_cells, sizes.n_nodes, shape.kernel, shape.width, best.C)
         return CellSettings(input_map, *described, request.seed, options)
 
-    def _best_size(self, input_map: InputMap, n_whole: int, sizes_at: Callable[[int], CellSizes]) -> CellTrial:
+    def _best_size(
+        self, input_map: InputMap, n_whole: int, sizes_at: Callable[[int], CellSizes]
+    ) -> CellTrial:
         request, problem = self.request, self.course.problem
         n_rows = problem.source.info.n_rows
         kernel = request.cell_kernel or (request.kernel if request.kernel in CELL_KERNELS else None)
@@ -187,7 +154,11 @@ class _CellSearch:
             split = max(1, round(request.cells / n_gathered))
             return CellTrial(replace(candidate(1), split=split), C, _UNTRIED)
         most = n_rows / n_whole / rules.SMALLEST_CELL_ROWS
-        splits = [s for s in (1, 2, 4, 6) if s == 1 or (s <= 1.1 * most and sizes_at(s).n_cells > 0.75 * s * n_whole)]
+        splits = [
+            s
+            for s in (1, 2, 4, 6)
+            if s == 1 or (s <= 1.1 * most and sizes_at(s).n_cells > 0.75 * s * n_whole)
+        ]
         best = CellTrial(candidate(splits[0]), C, _UNTRIED)
         for split in splits[1:]:
             better = self._improved(best, [candidate(split)])

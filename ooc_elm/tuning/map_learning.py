@@ -75,28 +75,37 @@ class MapParameters:
         return cls(scaling, features, units, knots, *learned)
 
     @property
+    def dims(self) -> int:
+        return self.directions.shape[1]
+
+    @property
     def scales(self) -> np.ndarray:
         return np.exp(self.log_scales) / self.units
 
     def input_map(self) -> InputMap:
-        matrix, dims = self.scales[:, None] * self.directions, self.directions.shape[1]
+        matrix, dims = self.scales[:, None] * self.directions, self.dims
         n_bent, lengths = len(self.knots) * (self.kind == "full"), np.diff(self.knots)
-        segments = self.turns * (lengths > 0)[..., None] + self._stretches()[..., None] * (
-            self.directions[: len(lengths), None]
+        segments = (
+            self.turns * (lengths > 0)[..., None]
+            + self._stretches()[..., None] * (self.directions[: len(lengths), None])
         )
         bends = np.zeros((n_bent, self.knots.shape[1], dims))
         bends[:, 1:] = segments[:n_bent].cumsum(axis=1) * self.scales[:n_bent, None, None]
         parts = (self.features, matrix, self.knots[:n_bent], bends.reshape(-1, dims))
         return InputMap(self.kind, self.scaling, *parts)
 
-    def gradients(self, current: InputMap, matrix: np.ndarray, bends: np.ndarray) -> dict[str, np.ndarray]:
+    def gradients(
+        self, current: InputMap, matrix: np.ndarray, bends: np.ndarray
+    ) -> dict[str, np.ndarray]:
         """Each parameter's gradient, from those of the map's `matrix` and `bends`."""
         gradients = {"log_scales": np.einsum("ij,ij->i", matrix, current.matrix)}
         if self.kind != "full":
             return gradients
         n_bent, lengths = len(self.knots), np.diff(self.knots)
         by_knot = bends.reshape(n_bent, self.knots.shape[1], current.dims)
-        gradients["log_scales"][:n_bent] += (by_knot * current.bends.reshape(by_knot.shape)).sum(axis=(1, 2))
+        gradients["log_scales"][:n_bent] += (by_knot * current.bends.reshape(by_knot.shape)).sum(
+            axis=(1, 2)
+        )
         # A segment moves the bend at every later knot.
         segments = by_knot[:, :0:-1].cumsum(axis=1)[:, ::-1] * self.scales[:n_bent, None, None]
         directions = self.scales[:, None] * matrix
@@ -158,14 +167,22 @@ class MapLearner:
     advance: Advance
 
     def improved(
-        self, start: MapParameters, kind: str, batches: Batches, n_steps: int, stage: int, pace: float = 1
+        self,
+        start: MapParameters,
+        kind: str,
+        batches: Batches,
+        n_steps: int,
+        stage: int,
+        pace: float = 1,
     ) -> MapParameters:
         """After `n_steps` steps, whose size falls to nothing over the second half."""
         parameters, adam = replace(start, kind=kind), _Adam()
         for step in range(n_steps):
             current = parameters.input_map()
 
-            def gradient_on(batch: int, step: int = step, current: InputMap = current) -> list[np.ndarray]:
+            def gradient_on(
+                batch: int, step: int = step, current: InputMap = current
+            ) -> list[np.ndarray]:
                 rows = batches(np.random.default_rng([self.seed, stage, step, batch]))
                 return map_gradient(current, rows, self.targets)[1]
 
@@ -173,15 +190,21 @@ class MapLearner:
             matrix, bends = (np.nan_to_num(sum(each)) for each in zip(*parts, strict=True))
             size = pace * min(1, 2 - 2 * (step + 1) / (n_steps + 1))
             moves = adam.moves(parameters.gradients(current, matrix, bends))
-            moved = {k: getattr(parameters, k) + size * rules.MAP_RATES[k] * v for k, v in moves.items()}
+            moved = {
+                k: getattr(parameters, k) + size * rules.MAP_RATES[k] * v for k, v in moves.items()
+            }
             # Only the scales' ratios matter.
-            moved["log_scales"] = (moved["log_scales"] - moved["log_scales"].max(initial=-np.inf)).clip(-20)
+            moved["log_scales"] = (
+                moved["log_scales"] - moved["log_scales"].max(initial=-np.inf)
+            ).clip(-20)
             parameters = replace(parameters, **moved)
             self.advance(1)
         return parameters
 
 
-def map_gradient(current: InputMap, rows: Block, targets: Targets) -> tuple[float, list[np.ndarray]]:
+def map_gradient(
+    current: InputMap, rows: Block, targets: Targets
+) -> tuple[float, list[np.ndarray]]:
     """A batch's error, and its gradients in the map's `matrix` and `bends`."""
     gradients, n_rows = [np.zeros_like(current.matrix), np.zeros_like(current.bends)], rows.n_rows
     if n_rows < _FEWEST_ROWS:
@@ -204,7 +227,9 @@ def _teaching_targets(rows: Block, targets: Targets) -> tuple[np.ndarray, np.nda
     if targets.task == "regression":
         low, high = np.quantile(encoded.values, [0.02, 0.98])
         reach = rules.MAP_TARGET_REACH * (high - low) or np.inf
-        return encoded.values.clip(low - reach, high + reach)[:, None] - low, weights / weights.mean()
+        return encoded.values.clip(low - reach, high + reach)[
+            :, None
+        ] - low, weights / weights.mean()
     counts = np.bincount(encoded.columns + 1, minlength=targets.n_outputs + 1)[1:]
     commonest = np.argsort(-counts, kind="stable")[: min(_MOST_OUTPUTS, np.count_nonzero(counts))]
     columns = np.full(targets.n_outputs + 1, -1)

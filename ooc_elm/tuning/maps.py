@@ -6,49 +6,48 @@ import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ooc_elm.data.block import Block
-from ooc_elm.data.source import SourceInfo
-from ooc_elm.members.cells.planning import CellSizes
-from ooc_elm.members.member import FLOPS_A_SECOND, Problem
-from ooc_elm.passes.buckets import row_bytes
-from ooc_elm.passes.sizing import Sizing
+from ooc_elm.hidden.input_map import InputMap
+from ooc_elm.members.cells.planning import CellsPlan, plan_cells
+from ooc_elm.members.member import Problem
+from ooc_elm.options import Request
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.team import Team
 from ooc_elm.tuning import rules
-from ooc_elm.tuning.map_learning import MapLearner, MapParameters, map_dimensions
+from ooc_elm.tuning.cell_sizes import (
+    batch_rows,
+    cell_sizes,
+    default_steps,
+    step_seconds,
+    with_tuning,
+)
+from ooc_elm.tuning.map_learning import Batches, MapLearner, MapParameters
 from ooc_elm.tuning.neighbourhoods import Neighbourhoods, Reserve, neighbourhoods
 
 # The purposes of the seeded draws.
 _DIRECTIONS, _GATHERING = 10, 11
+# Enough to tell numeric features from two-valued ones, and to place the knots.
+_DESCRIBED_ROWS = 20_000
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class MapCourse:
     """Each stage depends on the rows, the seed and `n_steps` alone, so the flags repeat the map.
 
-    `problem` holds the memory of `map_bytes` already, and `room` is what is spare.
+    `unlearned` is the map "none", which only standardises. `problem` already holds the memory
+    that learning takes, and `room` is what is spare.
     """
 
     problem: Problem
+    sample: Block
+    unlearned: MapParameters
     seed: int
     n_steps: int
     threads: int
     room: int
-
-    @cached_property
-    def sample(self) -> Block:
-        return self.problem.draw.sample(rules.MAP_SAMPLE_ROWS, rules.MAP_SAMPLE_VALUES)
-
-    @cached_property
-    def unlearned(self) -> MapParameters:
-        """The map "none", which only standardises."""
-        draw = self.problem.draw
-        scaling, rows = draw.statistics.scaling("standard"), self.sample.slice(0, 20_000)
-        return MapParameters.initial(scaling, rows, draw.rng(_DIRECTIONS))
 
     @property
     def n_scaling_steps(self) -> int:
@@ -56,14 +55,15 @@ class MapCourse:
         return min(rules.MOST_SCALING_STEPS, -(-self.n_steps // 4))
 
     def on_random_rows(self) -> MapParameters:
-        free = np.flatnonzero(~Reserve(self.problem).has(self.sample))
-        size = min(len(free), _batch_rows(self.problem.source.info))
+        n_steps, batches = self.n_scaling_steps, self._random_batches()
+        with self._learner(n_steps) as learner:
+            return learner.improved(self.unlearned, "scale", batches, n_steps, 0, 1.5)
 
-        def batch(rng: np.random.Generator) -> Block:
-            return self.sample.take(rng.choice(free, size, replace=False))
-
-        with self._learner(self.n_scaling_steps) as learner:
-            return learner.improved(self.unlearned, "scale", batch, self.n_scaling_steps, 0, 1.5)
+    def for_one_layer(self, kind: str) -> InputMap:
+        """The map for nodes whose centres lie all over the rows."""
+        start, n_steps = self.on_random_rows(), max(1, self.n_steps - self.n_scaling_steps)
+        with self._learner(n_steps) as learner:
+            return learner.improved(start, kind, self._random_batches(), n_steps, 1).input_map()
 
     def scaled(self, start: MapParameters, near: Neighbourhoods) -> MapParameters:
         """The map "scale". Close rows want other scales than random ones do."""
@@ -84,9 +84,14 @@ class MapCourse:
         self, current: MapParameters, cell_rows: float, stage: int
     ) -> AbstractContextManager[Neighbourhoods]:
         problem = self.problem
-        sizes = (cell_rows, _batch_rows(problem.source.info), self.room)
+        sizes = (cell_rows, batch_rows(problem.source.info), self.room)
         rng = problem.draw.rng(_GATHERING, stage)
         return neighbourhoods(problem, current.input_map(), self.sample, *sizes, rng)
+
+    def _random_batches(self) -> Batches:
+        free = np.flatnonzero(~Reserve(self.problem).has(self.sample))
+        size = min(len(free), batch_rows(self.problem.source.info))
+        return lambda rng: self.sample.take(rng.choice(free, size, replace=False))
 
     @contextmanager
     def _learner(self, n_steps: int) -> Iterator[MapLearner]:
@@ -98,35 +103,25 @@ class MapCourse:
             yield MapLearner(self.problem.targets, self.seed, team, advance)
 
 
-def _batch_rows(info: SourceInfo) -> int:
-    affordable = rules.MAP_BATCH_VALUES * info.n_rows // (info.n_items + 1)
-    return max(64, min(rules.MAP_BATCH_ROWS, affordable))
+def start_course(request: Request, problem: Problem) -> MapCourse:
+    """Raises `BudgetError` if a map cannot be learned in the budget."""
+    sizing, n_rows = problem.sizing, problem.source.info.n_rows
 
+    def plan_for(dims: int) -> tuple[CellsPlan, int]:
+        sizes = with_tuning(cell_sizes(request, sizing, dims, n_rows), request, sizing)
+        plan = plan_cells(sizes, sizing, is_first_fit=True)
+        problem.job.require(plan.planned_bytes, "Learning the map and fitting cells")
+        return plan, sizing.sample_bytes() + sizes.tuning_bytes
 
-def default_steps(n_rows: int) -> int:
-    return int(np.clip(round(rules.MAP_STEPS_A_ROOT_ROW * n_rows**0.5, -1), *rules.MAP_STEPS))
-
-
-def step_seconds(sizing: Sizing, dims: int) -> float:
-    """On one core."""
-    pairs = min(sizing.info.n_rows, _batch_rows(sizing.info)) * rules.MAP_CENTRES
-    return rules.MAP_BATCHES * (pairs * (800 + 8 * dims) + 1e8) / FLOPS_A_SECOND
-
-
-def most_dimensions(sizing: Sizing) -> int:
-    """From sizes alone. A column that is numeric and has its own dimension is in many rows."""
-    info = sizing.info
-    n_features = min(rules.MAP_FEATURES, sizing.census.distinct(info, info.nnz), info.n_features)
-    return map_dimensions(n_features, n_features)
-
-
-def map_bytes(sizing: Sizing, sizes: CellSizes) -> int:
-    """What stays in memory while a map is learned and cells are tried."""
-    info, dims = sizing.info, sizes.dims
-    n_sampled, n_tried = (min(info.n_rows, n) for n in (rules.MAP_SAMPLE_ROWS, rules.TRIAL_ROWS[1]))
-    sample = sizing.rows_bytes(n_sampled, rules.MAP_SAMPLE_VALUES)
-    tried = min(n_tried * row_bytes(info), 16 * rules.MAP_SAMPLE_VALUES + 40 * n_tried)
-    judged = min(n_tried // 5 * sizes.n_outputs, rules.TRIAL_SCORES + sizes.n_outputs)
-    # A map's parameters have a dozen copies: gradients, Adam's means, and the maps of each stage.
-    parameters = 12 * 8 * dims * (min(info.n_features, rules.MAP_FEATURES) + 4 * dims)
-    return sample + max(4 * dims * n_sampled + 32 * n_sampled, sample) + tried + 96 * judged + parameters
+    # The first check is for the sample, which then shows how many dimensions there will be.
+    plan_for(1)
+    draw = problem.draw
+    sample = draw.sample(rules.MAP_SAMPLE_ROWS, rules.MAP_SAMPLE_VALUES)
+    scaling, rng = draw.statistics.scaling("standard"), draw.rng(_DIRECTIONS)
+    unlearned = MapParameters.initial(scaling, sample.slice(0, _DESCRIBED_ROWS), rng)
+    plan, held_bytes = plan_for(unlearned.dims)
+    affordable = rules.MAP_TIME_SHARE * problem.clock.affordable_seconds() * plan.threads
+    timely = max(4, affordable / step_seconds(sizing, unlearned.dims))
+    n_steps = request.map_steps or int(min(default_steps(n_rows), timely))
+    effort = (request.seed, n_steps, plan.threads, plan.room)
+    return MapCourse(problem.holding(held_bytes), sample, unlearned, *effort)

@@ -102,6 +102,54 @@ LINEAR_SEARCH_TIME_SHARE, LINEAR_TIME_SHARE, FEWEST_LINEAR_PASSES = 0.25, 0.7, 8
 # The passes of a short search, from which the size of its sample follows under --time.
 LINEAR_SHORT_SEARCH = 40
 
+# --- The map
+
+# It uses this many of the commonest features, and is tried only if they hold this share of the
+# values. Longer rows than this are text or images, which a short point cannot stand for.
+MAP_FEATURES, MAP_COVERAGE, LONGEST_TABLE_ROW = 2048, 0.9, 256
+# So few features keep a dimension each. Of more, only the numeric ones do, up to a bound, and
+# the others share some dimensions, since every distance costs their number.
+MAP_SQUARE_FEATURES, MAP_OWN_DIMENSIONS, MAP_SHARED_DIMENSIONS = 32, 64, 24
+# Numeric features are bent at this many quantiles, unless they are too many to learn that for.
+MAP_KNOTS, MAP_BENT_FEATURES = 17, 32
+# The sample that finds the features' kinds and places the neighbourhoods.
+MAP_SAMPLE_ROWS, MAP_SAMPLE_VALUES, SAMPLE_ROWS_A_NEIGHBOURHOOD = 50_000, 1 << 20, 24
+# A step fits a small model to each of some batches. Their number is fixed, and not the cores',
+# so that the map is the same on every machine.
+MAP_BATCHES, MAP_BATCH_ROWS, MAP_BATCH_VALUES, MAP_CENTRES = 2, 2048, 1 << 17, 192
+# That model's kernel width, in root mean square distances from the batch's mean, and its penalty.
+MAP_WIDTH, MAP_PENALTY = 2.6, 0.03
+# Targets count up to this many times their central range beyond it, so wild ones cannot steer.
+MAP_TARGET_REACH = 3
+# Adam's step for each kind of parameter.
+MAP_RATES = {"log_scales": 0.1, "directions": 0.02, "log_paces": 0.05, "turns": 0.005}
+# Longer files go on gaining from more steps, and can afford them.
+MAP_STEPS_A_ROOT_ROW, MAP_STEPS = 0.5, (40, 2000)
+# Scales alone settle within these steps. A full map moves its neighbourhoods, which are therefore
+# gathered again after so many steps; each time costs a pass.
+MOST_SCALING_STEPS, STEPS_A_MAP_ROUND, MOST_MAP_ROUNDS = 80, 150, 4
+# Rows that one such pass keeps.
+GATHERED_ROWS = 400_000
+
+# --- The cells
+
+# Noisy targets want cells of about the first size, and clean ones of about the second.
+NEIGHBOURHOOD_ROWS, SMALLEST_CELL_ROWS = 12_000, 2000
+# Nodes in a cell. They are the first number unless the model file would outgrow these bytes.
+CELL_NODES, CELL_FILE_BYTES = (500, 350, 250, 180, 120), 1.7e9
+# Each kernel's widths, the likeliest first, and where the walk along C starts.
+CELL_WIDTHS, CELL_C = {"laplace": (2.0, 0.7), "rbf": (1.0,)}, 30
+# Trials take this share of the rows, within these bounds, and keep at most so many scores.
+TRIAL_SHARE, TRIAL_ROWS, TRIAL_SCORES = 0.08, (24_000, 72_000), 1 << 18
+# The share of a neighbourhood's rows that judges trials, and so is hidden from the map.
+JUDGED_SHARE = 0.2
+# Trials on the same rows differ by about this factor through their centres alone.
+CELL_MARGIN = 1.003
+# From this many rows on, cells lead wherever they are tried, and the nodes get a short search.
+CELLS_LEAD_ROWS = 100_000
+# Under --time, the shares of what is left that the map and the trials may take.
+MAP_TIME_SHARE, CELL_SEARCH_TIME_SHARE = 0.3, 0.5
+
 # --- The blend
 
 # A member stays if it has this share, and removes this share of the squared held-out error.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ooc_elm.members.linear.fitting import LinearSettings
 from ooc_elm.members.cells.fitting import CellSettings
-from ooc_elm.tuning.cells import CellTuner
+from ooc_elm.members.linear.fitting import LinearSettings
 from ooc_elm.methods.method import NodeSettings
+from ooc_elm.tuning.cells import CellTuner
 from ooc_elm.tuning.linear import LinearTuner
 from ooc_elm.tuning.tuner import Proposal, Tuner
 

@@ -162,8 +162,10 @@ class CellSums:
         self.n_rows += len(points)
         self.gross_weight += float(targets.weights.sum())
 
-    def add_packed(self, content: np.ndarray, sign: int = 1, new_ids: np.ndarray | None = None) -> None:
-        """Add or take away what `packed` gave. `new_ids` translates its ids, or drops one as -1."""
+    def add_packed(
+        self, content: np.ndarray, factor: float = 1, new_ids: np.ndarray | None = None
+    ) -> None:
+        """Add a multiple of what `packed` gave. `new_ids` translates its ids, or drops one as -1."""
         gram, cross, ids, numbers = unpack(content)
         size = self.sums.size
         if gram.shape != (packed_size(size),) or cross.shape != (len(ids), size):
@@ -173,8 +175,8 @@ class CellSums:
         self._include(ids)
         n_rows, gross_weight, gross_trace = numbers.tolist()
         other = PackedSums([(0, size, gram)], cross, gross_trace)
-        self.sums.add(other, sign, np.searchsorted(self.ids, ids))
-        self.n_rows += sign * int(n_rows)
+        self.sums.add(other, factor, np.searchsorted(self.ids, ids))
+        self.n_rows += -int(n_rows) if factor < 0 else int(n_rows)
         self.gross_weight += gross_weight
 
     def localised(self, targets: SparseTargets) -> SparseTargets:

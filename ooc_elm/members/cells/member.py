@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Generator
 from contextlib import closing
@@ -23,7 +22,7 @@ from ooc_elm.members.cells.cell import KERNEL_ROWS, CellSums, Centres, Solution
 from ooc_elm.members.cells.fitting import CellSettings, fit_cells
 from ooc_elm.members.cells.planning import CellSizes, CellsPlan, plan_cells
 from ooc_elm.members.cells.tasks import CellWork, Outcome, change_cell, run_cells
-from ooc_elm.members.member import ACTIONS, Fitted, Member, Problem, Workload
+from ooc_elm.members.member import ACTIONS, Fitted, Member, Origins, Problem, Workload
 from ooc_elm.options import CELL_OPTIONS
 from ooc_elm.passes.buckets import Routing, bucketed
 from ooc_elm.passes.job import Job
@@ -35,8 +34,6 @@ from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.records import UNSTORED, array_bytes
 from ooc_elm.runtime.shelf import Bundle, Scratch, Shelf
 from ooc_elm.runtime.team import Team
-
-logger = logging.getLogger("ooc_elm")
 
 # Reading a cell costs as much as scoring about this many rows with it, so tiles are long.
 _TILE_ROWS_A_CELL, _MOST_TILE_ROWS = 128, 1 << 16
@@ -62,11 +59,17 @@ class CellsMember(Member):
     solutions: Shelf
     sums: Shelf | None
     scratch: Scratch | None = field(default=None, metadata=UNSTORED)
+    # What the next update first multiplies all sums by, since only it has a budget for that.
+    fading: float = field(default=1.0, metadata=UNSTORED)
 
     title: ClassVar[str] = "cells"
     exact: ClassVar[frozenset[str]] = frozenset({"update", "forget", "merge", "grow"})
     report_key: ClassVar[str] = "cells"
-    absent: ClassVar[dict[str, Any]] = {"cells": 0, "map": "none", "map_steps": None} | dict.fromkeys(CELL_OPTIONS)
+    absent: ClassVar[dict[str, Any]] = {
+        "cells": 0,
+        "map": "none",
+        "map_steps": None,
+    } | dict.fromkeys(CELL_OPTIONS)
     resumes_itself: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -149,6 +152,10 @@ class CellsMember(Member):
             "the cells placed among their rows": (self.router, self.centres.listing()),
         }
 
+    def origins(self) -> Origins:
+        hashes = [Centres.unpacked(content).row_hashes for content in self.centres.contents()]
+        return Origins(np.concatenate(hashes), self.input_map.features, has_unlisted_rows=True)
+
     def for_columns(self, old_columns: np.ndarray) -> CellsMember:
         fresh = self.n_ids - 1 + np.cumsum(old_columns < 0)
         ids = np.where(old_columns >= 0, np.r_[self.output_ids, -1][old_columns], fresh)
@@ -157,6 +164,9 @@ class CellsMember(Member):
     def emptied(self) -> CellsMember:
         nothing = Shelf([None] * self.router.n_cells)
         return replace(self, solutions=nothing, sums=nothing, scratch=None)
+
+    def faded(self, factor: float) -> CellsMember:
+        return replace(self, fading=factor * self.fading)
 
     def slim(self) -> CellsMember:
         return replace(self, sums=None)
@@ -168,7 +178,14 @@ class CellsMember(Member):
         return plan
 
     def updated(self, work: Workload) -> CellsMember:
-        return self._changed(work, 1)
+        def fade(cell: int) -> Outcome:
+            sums = self._cell_sums(cell, self.fading)
+            return Outcome(sums.packed(), sums.solve(self.C).packed())
+
+        faded = (
+            self if self.fading == 1 else self._reworked(fade, self._inhabited.tolist(), work.job)
+        )
+        return replace(faded._changed(work, 1), fading=1.0)
 
     def without(self, work: Workload, n_rows_left: int) -> CellsMember:
         return self._changed(work, -1) if n_rows_left else self.emptied()
@@ -177,7 +194,9 @@ class CellsMember(Member):
         new_ids = np.r_[self.output_ids, -1][other._columns]
         is_alike = other.C == self.C and np.array_equal(other.output_ids, self.output_ids)
         theirs = [cell for cell, bundle in enumerate(other._sums) if bundle]
-        adopted = {c for c in theirs if is_alike and other.n_ids == self.n_ids and not self._sums[c]}
+        adopted = {
+            c for c in theirs if is_alike and other.n_ids == self.n_ids and not self._sums[c]
+        }
 
         def add(cell: int) -> Outcome:
             sums = self._cell_sums(cell)
@@ -204,7 +223,9 @@ class CellsMember(Member):
 
     @property
     def _sizes(self) -> CellSizes:
-        return CellSizes(self.router.n_cells, self.n_nodes, self.input_map.dims, len(self.output_ids))
+        return CellSizes(
+            self.router.n_cells, self.n_nodes, self.input_map.dims, len(self.output_ids)
+        )
 
     @property
     def _sums(self) -> Shelf:
@@ -241,16 +262,19 @@ class CellsMember(Member):
                 raise
             raise ModelError(f"Cell {cell} is damaged ({error}). Restore a copy.") from error
 
-    def _cell_sums(self, cell: int) -> CellSums:
+    def _cell_sums(self, cell: int, factor: float = 1) -> CellSums:
         sums = CellSums.empty(len(Centres.unpacked(_present(self.centres[cell]).content())))
         if bundle := self._sums[cell]:
-            sums.add_packed(bundle.content())
+            sums.add_packed(bundle.content(), factor)
         return sums
 
     def _changed(self, work: Workload, sign: int) -> CellsMember:
         plan, name = self.plan_update(work), work.source.info.name
         routing = Routing(self.input_map, self.router)
-        with work.stopwatch("cells"), bucketed(work.source, routing, work.job, plan.room) as buckets:
+        with (
+            work.stopwatch("cells"),
+            bucketed(work.source, routing, work.job, plan.room) as buckets,
+        ):
             shared = (self.input_map, self.router.anchors, buckets, work.targets, self.output_ids)
             task = partial(change_cell, CellWork(name, *shared, self.C), sign)
             cells = np.flatnonzero(buckets.sizes).tolist()
@@ -281,21 +305,14 @@ class CellsMember(Member):
             is_own = self.scratch and self.scratch.owner == os.getpid()
             scratch = self.scratch if self.scratch and is_own else Scratch(folder)
             scratch.require_room(n_bytes)
-        sums, solutions, n_centres_left = {}, {}, 0
+        sums, solutions = {}, {}
         with closing(outcomes), progress("Cells", len(cells), "cells") as advance:
             for cell, outcome in zip(cells, outcomes, strict=True):
                 sums[cell], solutions[cell] = (
                     None if part is None else Bundle.of(part, scratch)
                     for part in (outcome.sums, outcome.solution)
                 )
-                n_centres_left += outcome.n_centres_left
                 advance(1)
-        if n_centres_left:
-            logger.warning(
-                "%s of the forgotten rows are still held in the cells, as centres. Their labels "
-                "no longer count; to remove their features too, give --refit.",
-                f"{n_centres_left:,}",
-            )
         return replace(
             self,
             sums=self._sums.replaced(sums),

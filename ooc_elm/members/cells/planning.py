@@ -77,7 +77,10 @@ def sample_rows(info: SourceInfo) -> int:
 
 def plan_cells(sizes: CellSizes, sizing: Sizing, is_first_fit: bool) -> CellsPlan:
     """With as many threads as fit. The model is the same whatever the plan."""
-    info, frozen = sizing.info, 16 * sizes.dims * (sizes.n_cells + min(sizing.info.n_features, 8192))
+    info, frozen = (
+        sizing.info,
+        16 * sizes.dims * (sizes.n_cells + min(sizing.info.n_features, 8192)),
+    )
     drawing = 0
     if is_first_fit:
         scores = 16 * sizing.held_rows() * sizes.n_outputs
@@ -88,7 +91,9 @@ def plan_cells(sizes: CellSizes, sizing: Sizing, is_first_fit: bool) -> CellsPla
     budget, footprint = sizing.budget, routing_footprint(info, sizes.dims, sizes.n_cells, frozen)
     routing = plan_pass(info, footprint, budget, sizing.shareable, sizing.cluster)
     base, thread = budget.baseline_bytes + SLACK_BYTES + footprint.held, sizes.thread_bytes(info)
-    threads = max(1, min(budget.cores, max(2, sizes.n_cells), (budget.total_bytes - base) // thread))
+    threads = max(
+        1, min(budget.cores, max(2, sizes.n_cells), (budget.total_bytes - base) // thread)
+    )
     peak = max(base + drawing, routing.planned_bytes, base + threads * thread)
     room = max(0, int(_RESIDENT_SHARE * (budget.total_bytes - peak)))
     seconds = sizes.seconds(info.n_rows) / (sizing.cluster.n_workers if sizing.cluster else threads)

@@ -37,7 +37,6 @@ class Outcome:
     solution: np.ndarray | None = None
     centres: np.ndarray | None = None
     held_scores: tuple[np.ndarray, np.ndarray] | None = None
-    n_centres_left: int = 0
 
 
 @dataclass(eq=False)
@@ -123,11 +122,9 @@ def change_cell(
 ) -> Outcome:
     """Learn the cell's bucket, or with a `sign` of -1 forget it."""
     centres = Centres.unpacked(frozen.content())
-    sums, n_centres_left = CellSums.empty(len(centres)), 0
+    sums = CellSums.empty(len(centres))
     for chunk in work.buckets.chunks(cell):
         sums.add_rows(centres, *work.encode(cell, chunk))
-        if sign < 0:
-            n_centres_left += int(np.isin(chunk.feature_hashes(), centres.row_hashes).sum())
     if sign < 0:
         removed, sums = sums.packed(), CellSums.empty(len(centres))
         sums.add_packed(removed, -1)
@@ -135,7 +132,7 @@ def change_cell(
         sums.add_packed(old.content())
     if sign < 0 and (sums.n_rows < 0 or not sums.could_be_of_rows()):
         raise never_learned(work.name, "a cell's sums would no longer be those of any rows")
-    return replace(work.finished(sums), n_centres_left=n_centres_left)
+    return work.finished(sums)
 
 
 def run_cells(

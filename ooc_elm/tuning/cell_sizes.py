@@ -1,0 +1,79 @@
+"""How many cells and nodes there may be, and what learning their map takes, from sizes alone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ooc_elm.data.source import SourceInfo
+from ooc_elm.members.cells.planning import CellSizes
+from ooc_elm.members.member import FLOPS_A_SECOND
+from ooc_elm.options import Request
+from ooc_elm.passes.buckets import row_bytes
+from ooc_elm.passes.sizing import Sizing
+from ooc_elm.tuning import rules
+from ooc_elm.tuning.map_learning import map_dimensions
+
+
+def cell_sizes(request: Request, sizing: Sizing, dims: int, wanted_cells: float) -> CellSizes:
+    """As given. Where auto's would make too large a file, cells get fewer nodes, then more rows."""
+    n_rows, wanted = sizing.info.n_rows, max(1, round(wanted_cells))
+    for n_nodes in [request.cell_nodes] if request.cell_nodes else rules.CELL_NODES:
+        sizes = CellSizes(request.cells or wanted, min(n_nodes, n_rows), dims, sizing.n_outputs)
+        if sizes.n_cells * sizes.cell_bytes <= rules.CELL_FILE_BYTES:
+            break
+    most = n_rows if request.cells else max(1, int(rules.CELL_FILE_BYTES / sizes.cell_bytes))
+    return replace(sizes, n_cells=min(sizes.n_cells, most))
+
+
+def with_tuning(sizes: CellSizes, request: Request, sizing: Sizing) -> CellSizes:
+    """With the map's memory and time, and the most nodes that a trial's cell may have."""
+    n_rows = sizing.info.n_rows
+    n_steps = request.map_steps or default_steps(n_rows)
+    return replace(
+        sizes,
+        n_nodes=max(sizes.n_nodes, min(request.cell_nodes or rules.CELL_NODES[0], n_rows)),
+        tuning_bytes=_map_bytes(sizing, sizes),
+        tuning_seconds=n_steps * step_seconds(sizing, sizes.dims) * (request.map != "none"),
+    )
+
+
+def batch_rows(info: SourceInfo) -> int:
+    affordable = rules.MAP_BATCH_VALUES * info.n_rows // (info.n_items + 1)
+    return max(64, min(rules.MAP_BATCH_ROWS, affordable))
+
+
+def default_steps(n_rows: int) -> int:
+    return int(np.clip(round(rules.MAP_STEPS_A_ROOT_ROW * n_rows**0.5, -1), *rules.MAP_STEPS))
+
+
+def step_seconds(sizing: Sizing, dims: int) -> float:
+    """On one core."""
+    pairs = min(sizing.info.n_rows, batch_rows(sizing.info)) * rules.MAP_CENTRES
+    return rules.MAP_BATCHES * (pairs * (800 + 8 * dims) + 1e8) / FLOPS_A_SECOND
+
+
+def most_dimensions(sizing: Sizing) -> int:
+    """From sizes alone. A column that is numeric and has its own dimension is in many rows."""
+    info = sizing.info
+    n_features = min(rules.MAP_FEATURES, sizing.census.distinct(info, info.nnz), info.n_features)
+    return map_dimensions(n_features, n_features)
+
+
+def _map_bytes(sizing: Sizing, sizes: CellSizes) -> int:
+    """What stays in memory while a map is learned and cells are tried."""
+    info, dims = sizing.info, sizes.dims
+    n_sampled, n_tried = (min(info.n_rows, n) for n in (rules.MAP_SAMPLE_ROWS, rules.TRIAL_ROWS[1]))
+    sample = sizing.rows_bytes(n_sampled, rules.MAP_SAMPLE_VALUES)
+    tried = min(n_tried * row_bytes(info), 16 * rules.MAP_SAMPLE_VALUES + 40 * n_tried)
+    judged = min(n_tried // 5 * sizes.n_outputs, rules.TRIAL_SCORES + sizes.n_outputs)
+    # A map's parameters have a dozen copies: gradients, Adam's means, and the maps of each stage.
+    parameters = 12 * 8 * dims * (min(info.n_features, rules.MAP_FEATURES) + 4 * dims)
+    return (
+        sample
+        + max(4 * dims * n_sampled + 32 * n_sampled, sample)
+        + tried
+        + 96 * judged
+        + parameters
+    )
