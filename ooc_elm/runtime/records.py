@@ -19,7 +19,7 @@ SHELF_NAME = "bundles"
 
 
 def flatten(value: Any, arrays: dict[str, Any], path: str = "") -> Any:
-    """The JSON form of `value`. Its arrays and shelves go into `arrays`, under their paths in the tree."""
+    """The JSON form of `value`. Arrays and shelves go into `arrays`, under their paths."""
     if isinstance(value, np.ndarray):
         arrays[path] = value
         return {"array": path}

@@ -45,13 +45,11 @@ class CellTuner(Tuner):
         info = sizing.info
         by_auto = request.cells is None and not (request.method or request.plain)
         is_table = info.nnz <= rules.LONGEST_TABLE_ROW * info.n_rows
-        if not (
-            self.is_demanded(request) or (by_auto and is_table and info.n_rows > LEAVE_ONE_OUT_ROWS)
-        ):
+        may_pay = is_table and info.n_rows > LEAVE_ONE_OUT_ROWS
+        if not (request.demands_cells or (by_auto and may_pay)):
             return None
-        sizes = cell_sizes(
-            request, sizing, most_dimensions(sizing), info.n_rows / rules.SMALLEST_CELL_ROWS
-        )
+        most_cells = info.n_rows / rules.SMALLEST_CELL_ROWS
+        sizes = cell_sizes(request, sizing, most_dimensions(sizing), most_cells)
         return with_tuning(sizes, request, sizing)
 
     def propose(
@@ -63,9 +61,8 @@ class CellTuner(Tuner):
             return None
         try:
             with problem.stopwatch("map"):
-                settings = _CellSearch(
-                    request, start_course(request, problem), nodes.log
-                ).settings()
+                course = start_course(request, problem)
+                settings = _CellSearch(request, course, nodes.log).settings()
         except BudgetError as error:
             if self.is_demanded(request):
                 raise
@@ -78,7 +75,7 @@ class CellTuner(Tuner):
 
 
 def _suits_cells(problem: Problem) -> bool:
-    """Whether a short dense point can stand for a row: not for text, ids or, in few rows, images."""
+    """Whether a short dense point can stand for a row: not for text, ids or a few images."""
     statistics, n_rows = problem.draw.statistics, problem.source.info.n_rows
     counts = np.sort(statistics.counts)[::-1]
     covered = counts[: rules.MAP_FEATURES].sum() >= rules.MAP_COVERAGE * counts.sum()
@@ -94,6 +91,9 @@ class _CellSearch:
     request: Request
     course: MapCourse
     log: TrialLog
+
+    def __post_init__(self) -> None:
+        self._clock = self.course.problem.clock.share(rules.CELL_SEARCH_TIME_SHARE)
 
     def settings(self) -> CellSettings:
         request, course, problem = self.request, self.course, self.course.problem
@@ -183,7 +183,7 @@ class _CellSearch:
         return self._run(best.candidate, best.C, (-3, -2, -1, 0, 1, 2))
 
     def _improved(self, best: CellTrial, others: Iterable[CellCandidate]) -> CellTrial:
-        """Another candidate must win by a margin, since the earlier ones are likelier or smaller."""
+        """Another must win by a margin, since the earlier candidates are likelier or smaller."""
         for other in others:
             if not self._may_try():
                 break
@@ -195,9 +195,6 @@ class _CellSearch:
 
     def _may_try(self) -> bool:
         return bool(self._trials) and not self._clock.has_run_out()
-
-    def __post_init__(self) -> None:
-        self._clock = self.course.problem.clock.share(rules.CELL_SEARCH_TIME_SHARE)
 
     def _run(self, candidate: CellCandidate, C: float, steps: Iterable[int]) -> CellTrial:
         Cs = [C] if self.request.cell_c else [penalty_at(position_of(C) + step) for step in steps]

@@ -15,6 +15,7 @@ from ooc_elm.runtime.clock import Clock
 from ooc_elm.runtime.progress import Advance, progress
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.blending import best_shares, blended
+from ooc_elm.tuning.maps import start_course
 from ooc_elm.tuning.payoff import beats_constant, nodes_that_pay_alone, nodes_that_pay_beside
 from ooc_elm.tuning.pilot import Pilot, PilotSize, Trial, TrialLog
 from ooc_elm.tuning.precision import choose_precision
@@ -40,7 +41,8 @@ class NodeTuner:
 
     @cached_property
     def search(self) -> Search:
-        return Search(self.request, methods_to_try(self.request), self.problem.draw)
+        course = start_course(self.request, self.problem) if self.request.maps_nodes else None
+        return Search(self.request, methods_to_try(self.request), self.problem.draw, course)
 
     @property
     def finalists(self) -> Field:

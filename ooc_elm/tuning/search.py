@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.rows import FeatureTable, Rows, count_distinct
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import applicable, response_of
 from ooc_elm.options import Request
 from ooc_elm.passes.draws import CHUNK_VALUES, Draw, gather
 from ooc_elm.tuning import rules
+from ooc_elm.tuning.maps import MapCourse
 from ooc_elm.tuning.sizes import is_settled
 
 
@@ -30,15 +33,21 @@ class Candidate:
 
 @dataclass(eq=False)
 class Search:
-    """Fills in the options that describe the nodes. `methods` are those to choose from."""
+    """Fills in the options that describe the nodes. `methods` are those to choose from.
+
+    With a `course`, the nodes see the rows through the map that it learns.
+    """
 
     request: Request
     methods: list[str]
     draw: Draw
+    course: MapCourse | None = None
     _spreads: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def scales(self) -> list[str]:
+        if self.course:
+            return ["standard"]
         if self.request.scale or self.request.plain:
             return [self.request.scale or "none"]
         return self.draw.statistics.likely_kinds()
@@ -76,6 +85,8 @@ class Search:
             kernel="rbf",
             offset=candidate.offset,
             degree=candidate.degree or 3,
+            input_map=self._input_map,
+            map_steps=self.course and self.course.n_steps,
         )
         response, factor = response_of(settings), 2 ** (candidate.sharpness / 2)
         guesses = {}
@@ -84,7 +95,7 @@ class Search:
             if response.uses_gamma and settings.gamma is None:
                 variance, square = self._spread(settings.scale)
                 unit = variance if response.uses_distance else square
-                if response.function == "formula" and "d" in response.formula.names:
+                if response.uses_root:
                     unit **= 0.5
                 guesses["gamma"] = _rounded(factor / unit)
         elif not settings.plain and None in (settings.gain, settings.offset):
@@ -95,12 +106,16 @@ class Search:
         blanks: dict[str, Any] = {k: v for k, v in guesses.items() if getattr(settings, k) is None}
         return applicable(replace(settings, **blanks))
 
+    @cached_property
+    def _input_map(self) -> InputMap | None:
+        return self.course.for_one_layer(str(self.request.map)) if self.course else None
+
     def _spread(self, scale: str) -> tuple[float, float]:
         """The scaled rows' mean squared distance from their mean, and from 0."""
         if scale not in self._spreads:
             sample = gather(iter([self.draw.calibration]), 1024, CHUNK_VALUES)
             with np.errstate(all="ignore"):
-                rows: Rows = self.draw.statistics.scaling(scale).apply(sample)
+                rows: Rows = (self._input_map or self.draw.statistics.scaling(scale)).apply(sample)
                 features, counts = count_distinct(rows.indices)
                 slots = FeatureTable(features).slots(rows.indices)
                 means = np.bincount(slots, rows.values, len(features)) / len(rows)

@@ -24,7 +24,7 @@ def methods_to_try(request: Request) -> list[str]:
     nodes = (
         request.activation or request.gain or {"subset_rows", "subset_ratio"} & {*request.given()}
     )
-    if kernel and not nodes:
+    if (kernel and not nodes) or request.maps_nodes:
         return ["rkelm"]
     return ["fsvd"] if (nodes or request.plain) and not kernel else ["rkelm", "fsvd"]
 

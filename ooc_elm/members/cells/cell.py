@@ -165,7 +165,7 @@ class CellSums:
     def add_packed(
         self, content: np.ndarray, factor: float = 1, new_ids: np.ndarray | None = None
     ) -> None:
-        """Add a multiple of what `packed` gave. `new_ids` translates its ids, or drops one as -1."""
+        """Add a multiple of what `packed` gave. `new_ids` translates its ids; -1 drops one."""
         gram, cross, ids, numbers = unpack(content)
         size = self.sums.size
         if gram.shape != (packed_size(size),) or cross.shape != (len(ids), size):

@@ -142,7 +142,7 @@ def run_cells(
     job: Job | None = None,
     buckets: Buckets | None = None,
 ) -> Generator[Outcome, None, None]:
-    """`task` for each of the `arguments`, in order. A cluster needs the `buckets`' shared folder."""
+    """`task` for each of the `arguments`, in order. A cluster needs the `buckets` on disk."""
     if job and job.cluster and buckets and buckets.path:
         parcel = Parcel.pack(task, buckets.path.parent)
         calls = [partial(_run_parcel, parcel, *each) for each in arguments]
