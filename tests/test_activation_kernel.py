@@ -16,11 +16,13 @@ TWINS = {
     "relu": lambda u: np.maximum(u, 0),
     "hardlimit": lambda u: np.heaviside(u, 1),
     "decay": lambda u: np.exp(np.minimum(u, 0)),
+    "root_decay": lambda u: np.exp(-np.sqrt(-np.minimum(u, 0))),
 }
 TOLERANCES = {
     "sigmoid": {"rtol": 0, "atol": 1.5e-7},
     "tanh": {"rtol": 0, "atol": 2e-7},
     "decay": {"rtol": 2e-7, "atol": 1.1e-18},
+    "root_decay": {"rtol": 3e-6, "atol": 1.1e-18},
 }
 each_function = pytest.mark.parametrize("function", FUNCTIONS)
 
@@ -92,7 +94,7 @@ def test_accurate_and_never_denormal_over_all_floats(function):
     tiny = np.finfo(np.float32).tiny
     tolerance = TOLERANCES.get(function, {"rtol": 0, "atol": tiny})
     assert_allclose(values, TWINS[function](arguments["products"].astype(np.float64)), **tolerance)
-    smallest = 1e-18 if function in ("sigmoid", "decay") else tiny
+    smallest = 1e-18 if function in ("sigmoid", "decay", "root_decay") else tiny
     assert not (np.abs(values[values != 0]) < smallest).any()
 
 

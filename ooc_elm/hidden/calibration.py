@@ -12,7 +12,7 @@ from ooc_elm.hidden.layer import Layer, Nodes
 from ooc_elm.hidden.projections import Projection, Projector
 from ooc_elm.hidden.responses import Response
 from ooc_elm.hidden.rows import Csr, Rows, slices
-from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.hidden.scaling import Scaler
 from ooc_elm.runtime.team import Team
 
 CALIBRATION_SLICE_ROWS = 64
@@ -65,7 +65,7 @@ def _measure(sample: Csr, values: Callable[[Rows], np.ndarray], team: Team) -> _
     return moments
 
 
-def squared_norms(rows: Csr, scaling: Scaling) -> np.ndarray:
+def squared_norms(rows: Csr, scaling: Scaler) -> np.ndarray:
     parts = [scaling.apply(Rows.of(rows, *at)).squared_norms() for at in slices(rows)]
     return np.concatenate(parts)
 
@@ -77,7 +77,7 @@ class Calibration:
     `offset` is the deviation of the nodes' random offsets, or a kernel's constant term.
     """
 
-    scaling: Scaling
+    scaling: Scaler
     response: Response
     sample: Csr
     gain: float | None

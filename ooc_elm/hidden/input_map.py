@@ -41,6 +41,10 @@ class InputMap:
     def dims(self) -> int:
         return self.matrix.shape[1]
 
+    @property
+    def centred(self) -> np.ndarray:
+        return np.arange(self.dims)
+
     @cached_property
     def _table(self) -> FeatureTable:
         return FeatureTable(self.features)
@@ -72,5 +76,5 @@ class InputMap:
     def apply(self, raw: Csr) -> Rows:
         """The points as rows, so that a hidden layer can take the map in place of a scaling."""
         points = self.points_of(self.terms(raw))
-        indices = np.tile(np.arange(self.dims), len(points))
+        indices = np.tile(self.centred, len(points))
         return Rows(np.arange(len(points) + 1) * self.dims, indices, points.ravel())

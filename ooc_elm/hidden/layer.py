@@ -12,11 +12,10 @@ from functools import cached_property
 import numpy as np
 
 from ooc_elm.hidden import _activate
-from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.projections import DrawnRows, Projection, Projector
 from ooc_elm.hidden.responses import Response
 from ooc_elm.hidden.rows import SLICE_ROWS, Csr, Rows, slices
-from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.hidden.scaling import Scaler
 from ooc_elm.runtime.team import Team
 
 CODE_TYPES = {"float64": np.float64, "float32": np.float32, "int8": np.int8}
@@ -98,7 +97,7 @@ class _Encoder:
 
 @dataclass(eq=False)
 class Layer:
-    scaling: Scaling | InputMap
+    scaling: Scaler
     response: Response
     parts: list[Nodes]
     precision: str = "float64"

@@ -14,7 +14,7 @@ import numpy as np
 
 from ooc_elm.hidden import _sparse
 from ooc_elm.hidden.rows import FeatureTable, Rows, count_distinct, slices
-from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.hidden.scaling import Scaler
 from ooc_elm.runtime.blas import block_diagonal_gemm, gemm
 
 # A feature in this share of the rows is cheaper in the GEMM than in the sparse kernel.
@@ -145,7 +145,7 @@ class DrawnRows:
         _, counts = count_distinct(self.rows.indices)
         return len(counts), len(rank_features(counts, len(self.rows))[0])
 
-    def compile(self, scaling: Scaling) -> Projector:
+    def compile(self, scaling: Scaler) -> Projector:
         table, n_frequent, starts = self._list_features(scaling)
         size, n_dense = int(starts[-1]), len(table) - (len(starts) - 1)
         postings = _Postings(
@@ -195,7 +195,7 @@ class DrawnRows:
         bounds = enumerate(pairwise(self.node_starts))
         return [(i * size, (i + 1) * size, slice(a, b)) for i, (a, b) in bounds]
 
-    def _list_features(self, scaling: Scaling) -> tuple[FeatureTable, int, np.ndarray]:
+    def _list_features(self, scaling: Scaler) -> tuple[FeatureTable, int, np.ndarray]:
         features, counts = count_distinct(self.rows.indices)
         if len(scaling.centred):  # centring puts these into every row
             other = ~np.isin(features, scaling.centred)
@@ -221,7 +221,7 @@ class Weights:
     def compiled_bytes(self) -> int:
         return self.matrix.nbytes // 2 + 32 * len(self.features)
 
-    def compile(self, scaling: Scaling) -> Projector:
+    def compile(self, scaling: Scaler) -> Projector:
         return Projector(FeatureTable(self.features), self.matrix, self.n_frequent)
 
 
@@ -243,7 +243,7 @@ class RandomWeights:
     def compiled_bytes(self) -> int:
         return 12 * len(self.frequent) * self.n_nodes
 
-    def compile(self, scaling: Scaling) -> Projector:
+    def compile(self, scaling: Scaler) -> Projector:
         weights = self.of_features(self.frequent)
         return Projector(FeatureTable(self.frequent), weights, len(weights), self)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -22,6 +23,16 @@ _FENCED_FEATURES, _FENCED_COUNT = 2048, 16
 
 def _no_features() -> np.ndarray:
     return np.zeros(0, np.int64)
+
+
+class Scaler(Protocol):
+    """What a hidden layer sees rows through: a `Scaling`, or a learned map."""
+
+    @property
+    def centred(self) -> np.ndarray:
+        """The features that `apply` puts into every row."""
+
+    def apply(self, raw: Csr) -> Rows: ...
 
 
 @dataclass(eq=False)

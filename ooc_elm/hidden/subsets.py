@@ -7,7 +7,7 @@ import numpy as np
 from ooc_elm.errors import DataError
 from ooc_elm.hidden.projections import DrawnRows
 from ooc_elm.hidden.rows import FeatureTable, Rows, count_distinct
-from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.hidden.scaling import Scaler
 
 # Singular values below these shares of the largest are rounding. The n x n product squares them.
 _DIRECT_CUTOFF = 1e-7
@@ -15,7 +15,7 @@ _PRODUCT_CUTOFF = 1e-5
 DIRECT_VALUES = 1 << 18
 
 
-def singular_mixing(subset: Rows, scaling: Scaling, count: int) -> np.ndarray:
+def singular_mixing(subset: Rows, scaling: Scaler, count: int) -> np.ndarray:
     """Up to `count` rows m, such that m @ [X_r, 1] are the leading right singular vectors."""
     rows = scaling.apply(subset)
     if not np.isfinite(rows.squared_norms().sum()):

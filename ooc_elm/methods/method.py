@@ -14,7 +14,7 @@ from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.layer import Layer
 from ooc_elm.hidden.projections import DrawnRows, Projection, Projector, Weights, projector_bytes
 from ooc_elm.hidden.rows import FeatureTable, Rows
-from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.hidden.scaling import Scaler
 from ooc_elm.options import PRECISIONS, Request
 from ooc_elm.passes.draws import Draw, RowQueue
 from ooc_elm.passes.job import Job
@@ -86,7 +86,7 @@ class Materials:
     draw: Draw
     job: Job
     team: Team
-    scaling: Scaling | InputMap
+    scaling: Scaler
     reserve: Callable[[int], object]
     centres: Block | None = None
     extended: Layer | None = None

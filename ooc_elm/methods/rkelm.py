@@ -28,7 +28,7 @@ class ReducedKernel(Method):
         centres: Projection = DrawnRows(rows)
         if isinstance(input_map := materials.scaling, InputMap):
             points = input_map.points_of(input_map.terms(rows))
-            centres = Weights(np.arange(input_map.dims), points.T.copy(), input_map.dims)
+            centres = Weights(input_map.centred, points.T.copy(), input_map.dims)
         return Directions(*materials.compile(centres), np.zeros(count), lengths, hashes)
 
     def most_nodes(self, n_rows: int) -> int:

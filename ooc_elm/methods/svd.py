@@ -14,7 +14,7 @@ from ooc_elm.errors import BudgetError, DataError
 from ooc_elm.hidden.calibration import Directions
 from ooc_elm.hidden.projections import Weights, dense_limit
 from ooc_elm.hidden.rows import FeatureTable
-from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.hidden.scaling import Scaler
 from ooc_elm.hidden.subsets import with_fixed_signs
 from ooc_elm.methods.method import NO_HASHES, Materials, Method, NodeSettings
 from ooc_elm.passes.draws import Draw
@@ -78,7 +78,7 @@ def _footprint(info: SourceInfo, size: int, width: int) -> Footprint:
 
 
 def singular_vectors(
-    draw: Draw, scaling: Scaling, first: int, last: int, job: Job
+    draw: Draw, scaling: Scaler, first: int, last: int, job: Job
 ) -> tuple[np.ndarray, np.ndarray]:
     """The features, and vectors first..last as columns whose last entry is the bias."""
     source, width = draw.source, subspace_width(last)
