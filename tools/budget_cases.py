@@ -37,7 +37,9 @@ from drawn_inputs import (
 MIB = 1 << 20
 FORMATS = (*SPARSE_FORMATS, *DENSE_FORMATS, *TABLE_FORMATS)
 DATA_COMMANDS = ("info", "convert", "export", "sample")
-MODEL_COMMANDS = ("predict", "evaluate", "update", "forget", "grow", "merge", "info-model")
+CHANGING_COMMANDS = ("update", "forget", "merge")
+READING_COMMANDS = ("predict", "evaluate", "importance", "report", "info-model")
+MODEL_COMMANDS = (*CHANGING_COMMANDS, "grow", *READING_COMMANDS)
 COMMANDS = (*DATA_COMMANDS, *MODEL_COMMANDS, "predict", "train", "train", "train", "train")
 # Each refusal names the need of the step that it has reached: reading, loading or training.
 _MOST_REFUSALS = 5
@@ -65,6 +67,12 @@ class Case:
     training: list[str]
     flags: list[str]
     budget_mib: int
+    refits: bool
+
+    def __str__(self) -> str:
+        traits = [flag for flag in ("--cells", "--direct", "--time") if flag in self.training]
+        traits = [] if self.command in DATA_COMMANDS else traits + ["--refit"] * self.refits
+        return " ".join([str(self.seed), self.command, self.shape.format, *traits])
 
 
 @dataclass(frozen=True)
@@ -105,13 +113,17 @@ def draw_case(seed: int, n_items: int, formats: tuple[str, ...] = FORMATS) -> Ca
         flags += ["--rows", str(shape.n_rows // 2), *rng.choice([[], ["--rest", "rest.h5"]])]
         flags += ["--stratify"] * (shape.n_classes > 0 and shape.row_labels == 1)
     elif command == "predict":
-        flags += rng.choice([[], ["--scores"], ["--proba"]]) if shape.n_classes else []
-    elif command != "export":
+        extras = [["--scores"], ["--proba"]] if shape.n_classes else [["--interval", "0.9"]]
+        flags += rng.choice([[], *extras])
+    elif command == "importance":
+        flags += ["--repeats", "2", "--max-columns", "2", *rng.choice([[], ["--all-rows"]])]
+    elif command not in ("export", "report"):
         flags += rng.choice([[], ["--json"]])
     training = _draw_training(rng, shape, n_items, command)
     least = _LEAST_BUDGET_MIB + 12 * (command not in DATA_COMMANDS)
     budget = rng.choice([least, least + rng.randrange(20), log_uniform(rng, least, 300)])
-    return Case(seed, command, shape, training, flags, budget)
+    refits = command in CHANGING_COMMANDS and rng.random() < 0.5
+    return Case(seed, command, shape, training, flags, budget, refits)
 
 
 def _draw_training(rng: Random, shape: Shape, n_items: int, command: str) -> list[str]:
@@ -119,15 +131,27 @@ def _draw_training(rng: Random, shape: Shape, n_items: int, command: str) -> lis
     n_rows = shape.n_rows * shape.n_files
     most_nodes = min(1500, shape.n_rows, (2000 * n_items / n_rows) ** 0.5)
     hidden = str(log_uniform(rng, 2, most_nodes))
-    if command == "train" and rng.random() < 0.15:
-        return ["--max-hidden", hidden]
+    if command == "train" and rng.random() < 0.2:
+        return ["--max-hidden", hidden, *rng.choice([[], ["--time", "5s"]])]
     method = rng.choice(["rkelm", "rkelm", "fsvd", "elm"])
     precision = rng.choice(["float32", "float64", "int8"])
     options = ["--method", method, "--hidden", hidden, "--precision", precision, "-C", "1"]
     options += ["--gamma", "1"] * (method == "rkelm")
     options += ["--scale", rng.choice(["unit", "maxabs"])]
-    if command == "train" and rng.random() < 0.2:
-        options.append("--direct")
+    if command in ("train", *CHANGING_COMMANDS) and rng.random() < 0.2:
+        options += ["--direct", "--direct-passes", "4"]
+    if rng.random() < 0.4:
+        options += _draw_cells(rng, n_rows, most_nodes)
+    return options
+
+
+def _draw_cells(rng: Random, n_rows: int, most_nodes: float) -> list[str]:
+    n_cells = log_uniform(rng, 1, min(600, n_rows / 4))
+    n_nodes = log_uniform(rng, 2, min(most_nodes, 2000 / n_cells ** (1 / 3)))
+    options = ["--cells", str(n_cells), "--cell-nodes", str(n_nodes)]
+    options += ["--map", rng.choice(["none", "scale", "full"]), "--map-steps", "4"]
+    if rng.random() < 0.6:  # The others are searched for.
+        options += ["--cell-kernel", "laplace", "--cell-width", "2", "--cell-c", "10"]
     return options
 
 
@@ -160,6 +184,11 @@ def _arguments(case: Case, data: list[str], reading: list[str]) -> list[str]:
     if command == "grow":
         hidden = int(case.training[case.training.index("--hidden") + 1])
         return ["grow", "model.h5", *every, "--hidden", str(hidden + hidden // 2), *output]
+    n_merged = 1 + case.seed % (2 if case.refits else 8)
+    if case.refits:
+        n_copies = {"update": 2, "forget": 1, "merge": n_merged}[command]
+        output += [word for name in data * n_copies for word in ("--refit", name)]
+        output += ["--refit-labels", reading[1]] if reading else []
     return {
         "info": ["info", *one],
         "info-model": ["info", "model.h5"],
@@ -168,9 +197,11 @@ def _arguments(case: Case, data: list[str], reading: list[str]) -> list[str]:
         "sample": ["sample", *one, *output],
         "predict": ["predict", "model.h5", *every, *output * (case.seed % 2)],
         "evaluate": ["evaluate", "model.h5", *every],
+        "importance": ["importance", "model.h5", *every],
+        "report": ["report", "model.h5", *every],
         "update": ["update", "model.h5", *every, *output],
         "forget": ["forget", "model.h5", *every, *output],
-        "merge": ["merge", *["model.h5"] * (1 + case.seed % 8), *output],
+        "merge": ["merge", *["model.h5"] * n_merged, *output],
     }[command]
 
 
@@ -199,10 +230,10 @@ def measure(arguments: list[str], budget_mib: int, folder: Path) -> Run:
 
 
 def describe_fault(case: Case, run: Run) -> str:
-    words = [word for word in run.arguments if not re.match(r"\d+-", word)]
+    words = re.sub(r"( --refit)? \d+-\S+", "", shlex.join(run.arguments))
     return (
         f"case {case.seed} has {run.fault}: {run}\n  {case.shape}\n"
-        f"  ooc-elm {shlex.join(words)}\n{run.errors[-1500:]}"
+        f"  ooc-elm {words}\n{run.errors[-1500:]}"
     )
 
 
@@ -215,13 +246,14 @@ def main() -> int:
     parser.add_argument("--items", type=int, default=4_000_000, help="values a case (4,000,000)")
     parser.add_argument("--formats", nargs="+", default=FORMATS, choices=sorted(set(FORMATS)))
     parser.add_argument("--commands", nargs="+", default=COMMANDS, choices=sorted(set(COMMANDS)))
+    parser.add_argument("--cells", action="store_true", help="only models that have cells")
     parser.add_argument("--keep", type=Path, help="a new folder for the files of all cases")
     options = parser.parse_args()
     outcomes: Counter[str] = Counter()
     seed = options.first
     while outcomes.total() < options.cases:
         case, seed = draw_case(seed, options.items, tuple(options.formats)), seed + 1
-        if case.command not in options.commands:
+        if case.command not in options.commands or (options.cells and "--cells" not in str(case)):
             continue
         with tempfile.TemporaryDirectory() as scratch:
             folder = (options.keep or Path(scratch)) / str(case.seed)
@@ -234,7 +266,7 @@ def main() -> int:
             if runs[-1].errors and runs[-1].status
             else ""
         )
-        print(case.seed, case.command, case.shape.format, ", ".join(map(str, runs)) + reason)
+        print(case, ", ".join(map(str, runs)) + reason)
         print(*(describe_fault(case, run) + "\n" for run in faulty), sep="", end="", flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
     return int(outcomes["faulty"] > 0)

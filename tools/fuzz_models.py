@@ -17,12 +17,16 @@ from fuzz_damage import mutate, mutate_tree, replace_dataset, require
 from scipy import sparse
 
 import ooc_elm
+from ooc_elm.runtime.records import SHELF_NAME
 
+CELLS = {"cells": 3, "cell_nodes": 5, "cell_kernel": "laplace", "cell_width": 2, "cell_c": 10}
 RECIPES: list[dict[str, Any]] = [
     {"method": "fsvd", "hidden": 8, "direct": True},
     {"method": "rkelm", "hidden": 8, "precision": "int8", "gamma": 1, "scale": "tfidf"},
     {"method": "elm", "hidden": 8, "activation": "tanh(z)**2", "task": "regression"},
     {"method": "kelm", "gamma": 1, "task": "multilabel"},
+    {"method": "rkelm", "hidden": 8, "gamma": 1, "map": "full", "map_steps": 4} | CELLS,
+    {"method": "elm", "hidden": 8, "map": "none", "task": "regression"} | CELLS,
 ]
 X = sparse.csr_array(sparse.random(60, 200, 0.05, random_state=0))
 Y = np.arange(60) % 3
@@ -36,19 +40,34 @@ def sound_model(recipe: int, path: Path) -> tuple[bytes, np.ndarray]:
 
 
 def forge(path: Path, rng: Random) -> None:
-    """Damage the header or one array and mend the checksums, to reach the code behind them."""
+    """Damage the header, an array or a cell, and mend the checksums to reach the code behind."""
     with h5py.File(path, "r+") as file:
         header = json.loads(file["header"][:].tobytes())
-        if rng.random() < 0.5:
+        listings = [name for name in header["checksums"] if name.endswith("/listing")]
+        if rng.random() < 0.4:
             mutate_tree(rng, header)
         else:
-            name = rng.choice(list(header["checksums"]))
-            array = _damaged_array(rng, file[name][()])
+            if listings and rng.random() < 0.5:
+                name = rng.choice(listings)
+                array = _damage_bundle(rng, file[name].parent[SHELF_NAME], file[name][()])
+            else:
+                name = rng.choice(list(header["checksums"]))
+                array = _damaged_array(rng, file[name][()])
             replace_dataset(file, name, array)
             header["checksums"][name] = xxhash.xxh3_64_hexdigest(array.tobytes())
         text = json.dumps(header).encode()
         replace_dataset(file, "header", np.frombuffer(text, np.uint8))
         file.attrs.modify("header_checksum", np.bytes_(xxhash.xxh3_64_hexdigest(text)))
+
+
+def _damage_bundle(rng: Random, shelf: h5py.Dataset, listing: np.ndarray) -> np.ndarray:
+    """Change one cell's bytes, as often its shapes as its numbers, and return the new listing."""
+    cell = rng.choice(np.flatnonzero(listing[:, 0]).tolist())
+    start, length = int(listing[:cell, 0].sum()), int(listing[cell, 0])
+    part = slice(start, start + rng.choice([length, min(length, 104)]))
+    shelf[part] = np.frombuffer(mutate(rng, shelf[part].tobytes(), keep_size=True), np.uint8)
+    listing[cell, 1] = xxhash.xxh3_64_intdigest(shelf[start : start + length].tobytes())
+    return listing
 
 
 def _damaged_array(rng: Random, array: np.ndarray) -> np.ndarray:
