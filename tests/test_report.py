@@ -101,6 +101,18 @@ def test_a_rare_event_shows_what_would_change_a_decision(tmp_path):
     assert f"<td>{model.info()['settings']['gamma']:.4g}</td>" in winner
 
 
+def test_each_members_trials_have_their_own_table_and_winner(tmp_path):
+    options = {"method": "rkelm", "max_hidden": 30, "direct": True, "jobs": 1}
+    model = ooc_elm.train(X, X[:, 0] > 0, **options)
+    write_report(model, tmp_path / "r.html")
+    tried = (tmp_path / "r.html").read_text("utf-8").partition("Settings tried")[2]
+    (winner,) = re.findall(
+        r'"marked">(.*?)</tr>', tried.partition("linear member")[2].split("<p>")[0]
+    )
+    assert f"<td>{model.info()['settings']['direct_loss']}</td>" in winner
+    assert tried.count('"marked"') == 2
+
+
 def test_warnings_are_on_the_page(tmp_path):
     write_report(ooc_elm.train(X, np.arange(300) % 2, **QUICK), tmp_path / "r.html")
     assert "no better than a constant" in (tmp_path / "r.html").read_text("utf-8")

@@ -43,6 +43,11 @@ def test_a_class_that_is_never_predicted_is_named():
     assert "never" not in warnings_of(X, y, C=0.1, metric="balanced_accuracy")
 
 
+def test_many_small_classes_that_are_never_predicted_are_counted():
+    y = np.where(np.arange(1500) < 600, 4 + np.arange(1500) % 120, CLASSES)
+    assert "and 115 more on held-out rows" in warnings_of(X, y, C=0.01, task="classification")
+
+
 def test_few_judging_rows_are_counted():
     assert "too few rows: 40 held-out rows" in warnings_of(X[:40], CLASSES[:40])
     assert "12 held-out rows" in warnings_of(X, CLASSES, validation=(X[:12], CLASSES[:12]))

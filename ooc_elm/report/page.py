@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,12 @@ from ooc_elm.report.evidence import Evidence
 
 _MODEL_COLUMNS = ("method", "task", "n_rows", "n_features", "n_hidden", "C", "precision")
 _NODE_SETTINGS = ("method", "scale", "kernel", "gamma", "degree", "activation", "gain", "offset")
+# For each member, the option that each of a trial's settings becomes.
+_TRIED_SETTINGS = {
+    "nodes": {name: name for name in (*_NODE_SETTINGS, "C")},
+    "linear": {"scale": "direct_scale", "loss": "direct_loss", "C": "direct_c"},
+    "cells": {"map": "map", "kernel": "cell_kernel", "width": "cell_width", "C": "cell_c"},
+}
 _CLASS_COLUMNS = ("class", "share of rows", "precision", "recall", "average_precision")
 _MOST_CLASSES_LISTED, _MOST_COLUMNS_SHOWN = 1000, 20
 
@@ -42,7 +49,10 @@ def _shown(figure: Figure, caption: str) -> str:
 def _model(info: dict[str, Any]) -> Iterator[str]:
     yield markup.table([info], _MODEL_COLUMNS)
     shares = ", ".join(f"{name} {share:.0%}" for name, share in info["members"].items())
-    yield markup.note(f"Each member's share of the scores: {shares}.")
+    cells = ""
+    if info.get("n_cells"):
+        cells = f" There are {info['n_cells']:,} cells, and {info['n_nodes']:,} nodes in all."
+    yield markup.note(f"Each member's share of the scores: {shares}.{cells}")
     if info.get("flags"):
         yield markup.note("Trained with", info["flags"])
 
@@ -140,16 +150,36 @@ def _importance(evidence: list[Evidence]) -> Iterator[str]:
 
 
 def _trials(info: dict[str, Any]) -> Iterator[str]:
-    if not (trials := info.get("search")):
-        return
-    settings = info["settings"]
-    alike = [t for t in trials if all(t.get(name) == settings.get(name) for name in _NODE_SETTINGS)]
-    winner = max(alike, key=lambda trial: trial["n_rows"], default=None)
-    yield markup.note(
-        f"Each score is the {settings['metric']} of a small model on a sample of n_rows. "
-        + "The winning trial is marked; near-ties go to the likelier setting." * bool(winner)
-    )
-    yield markup.table(trials, [*_NODE_SETTINGS, "n_rows", "n_hidden", "C", "score"], winner)
+    """A table for each member, since their trials are judged on different rows."""
+    settings, by_member = info["settings"], defaultdict(list)
+    for trial in info.get("search") or []:
+        method = trial.get("method")
+        if method == "linear":
+            trial = {"loss": "squared"} | trial  # trials on small data have no other
+        by_member[method if method in _TRIED_SETTINGS else "nodes"].append(trial)
+    for member, trials in by_member.items():
+        names = _TRIED_SETTINGS[member]
+        winner = _winner(trials, names, settings) if member in info["members"] else None
+        yield markup.note(
+            f"The {member} member. Each score is the {settings['metric']} of a small model on a "
+            "sample of n_rows. "
+            + "The winning trial is marked; near-ties go to the likelier setting." * bool(winner)
+            + "This member is not in the model." * (member not in info["members"])
+        )
+        shown = [name for name in names if name != "C"]
+        yield markup.table(trials, [*shown, "n_rows", "n_cells", "n_hidden", "C", "score"], winner)
+
+
+def _winner(
+    trials: list[dict[str, Any]], names: dict[str, str], settings: dict[str, Any]
+) -> dict[str, Any] | None:
+    """The largest and latest trial with the model's settings. Only its C may differ."""
+
+    def agrees(trial: dict[str, Any], name: str) -> bool:
+        return bool(trial.get(name) == settings.get(names[name]))
+
+    alike = [t for t in reversed(trials) if all(agrees(t, name) for name in names if name != "C")]
+    return max(alike, key=lambda trial: (trial["n_rows"], agrees(trial, "C")), default=None)
 
 
 def _choice(info: dict[str, Any]) -> Iterator[str]:

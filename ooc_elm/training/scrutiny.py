@@ -20,6 +20,8 @@ _LEAST_EVIDENCE = 3
 _FEWEST_ROWS, _FEWEST_RARE_ROWS, _FEWEST_GROUPS = 100, 10, 10
 # Among many classes, some are missed on a few held-out rows by chance.
 _CLASSES_FOR_A_ROW, _MOST_MISSED_ROWS = 10, 12
+# Small classes are missed by more than chance if those with so many rows make up this share.
+_SMALL_CLASS_ROWS, _MISSED_SHARE = 3, 0.05
 _NAMED_CLASSES = 5
 # A target this many ranges from all others is hardly the tail of a distribution.
 _WILD_TARGET_RANGES = 10
@@ -82,8 +84,11 @@ def _never_predicted(
 ) -> Iterator[str]:
     n_classes, names = problem.targets.n_outputs, problem.targets.names
     least = min(1 + n_classes // _CLASSES_FOR_A_ROW, _MOST_MISSED_ROWS)
-    is_met = (judge.weights > 0) @ judge.truth >= least
-    missed = np.flatnonzero(is_met & (np.bincount(chosen, minlength=n_classes) == 0))
+    sizes = (judge.weights > 0) @ judge.truth
+    missed_rows = sizes * (np.bincount(chosen, minlength=n_classes) == 0)
+    if missed_rows[missed_rows >= _SMALL_CLASS_ROWS].sum() > _MISSED_SHARE * sizes.sum():
+        least = min(least, _SMALL_CLASS_ROWS)
+    missed = np.flatnonzero(missed_rows >= least)
     if not len(missed):
         return
     listed = ", ".join(repr(names[k]) for k in missed[:_NAMED_CLASSES])
