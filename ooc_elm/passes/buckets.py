@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.data.block import Block, mixed, pointers_from
-from ooc_elm.data.source import RowSource, SourceInfo
+from ooc_elm.data.source import BLOCK_BYTES, RowSource, SourceInfo, bounded_runs
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.router import Router, groups
 from ooc_elm.passes.job import Job
@@ -27,8 +27,10 @@ _LEAST_RUN_BYTES, _MOST_RUN_BYTES = 4 * MIB, 64 * MIB
 # A run is held as it came, joined, and packed.
 _RUN_COPIES = 3
 _TILE_ROWS = 8192
-# A bucket is handed out in chunks of about this many rows, or values if those come first.
+# A bucket is handed out in chunks, which end at about this many rows, or values and labels.
 CHUNK_ROWS, CHUNK_VALUES = 4096, 1 << 17
+# Long rows tend to share a cell. Its sample may be this much larger than one of usual rows.
+SAMPLE_EXCESS = 1.5
 
 
 @dataclass(eq=False)
@@ -61,9 +63,15 @@ class Routing:
 
 @dataclass(eq=False)
 class Buckets:
-    """Each cell's rows in the source's order. A run has its bytes, or their place in `file`."""
+    """Each cell's rows in the source's order. A run has its bytes, or their place in `file`.
+
+    `sizes` counts each cell's rows, and `items` its values and labels. `usual_items` is the mean
+    for a row of the whole source.
+    """
 
     sizes: np.ndarray
+    items: np.ndarray
+    usual_items: float
     file: OpenFile | None
     path: Path | None
     runs: list[tuple[np.ndarray | int, np.ndarray]] = field(default_factory=list)
@@ -85,7 +93,7 @@ class Buckets:
         n_rows = n_values = 0
         for piece in self._pieces(cell):
             pieces.append(piece)
-            n_rows, n_values = n_rows + piece.n_rows, n_values + piece.nnz
+            n_rows, n_values = n_rows + piece.n_rows, n_values + n_items(piece)
             if n_rows >= CHUNK_ROWS or n_values >= CHUNK_VALUES:
                 yield Block.concatenate(pieces)
                 pieces, n_rows, n_values = [], 0, 0
@@ -93,15 +101,25 @@ class Buckets:
             yield Block.concatenate(pieces)
 
     def sample(self, cell: int, n_rows: int, rng: np.random.Generator) -> Block:
-        """At most `n_rows` of a cell's rows in random order, however the runs were cut."""
+        """At most `n_rows` of a cell's rows in random order, however the runs were cut.
+
+        There are fewer where the cell's rows are unusually long.
+        """
         size = int(self.sizes[cell])
-        wanted = np.sort(rng.choice(size, min(n_rows, size), replace=False))
+        affordable = int(self.sample_items(n_rows) * size / max(1, self.items[cell]))
+        wanted = np.sort(rng.choice(size, min(n_rows, size, max(1, affordable)), replace=False))
         parts, first = [], 0
         for chunk in self.chunks(cell):
             here = slice(*np.searchsorted(wanted, [first, first + chunk.n_rows]))
             parts.append(chunk.take(wanted[here] - first))
             first += chunk.n_rows
-        return Block.concatenate(parts).take(rng.permutation(len(wanted)))
+        rows = Block.concatenate(parts)
+        del parts
+        return rows.take(rng.permutation(len(wanted)))
+
+    def sample_items(self, n_rows: int) -> float:
+        """The most values and labels that a sample of `n_rows` is expected to have."""
+        return max(CHUNK_VALUES, SAMPLE_EXCESS * n_rows * self.usual_items)
 
     def _pieces(self, cell: int) -> Iterator[Block]:
         for home, offsets in self.runs:
@@ -123,12 +141,15 @@ class Buckets:
         """The list is emptied, to free its rows."""
         rows, cells = Block.concatenate(b for b, _ in routed), np.hstack([c for _, c in routed])
         routed.clear()
-        step = int(np.clip(CHUNK_VALUES * rows.n_rows / max(1, rows.nnz), 1, CHUNK_ROWS))
+        items = np.diff(rows.indptr + rows.label_ptr)
+        # Rows are charged so that a chunk's worth of either kind fills a block.
+        charges = np.maximum(items * (BLOCK_BYTES // CHUNK_VALUES), BLOCK_BYTES // CHUNK_ROWS)
         lengths, parts = np.zeros(len(self.sizes), np.int64), []
         for cell, numbers in groups(cells):
             self.sizes[cell] += len(numbers)
-            for start in range(0, len(numbers), step):
-                content = _packed(rows.take(numbers[start : start + step]))
+            self.items[cell] += items[numbers].sum()
+            for start, stop in bounded_runs(charges[numbers]):
+                content = _packed(rows.take(numbers[start:stop]))
                 parts += [np.array([len(content)], "<i8").view(np.uint8), content]
                 lengths[cell] += 8 + len(content)
         del rows
@@ -136,6 +157,10 @@ class Buckets:
             run = np.concatenate(parts)
             home = self.file.put(run) if isinstance(self.file, Scratch) else run
             self.runs.append((home, pointers_from(lengths)))
+
+
+def n_items(rows: Block) -> int:
+    return rows.nnz + len(rows.label_keys)
 
 
 def _packed(rows: Block) -> np.ndarray:
@@ -152,7 +177,7 @@ def _unpacked(content: np.ndarray) -> Block:
 def row_bytes(info: SourceInfo) -> int:
     """A row's mean size in a bucket."""
     item = (8 if info.is_matrix else 4) + (4 if info.n_features < 2**31 else 8)
-    return int(item * info.n_items / info.n_rows) + 40
+    return int(item * (info.nnz / info.n_rows) + 8 * info.labels_in_sets / info.n_rows) + 40
 
 
 def routing_footprint(info: SourceInfo, dims: int, n_cells: int, shared: int) -> Footprint:
@@ -175,7 +200,9 @@ def bucketed(
 ) -> Iterator[Buckets]:
     """Route all rows, of which about `share` are kept. They stay in memory if `room` holds them."""
     info, n_cells = source.info, routing.router.n_cells
-    expected = int(share * info.n_rows * row_bytes(info)) + 4096
+    # The rows that are kept may be the longest ones.
+    kept_row_bytes = min(row_bytes(info), share * (16 * info.most_items + 40))
+    expected = int(info.n_rows * kept_row_bytes) + 4096
     on_disk = expected > room or bool(job.cluster)
     job = job if on_disk else job.holding(expected)
     shared = routing.input_map.matrix.nbytes + routing.router.anchors.nbytes
@@ -193,7 +220,8 @@ def bucketed(
             file = Scratch(path=path)
             stack.callback(file.close)
             file.require_room(expected)
-        buckets, pending = Buckets(np.zeros(n_cells, np.int64), file, path), []
+        sizes, items = np.zeros((2, n_cells), np.int64)
+        buckets, pending = Buckets(sizes, items, 1 + info.n_items / info.n_rows, file, path), []
         n_bytes = 0
 
         def absorb(routed: list[tuple[Block, np.ndarray]], n_done: int) -> None:

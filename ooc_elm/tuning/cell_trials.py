@@ -13,6 +13,7 @@ from ooc_elm.hidden.router import Router, groups
 from ooc_elm.members.cells.cell import CellShape, CellSums, Centres
 from ooc_elm.members.cells.planning import sample_rows
 from ooc_elm.members.member import Problem, Verdict
+from ooc_elm.passes.buckets import n_items
 from ooc_elm.passes.draws import HeldOut
 from ooc_elm.runtime.progress import Advance
 from ooc_elm.runtime.team import Team
@@ -56,6 +57,7 @@ class CellTrials:
         affordable = rules.MAP_SAMPLE_VALUES * info.n_rows // (info.n_items + 1)
         n_left = min(affordable, int(np.clip(rules.TRIAL_SHARE * info.n_rows, *rules.TRIAL_ROWS)))
         n_judged_left = max(1, rules.TRIAL_SCORES // problem.targets.n_outputs)
+        n_items_left = near.buckets.sample_items(n_left)
         for cell in near.cells:
             rows = near.buckets.sample(cell, min(n_left, 2 * rules.NEIGHBOURHOOD_ROWS), rng)
             is_judged = near.reserve.has(rows)
@@ -63,7 +65,8 @@ class CellTrials:
             if judged.n_rows and not is_judged.all():
                 self._parts.append((rows.take(np.flatnonzero(~is_judged)), judged))
                 n_left, n_judged_left = n_left - rows.n_rows, n_judged_left - judged.n_rows
-            if n_left < rules.NEIGHBOURHOOD_ROWS // 2 or not n_judged_left:
+                n_items_left -= n_items(rows)
+            if n_left < rules.NEIGHBOURHOOD_ROWS // 2 or not n_judged_left or n_items_left <= 0:
                 break
         if self._parts:
             judged = Block.concatenate(rows for _, rows in self._parts)

@@ -9,7 +9,13 @@ from ooc_elm.hidden.router import SAMPLE_POINTS_A_CELL
 from ooc_elm.members.cells.cell import KERNEL_ROWS
 from ooc_elm.members.cells.tasks import SAMPLE_ROWS, SAMPLE_VALUES
 from ooc_elm.members.member import FLOPS_A_SECOND, MemberPlan
-from ooc_elm.passes.buckets import CHUNK_ROWS, CHUNK_VALUES, routing_footprint, row_bytes
+from ooc_elm.passes.buckets import (
+    CHUNK_ROWS,
+    CHUNK_VALUES,
+    SAMPLE_EXCESS,
+    routing_footprint,
+    row_bytes,
+)
 from ooc_elm.passes.planner import SLACK_BYTES, plan_pass, thread_bytes
 from ooc_elm.passes.sizing import Sizing
 
@@ -51,8 +57,8 @@ class CellSizes:
         if info is None:
             return solving
         n_rows = min(info.n_rows, max(sample_rows(info), 2 * CHUNK_ROWS))
-        values = min(info.n_items, 2 * CHUNK_VALUES + info.longest_row)
-        rows = 3 * sample_rows(info) * row_bytes(info) + 48 * values
+        values = min(info.n_items, 2 * CHUNK_VALUES + info.most_items)
+        rows = int(2 * SAMPLE_EXCESS * sample_rows(info) * row_bytes(info)) + 48 * values
         points = n_rows * (4 * self.dims + 120) + min(n_rows, 2048) * (16 * self.dims + 512)
         tile = 8 * min(n_rows, KERNEL_ROWS) * (2 * self.n_nodes + 3 * self.n_outputs)
         return solving + rows + points + tile
