@@ -17,6 +17,7 @@ from ooc_elm.hidden.router import Router, groups
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass, scratch_parent
 from ooc_elm.passes.planner import MIB, Footprint
+from ooc_elm.passes.strata import Strata, favouring_rare
 from ooc_elm.runtime.atomic import scratch_folder
 from ooc_elm.runtime.open_file import OpenFile
 from ooc_elm.runtime.shelf import Scratch, pack, unpack
@@ -100,22 +101,32 @@ class Buckets:
         if pieces:
             yield Block.concatenate(pieces)
 
-    def sample(self, cell: int, n_rows: int, rng: np.random.Generator) -> Block:
-        """At most `n_rows` of a cell's rows in random order, however the runs were cut.
+    def sample(
+        self, cell: int, n_rows: int, rng: np.random.Generator, strata: Strata | None = None
+    ) -> Block:
+        """The rows that `subset` gives, in random order."""
+        rows = self.subset(cell, n_rows, rng, strata)
+        return rows.take(rng.permutation(rows.n_rows))
 
-        There are fewer where the cell's rows are unusually long.
+    def subset(
+        self, cell: int, n_rows: int, rng: np.random.Generator, strata: Strata | None = None
+    ) -> Block:
+        """At most `n_rows` random rows of a cell in the source's order, however the runs were cut.
+
+        There are fewer where the cell's rows are unusually long. `strata` favours the rare ones.
         """
         size = int(self.sizes[cell])
         affordable = int(self.sample_items(n_rows) * size / max(1, self.items[cell]))
-        wanted = np.sort(rng.choice(size, min(n_rows, size, max(1, affordable)), replace=False))
-        parts, first = [], 0
+        wanted = rng.choice(size, min(n_rows, size, max(1, affordable)), replace=False)
+        if strata and len(strata.rare_keys) and len(wanted) < size:
+            is_rare = np.concatenate([~strata.is_ordinary(chunk) for chunk in self.chunks(cell)])
+            wanted = favouring_rare(wanted, is_rare, rng)
+        wanted, parts, first = np.sort(wanted), [], 0
         for chunk in self.chunks(cell):
             here = slice(*np.searchsorted(wanted, [first, first + chunk.n_rows]))
             parts.append(chunk.take(wanted[here] - first))
             first += chunk.n_rows
-        rows = Block.concatenate(parts)
-        del parts
-        return rows.take(rng.permutation(len(wanted)))
+        return Block.concatenate(parts)
 
     def sample_items(self, n_rows: int) -> float:
         """The most values and labels that a sample of `n_rows` is expected to have."""
@@ -164,14 +175,15 @@ def n_items(rows: Block) -> int:
 
 
 def _packed(rows: Block) -> np.ndarray:
-    weights = np.zeros(0) if rows.weights is None else rows.weights
-    return pack([rows.indptr, rows.indices, rows.values, rows.label_ptr, rows.label_keys, weights])
+    optional = [np.zeros(0) if column is None else column for column in (rows.weights, rows.qid)]
+    features = [rows.indptr, rows.indices, rows.values]
+    return pack([*features, rows.label_ptr, rows.label_keys, *optional])
 
 
 def _unpacked(content: np.ndarray) -> Block:
-    indptr, indices, values, label_ptr, keys, weights = unpack(content)
-    given = weights if len(weights) else None
-    return Block(indptr, indices, values, label_ptr, keys, given, None, 0, 0)
+    indptr, indices, values, label_ptr, keys, *optional = unpack(content)
+    weights, qid = (column if len(column) else None for column in optional)
+    return Block(indptr, indices, values, label_ptr, keys, weights, qid, 0, 0)
 
 
 def row_bytes(info: SourceInfo) -> int:

@@ -110,6 +110,12 @@ class Strata:
         return counts[rows] * factors[strata[rows]] / (factors[0] or 1)
 
 
+def favouring_rare(chosen: np.ndarray, is_rare: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As many row numbers as `chosen`, of which rare rows get the first quarter while they last."""
+    rare = rng.permutation(np.flatnonzero(is_rare))[: len(chosen) // 4]
+    return np.r_[rare, chosen[~np.isin(chosen, rare)]][: len(chosen)]
+
+
 def rare_classes(labels: LabelSummary, task: str) -> np.ndarray:
     """The sorted keys of the classes that random samples would have too few rows of."""
     keys, counts = labels.keys, labels.counts

@@ -59,18 +59,23 @@ class CellTrials:
         n_judged_left = max(1, rules.TRIAL_SCORES // problem.targets.n_outputs)
         n_items_left = near.buckets.sample_items(n_left)
         for cell in near.cells:
-            rows = near.buckets.sample(cell, min(n_left, 2 * rules.NEIGHBOURHOOD_ROWS), rng)
-            is_judged = near.reserve.has(rows)
-            judged = rows.take(np.flatnonzero(is_judged)[:n_judged_left])
-            if judged.n_rows and not is_judged.all():
-                self._parts.append((rows.take(np.flatnonzero(~is_judged)), judged))
-                n_left, n_judged_left = n_left - rows.n_rows, n_judged_left - judged.n_rows
-                n_items_left -= n_items(rows)
+            rows, judged = near.split(cell, min(n_left, 2 * rules.NEIGHBOURHOOD_ROWS), rng)
+            judged = judged.take(np.arange(min(judged.n_rows, n_judged_left)))
+            if judged.n_rows and rows.n_rows:
+                self._parts.append((rows, judged))
+                n_left -= rows.n_rows + judged.n_rows
+                n_judged_left -= judged.n_rows
+                n_items_left -= n_items(rows) + n_items(judged)
             if n_left < rules.NEIGHBOURHOOD_ROWS // 2 or not n_judged_left or n_items_left <= 0:
                 break
         if self._parts:
             judged = Block.concatenate(rows for _, rows in self._parts)
             self.judge = Criterion(metric, problem.targets, HeldOut(judged, "hold-out", False))
+            # A handful of rare rows would choose at random, and none would choose a constant.
+            by_class = self.judge.truth.sum(axis=0)
+            n_lesser = by_class.sum() - by_class.max()
+            if problem.targets.task == "classification" and n_lesser < rules.FEWEST_JUDGING_ROWS:
+                self._parts = []
 
     def __bool__(self) -> bool:
         return bool(self._parts)

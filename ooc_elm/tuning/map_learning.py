@@ -18,7 +18,7 @@ from ooc_elm.runtime.team import Team
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.map_gradient import point_gradient
 
-# Gives rows in random order from one neighbourhood.
+# Gives rows of one neighbourhood: first the centres, and last those that judge.
 Batches = Callable[[np.random.Generator], Block]
 
 _FEWEST_ROWS = 24
@@ -202,6 +202,11 @@ class MapLearner:
         return parameters
 
 
+def fitted_rows(n_rows: int) -> int:
+    """How many of a batch's first rows its small model learns. The others judge that model."""
+    return n_rows - n_rows // 4
+
+
 def map_gradient(
     current: InputMap, rows: Block, targets: Targets
 ) -> tuple[float, list[np.ndarray]]:
@@ -212,7 +217,7 @@ def map_gradient(
     truth, weights = _teaching_targets(rows, targets)
     if not np.ptp(truth, axis=0).any():
         return 0.0, gradients
-    terms, sizes = current.terms(rows), (n_rows - n_rows // 4, min(rules.MAP_CENTRES, n_rows // 3))
+    terms, sizes = current.terms(rows), (fitted_rows(n_rows), min(rules.MAP_CENTRES, n_rows // 3))
     model = (*sizes, rules.MAP_WIDTH, rules.MAP_PENALTY)
     error, by_point = point_gradient(current.points_of(terms), truth, weights, *model)
     for part, gradient in zip(terms, gradients, strict=True):

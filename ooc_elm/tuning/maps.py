@@ -14,6 +14,7 @@ from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.members.cells.planning import CellsPlan, plan_cells
 from ooc_elm.members.member import Problem
 from ooc_elm.options import Request
+from ooc_elm.passes.strata import favouring_rare
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.team import Team
 from ooc_elm.tuning import rules
@@ -25,7 +26,7 @@ from ooc_elm.tuning.cell_sizes import (
     with_tuning,
 )
 from ooc_elm.tuning.map_learning import Batches, MapLearner, MapParameters
-from ooc_elm.tuning.neighbourhoods import Neighbourhoods, Reserve, neighbourhoods
+from ooc_elm.tuning.neighbourhoods import Neighbourhoods, Reserve, as_batch, neighbourhoods
 
 # The purposes of the seeded draws.
 _DIRECTIONS, _GATHERING = 10, 11
@@ -91,7 +92,13 @@ class MapCourse:
     def _random_batches(self) -> Batches:
         free = np.flatnonzero(~Reserve(self.problem).has(self.sample))
         size = min(len(free), batch_rows(self.problem.source.info))
-        return lambda rng: self.sample.take(rng.choice(free, size, replace=False))
+        is_rare = ~self.problem.draw.strata.is_ordinary(self.sample)[free]
+
+        def batch(rng: np.random.Generator) -> Block:
+            chosen = favouring_rare(rng.choice(len(free), size, replace=False), is_rare, rng)
+            return as_batch(self.sample.take(rng.permutation(free[chosen])), self.problem, rng)
+
+        return batch
 
     @contextmanager
     def _learner(self, n_steps: int) -> Iterator[MapLearner]:
@@ -122,6 +129,6 @@ def start_course(request: Request, problem: Problem) -> MapCourse:
     plan, held_bytes = plan_for(unlearned.dims)
     affordable = rules.MAP_TIME_SHARE * problem.clock.affordable_seconds() * plan.threads
     timely = max(4, affordable / step_seconds(sizing, unlearned.dims))
-    n_steps = request.map_steps or int(min(default_steps(n_rows), timely))
+    n_steps = request.map_steps or int(min(default_steps(draw.strata.n_rows), timely))
     effort = (request.seed, n_steps, plan.threads, plan.room)
     return MapCourse(problem.holding(held_bytes), sample, unlearned, *effort)

@@ -143,6 +143,8 @@ CELL_WIDTHS, CELL_C = {"laplace": (2.0, 0.7), "rbf": (1.0,)}, 30
 TRIAL_SHARE, TRIAL_ROWS, TRIAL_SCORES = 0.08, (24_000, 72_000), 1 << 18
 # The share of a neighbourhood's rows that judges trials, and so is hidden from the map.
 JUDGED_SHARE = 0.2
+# With fewer such rows outside the commonest class, the likeliest settings stand untried.
+FEWEST_JUDGING_ROWS = 10
 # Trials on the same rows differ by about this factor through their centres alone.
 CELL_MARGIN = 1.003
 # From this many rows on, cells lead wherever they are tried, and the nodes get a short search.

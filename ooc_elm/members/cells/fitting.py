@@ -111,7 +111,8 @@ def _first_fit(settings: CellSettings, problem: Problem, router: Router) -> Firs
     held, shape = problem.held, CellShape(settings.n_nodes, settings.kernel, settings.width)
     by_cell = dict(groups(router.cells(settings.input_map.points(held.block))))
     n_rows, leaves_one_out = sample_rows(problem.source.info), held.scheme == "leave-one-out"
-    return FirstFit(shape, settings.seed, n_rows, held.block, by_cell, held.marked, leaves_one_out)
+    judged = (held.block, by_cell, held.marked, leaves_one_out)
+    return FirstFit(shape, settings.seed, n_rows, *judged, problem.draw.strata)
 
 
 def _record(

@@ -18,6 +18,7 @@ from ooc_elm.members.member import never_learned
 from ooc_elm.passes.buckets import Buckets
 from ooc_elm.passes.gram import MarkedRows, overflow_error
 from ooc_elm.passes.job import Job
+from ooc_elm.passes.strata import Strata
 from ooc_elm.passes.targets import Targets
 from ooc_elm.ridge.sums import SparseTargets
 from ooc_elm.runtime.executors import in_order, run_remotely
@@ -73,6 +74,7 @@ class FirstFit:
     held_rows: dict[int, np.ndarray]
     marked: MarkedRows | None
     leaves_one_out: bool
+    strata: Strata
 
     def slots(self, rows: Block) -> np.ndarray:
         """Each row's position among the held-out ones, or -1."""
@@ -108,7 +110,7 @@ def fit_cell(work: CellWork, first: FirstFit, cell: int) -> Outcome:
 
 def _draw_centres(work: CellWork, first: FirstFit, cell: int) -> Centres:
     rng = np.random.default_rng([first.seed, cell])
-    rows = work.buckets.sample(cell, first.sample_rows, rng)
+    rows = work.buckets.sample(cell, first.sample_rows, rng, first.strata)
     # A held-out row that is a centre would be judged kindly, unless there are too few others.
     others = np.flatnonzero(first.slots(rows) < 0)
     rows = rows.take(others) if 2 * len(others) > rows.n_rows else rows
