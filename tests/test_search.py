@@ -116,8 +116,11 @@ def test_nodes_beside_a_rival_follow_the_trend(errors, rival_error, expected):
 
 
 def test_a_flat_pilot_bounds_the_nodes_less_on_a_larger_file():
-    def trial(enough):
-        return SimpleNamespace(choice=SimpleNamespace(n_hidden=enough), n_hidden=1000, n_rows=10**4)
+    def trial(enough, last_gain=0.05):
+        choice = SimpleNamespace(n_hidden=enough, last_gain=last_gain)
+        return SimpleNamespace(choice=choice, n_hidden=1000, n_rows=10**4)
 
     assert nodes_that_pay_alone(trial(1000), 10**4) is None
     assert nodes_that_pay_alone(trial(250), 10**4) < nodes_that_pay_alone(trial(250), 10**6)
+    assert nodes_that_pay_alone(trial(1000, 0.005), 10**4) == 1000
+    assert nodes_that_pay_alone(trial(1000, 0.005), 10**6) is None

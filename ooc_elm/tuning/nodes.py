@@ -16,7 +16,12 @@ from ooc_elm.runtime.progress import Advance, progress
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.blending import best_shares, blended
 from ooc_elm.tuning.maps import start_course
-from ooc_elm.tuning.payoff import beats_constant, nodes_that_pay_alone, nodes_that_pay_beside
+from ooc_elm.tuning.payoff import (
+    beats_constant,
+    is_saturated,
+    nodes_that_pay_alone,
+    nodes_that_pay_beside,
+)
 from ooc_elm.tuning.pilot import Pilot, PilotSize, Trial, TrialLog
 from ooc_elm.tuning.precision import choose_precision
 from ooc_elm.tuning.race import Field, Round
@@ -136,7 +141,10 @@ class NodeTuner:
                     and field[1:]
                     and self._can_grow(size, pilot.n_rows, problem, clock, rules.FINAL_TRIALS)
                 ):
-                    return current.settled(field[0][0], n_hidden > 1.5 * pilot.n_hidden)[0][1]
+                    is_small = n_hidden > 1.5 * pilot.n_hidden and not is_saturated(
+                        field[0][1], problem.source.info.n_rows
+                    )
+                    return current.settled(field[0][0], is_small)[0][1]
             del current, pilot
             if not (pilot := self.start_pilot(size, problem)):
                 return field[0][1]

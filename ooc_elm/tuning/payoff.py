@@ -11,6 +11,9 @@ from ooc_elm.members.member import Judge
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.pilot import Trial
 
+# Later doublings gain ever less, and each costs a small job several times the one before.
+_MOST_ROWS, _LITTLE_GAIN = 0.7, 0.01
+
 
 def beats_constant(scores: np.ndarray, judge: Judge) -> bool:
     """Whether the scores' squared error is below the best constant's by more than chance."""
@@ -21,8 +24,15 @@ def beats_constant(scores: np.ndarray, judge: Judge) -> bool:
     return bool(mean > rules.STANDARD_ERRORS * np.linalg.norm(weights * (gains - mean)))
 
 
+def is_saturated(trial: Trial, n_rows: int) -> bool:
+    """Whether a trial had most of the rows, and its last doubling of the nodes gained little."""
+    return trial.n_rows >= _MOST_ROWS * n_rows and trial.choice.last_gain < _LITTLE_GAIN
+
+
 def nodes_that_pay_alone(trial: Trial, n_rows: int) -> int | None:
     """A bound, if a part of the pilot's nodes did as well as all. More rows can use more nodes."""
+    if is_saturated(trial, n_rows):
+        return trial.n_hidden
     if trial.choice.n_hidden == trial.n_hidden:
         return None
     enough = rules.ROOM_BEYOND_PILOT * trial.choice.n_hidden * math.sqrt(n_rows / trial.n_rows)

@@ -34,7 +34,8 @@ _LEAST_ERROR = 1e-8
 class Choice:
     """`noise` estimates the share of the squared held-out error that rounding causes.
 
-    For float64 sums, it is the share that float32 would cause.
+    For float64 sums, it is the share that float32 would cause. `last_gain` is the share of the
+    loss that the second half of the nodes removed, if the first was scored too.
     """
 
     C: float
@@ -43,6 +44,7 @@ class Choice:
     scores: np.ndarray
     noise: float = 0.0
     curve: list[dict[str, Any]] = field(default_factory=list)
+    last_gain: float = 1.0
 
 
 def prefixes_of(n_hidden: int) -> list[int]:
@@ -133,6 +135,8 @@ class Selection:
         least = min(verdict.loss for verdict in verdicts)
         best = next(i for i, verdict in enumerate(verdicts) if verdict.loss <= least * (1 + TIE))
         choice = Choice(C, sizes[best], verdicts[best], all_scores[best])
+        if sizes[1:] and verdicts[-2].loss > 0:
+            choice.last_gain = 1 - verdicts[-1].loss / verdicts[-2].loss
         error = max(self.judge.squared_error(choice.scores), _LEAST_ERROR * self._target_spread)
         choice.noise = self._rounding(whitened[: choice.n_hidden + 1]) / (error or 1)
         return choice
