@@ -8,7 +8,6 @@ from ooc_elm.members.nodes.planning import pass_seconds
 from ooc_elm.members.table import OPTIONAL_MEMBERS
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import METHODS
-from ooc_elm.options import Request
 from ooc_elm.passes.gram import encoding_footprint
 from ooc_elm.passes.planner import plan_pass
 from ooc_elm.passes.sizing import Sizing
@@ -49,10 +48,13 @@ def estimate(inputs: Inputs) -> Estimate:
     most = node_seconds(replace(largest, precision=likely_precisions(largest, work)[-1]), sizing)
     if not is_settled(request):
         most += _search_seconds(largest, sizing)
-    for name in OPTIONAL_MEMBERS:
-        seconds = _member_seconds(name, request, sizing)
-        least += seconds * TUNERS[name].is_demanded(request)
+    for name, tuner in TUNERS.items():
+        seconds = _member_seconds(name, tuner.largest(request, sizing), sizing)
         most += seconds * (1 if is_settled(request) else _TUNED_COST)
+        if tuner.is_demanded(request) and work.clock.is_limited:
+            least += _member_seconds(name, tuner.cheapest(request, sizing), sizing)
+        elif tuner.is_demanded(request):
+            least += seconds
     n_fits = 2 if request.holdout in ("groups", "last") else 1
     return Estimate(n_fits * (FIXED_SECONDS + least), n_fits * (FIXED_SECONDS + most))
 
@@ -73,6 +75,5 @@ def _search_seconds(largest: NodeSettings, sizing: Sizing) -> float:
     return seconds + rules.FINAL_TRIALS * finals.seconds(sizing, largest)
 
 
-def _member_seconds(name: str, request: Request, sizing: Sizing) -> float:
-    settings = TUNERS[name].largest(request, sizing)
+def _member_seconds(name: str, settings: object, sizing: Sizing) -> float:
     return OPTIONAL_MEMBERS[name].plan(settings, sizing).seconds if settings else 0.0

@@ -42,7 +42,7 @@ def with_clock(inputs: Inputs, deadline: float) -> Inputs:
         return inputs
     clock = Clock(deadline, measured_speed(inputs.work.job.budget.cores))
     testing = testing_seconds(inputs, inputs.request.hidden or rules.FEWEST_NODES_ALONE)
-    finishing = FIXED_SECONDS / 2 + testing
+    finishing = FIXED_SECONDS + testing
     clock = clock.leaving(min(finishing, _FINISHING_SHARE * clock.affordable_seconds()))
     return replace(inputs, work=replace(inputs.work, clock=clock))
 

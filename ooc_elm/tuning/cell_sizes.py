@@ -7,13 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from ooc_elm.data.source import SourceInfo
-from ooc_elm.members.cells.planning import CellSizes
+from ooc_elm.members.cells.planning import CellSizes, plan_cells
 from ooc_elm.members.member import FLOPS_A_SECOND
 from ooc_elm.options import Request
 from ooc_elm.passes.buckets import row_bytes
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.map_learning import map_dimensions
+
+# Under --time. With fewer nodes, a cell's time goes into reading and routing its rows.
+_FEWEST_NODES = 60
 
 
 def cell_sizes(request: Request, sizing: Sizing, dims: int, wanted_cells: float) -> CellSizes:
@@ -27,15 +30,32 @@ def cell_sizes(request: Request, sizing: Sizing, dims: int, wanted_cells: float)
     return replace(sizes, n_cells=min(sizes.n_cells, most))
 
 
+def within_seconds(sizes: CellSizes, request: Request, sizing: Sizing, seconds: float) -> CellSizes:
+    """With no more nodes than can be fitted in these planned seconds, unless they are given."""
+    while (
+        not request.cell_nodes
+        and sizes.n_nodes > _FEWEST_NODES
+        and plan_cells(sizes, sizing, is_first_fit=True).seconds > seconds
+    ):
+        sizes = replace(sizes, n_nodes=max(_FEWEST_NODES, (sizes.n_nodes - 1) // 10 * 10))
+    return sizes
+
+
 def with_tuning(sizes: CellSizes, request: Request, sizing: Sizing) -> CellSizes:
     """With the map's memory and time, and the most nodes that a trial's cell may have."""
     n_rows = sizing.info.n_rows
     n_steps = request.map_steps or default_steps(n_rows)
+    n_gathers = 1
+    if request.map in (None, "full"):
+        n_gathers += min(rules.MOST_MAP_ROUNDS, 1 + n_steps // (2 * rules.STEPS_A_MAP_ROUND))
+    else:
+        n_steps = min(n_steps // 2, 2 * rules.MOST_SCALING_STEPS) * (request.map == "scale")
+    steps_seconds = n_steps * step_seconds(sizing, sizes.dims)
     return replace(
         sizes,
         n_nodes=max(sizes.n_nodes, min(request.cell_nodes or rules.CELL_NODES[0], n_rows)),
         tuning_bytes=_map_bytes(sizing, sizes),
-        tuning_seconds=n_steps * step_seconds(sizing, sizes.dims) * (request.map != "none"),
+        tuning_seconds=steps_seconds + n_gathers * gather_seconds(sizing),
     )
 
 
@@ -51,7 +71,12 @@ def default_steps(n_rows: int) -> int:
 def step_seconds(sizing: Sizing, dims: int) -> float:
     """On one core."""
     pairs = min(sizing.info.n_rows, batch_rows(sizing.info)) * rules.MAP_CENTRES
-    return rules.MAP_BATCHES * (pairs * (800 + 8 * dims) + 1e8) / FLOPS_A_SECOND
+    return rules.MAP_BATCHES * (pairs * (800 + 8 * dims) + 3e8) / FLOPS_A_SECOND
+
+
+def gather_seconds(sizing: Sizing) -> float:
+    """Of the pass that gathers neighbourhoods, on one core."""
+    return (1e5 * sizing.info.n_rows + 1e3 * sizing.info.nnz) / FLOPS_A_SECOND
 
 
 def most_dimensions(sizing: Sizing) -> int:

@@ -12,7 +12,7 @@ from ooc_elm.errors import BudgetError
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.members.cells.cell import CellShape
 from ooc_elm.members.cells.fitting import CellSettings
-from ooc_elm.members.cells.planning import CellSizes
+from ooc_elm.members.cells.planning import CellSizes, plan_cells
 from ooc_elm.members.member import Fitted, Problem, Verdict
 from ooc_elm.options import CELL_KERNELS, Request
 from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS
@@ -22,7 +22,14 @@ from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.team import Team
 from ooc_elm.tuning import rules
-from ooc_elm.tuning.cell_sizes import cell_sizes, most_dimensions, with_tuning
+from ooc_elm.tuning.cell_sizes import (
+    cell_sizes,
+    gather_seconds,
+    most_dimensions,
+    step_seconds,
+    with_tuning,
+    within_seconds,
+)
 from ooc_elm.tuning.cell_trials import CellCandidate, CellTrial, CellTrials, with_shape
 from ooc_elm.tuning.maps import MapCourse, start_course
 from ooc_elm.tuning.nodes import NodeTuner
@@ -32,6 +39,8 @@ from ooc_elm.tuning.tuner import Proposal, Tuner
 logger = logging.getLogger("ooc_elm")
 
 _UNTRIED = Verdict(np.nan, np.inf)
+# Under --time, the fit's share of what is left: as the search starts, and at most when it ends.
+_FIT_SHARE, _LAST_FIT_SHARE = 0.35, 0.55
 
 
 class CellTuner(Tuner):
@@ -52,12 +61,20 @@ class CellTuner(Tuner):
         sizes = cell_sizes(request, sizing, most_dimensions(sizing), most_cells)
         return with_tuning(sizes, request, sizing)
 
+    def cheapest(self, request: Request, sizing: Sizing) -> CellSizes | None:
+        if not (sizes := self.largest(request, sizing)):
+            return None
+        sizes = replace(sizes, tuning_seconds=sizes.tuning_seconds * bool(request.map_steps))
+        return within_seconds(sizes, request, sizing, 0)
+
     def propose(
         self, request: Request, problem: Problem, fitted: dict[str, Fitted], nodes: NodeTuner
     ) -> Proposal | None:
-        if not self.largest(request, problem.sizing):
+        if not (cheapest := self.cheapest(request, problem.sizing)):
             return None
-        if not (self.is_demanded(request) or _suits_cells(problem)):
+        seconds = plan_cells(cheapest, problem.sizing, is_first_fit=True).seconds
+        is_timely = problem.clock.share(_LAST_FIT_SHARE).allows(seconds)
+        if not (self.is_demanded(request) or (is_timely and _suits_cells(problem))):
             return None
         try:
             with problem.stopwatch("map"):
@@ -94,6 +111,7 @@ class _CellSearch:
 
     def __post_init__(self) -> None:
         self._clock = self.course.problem.clock.share(rules.CELL_SEARCH_TIME_SHARE)
+        self._fit_seconds = _FIT_SHARE * self.course.problem.clock.affordable_seconds()
 
     def settings(self) -> CellSettings:
         request, course, problem = self.request, self.course, self.course.problem
@@ -107,21 +125,26 @@ class _CellSearch:
             self._trials = CellTrials(problem, near, str(request.metric), request.seed, self.log)
 
         def sizes_at(split: int) -> CellSizes:
-            return cell_sizes(request, problem.sizing, dims, split * n_whole)
+            sizes = cell_sizes(request, problem.sizing, dims, split * n_whole)
+            return within_seconds(sizes, request, problem.sizing, self._fit_seconds)
 
         best = self._best_size(parameters.input_map(), n_whole, sizes_at)
         sizes = sizes_at(best.candidate.split)
         maps = [course.unlearned.input_map()] if request.map is None else []
-        if request.map in (None, "full"):
+        if request.map == "full" or (request.map is None and self._has_time_for_full_map()):
             cell_rows = min(n_rows / sizes.n_cells, rules.NEIGHBOURHOOD_ROWS)
             maps.insert(0, course.full(parameters, cell_rows).input_map())
         if request.map == "full":
             best = replace(
                 best, candidate=replace(best.candidate, input_map=maps.pop()), verdict=_UNTRIED
             )
-        best = self._improved(best, (replace(best.candidate, input_map=other) for other in maps))
+        others = [replace(best.candidate, input_map=other) for other in maps]
+        best = self._improved(best, others, n_due=len(maps) - 1)  # the full map is paid for
         best = self._best_C(self._best_kernel(best))
         input_map, shape = best.candidate.input_map, best.candidate.shape
+        seconds = _LAST_FIT_SHARE * problem.clock.affordable_seconds()
+        sizes = cell_sizes(request, problem.sizing, dims, best.candidate.split * n_whole)
+        sizes = within_seconds(sizes, request, problem.sizing, seconds)
         options = {
             "cells": sizes.n_cells,
             "cell_nodes": sizes.n_nodes,
@@ -159,6 +182,12 @@ class _CellSearch:
             for s in (1, 2, 4, 6)
             if s == 1 or (s <= 1.1 * most and sizes_at(s).n_cells > 0.75 * s * n_whole)
         ]
+        # Where the clock has taken nodes from a cell, it starts with as many times fewer rows.
+        thinning = (
+            cell_sizes(request, problem.sizing, input_map.dims, n_whole).n_nodes
+            / sizes_at(1).n_nodes
+        )
+        splits = [s for s in splits if 1.5 * s > thinning] or splits[-1:]
         best = CellTrial(candidate(splits[0]), C, _UNTRIED)
         for split in splits[1:]:
             better = self._improved(best, [candidate(split)])
@@ -182,16 +211,27 @@ class _CellSearch:
             return best
         return self._run(best.candidate, best.C, (-3, -2, -1, 0, 1, 2))
 
-    def _improved(self, best: CellTrial, others: Iterable[CellCandidate]) -> CellTrial:
-        """Another must win by a margin, since the earlier candidates are likelier or smaller."""
-        for other in others:
-            if not self._may_try():
+    def _improved(
+        self, best: CellTrial, others: Iterable[CellCandidate], n_due: int = 0
+    ) -> CellTrial:
+        """Another must win by a margin, since the earlier candidates are likelier or smaller.
+
+        The first `n_due` are tried whatever the clock says.
+        """
+        for number, other in enumerate(others):
+            if not (self._may_try() or (self._trials and number < n_due)):
                 break
             if best.verdict is _UNTRIED:
                 best = self._run(best.candidate, best.C, (-2, 0, 2))
             trial = self._run(other, best.C, (-2, 0, 2))
             best = trial if trial.loss * rules.CELL_MARGIN < best.loss else best
         return best
+
+    def _has_time_for_full_map(self) -> bool:
+        course, sizing = self.course, self.course.problem.sizing
+        n_steps = course.n_steps - 2 * course.n_scaling_steps
+        seconds = n_steps * step_seconds(sizing, course.unlearned.dims) + gather_seconds(sizing)
+        return self._clock.allows(seconds / min(course.threads, rules.MAP_BATCHES))
 
     def _may_try(self) -> bool:
         return bool(self._trials) and not self._clock.has_run_out()

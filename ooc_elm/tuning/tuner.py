@@ -29,6 +29,10 @@ class Tuner(Protocol):
     def largest(self, request: Request, sizing: Sizing) -> Any:
         """The costliest settings that `propose` may give, or None if it will give none."""
 
+    def cheapest(self, request: Request, sizing: Sizing) -> Any:
+        """The quickest settings that `propose` may give, when time is short."""
+        return self.largest(request, sizing)
+
     def propose(
         self, request: Request, problem: Problem, fitted: dict[str, Fitted], nodes: NodeTuner
     ) -> Proposal | None:
