@@ -90,6 +90,18 @@ def test_fewer_rows_are_reported_and_the_settings_repeat_the_model(affording, ca
     )
 
 
+def test_short_time_gives_smaller_cells_that_the_settings_repeat(affording):
+    X, y = blobs(12_000)
+    affording(0.1)
+    model = train(X, y, map="scale", direct=False, time="1d", jobs=1)
+    settings = model.info()["settings"]
+    assert settings["cell_nodes"] < 250 and model.n_rows == len(y)
+    repeated = train(X, y, **settings, jobs=1)
+    np.testing.assert_allclose(
+        repeated.decision_function(X[::50]), model.decision_function(X[::50]), atol=1e-5
+    )
+
+
 def test_a_deadline_that_has_passed_still_gives_a_model():
     X, y = blobs(3000)
     model = train(X, y, time=1e-6, jobs=1)
