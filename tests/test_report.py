@@ -111,6 +111,7 @@ def test_each_members_trials_have_their_own_table_and_winner(tmp_path):
     )
     assert f"<td>{model.info()['settings']['direct_loss']}</td>" in winner
     assert tried.count('"marked"') == 2
+    assert "the nodes member alone" in (tmp_path / "r.html").read_text("utf-8")
 
 
 def test_warnings_are_on_the_page(tmp_path):

@@ -187,6 +187,11 @@ def _choice(info: dict[str, Any]) -> Iterator[str]:
     if not curve:
         yield markup.note("There is no curve: this model's C and nodes came from another model.")
         return
+    if len(info["members"]) > 1:
+        yield markup.note(
+            f"These curves score the nodes member alone, which has {info['members']['nodes']:.0%} "
+            "of the blend. The method, n_hidden and C at the top of this page are its own too."
+        )
     metric, C = f"held-out {info['settings']['metric']}", info["C"]
     if len({point["C"] for point in curve}) > 1:
         figure = plots.score_against_penalty(curve, metric, C)

@@ -87,18 +87,18 @@ class CellTuner(Tuner):
             return None
         finally:
             release_memory()
-        leads = problem.source.info.n_rows >= rules.CELLS_LEAD_ROWS
+        leads = problem.draw.strata.n_rows >= rules.CELLS_LEAD_ROWS
         return Proposal(settings, request.max_hidden if leads else None)
 
 
 def _suits_cells(problem: Problem) -> bool:
     """Whether a short dense point can stand for a row: not for text, ids or a few images."""
-    statistics, n_rows = problem.draw.statistics, problem.source.info.n_rows
+    statistics, n_rows = problem.draw.statistics, problem.draw.strata.n_rows
     counts = np.sort(statistics.counts)[::-1]
     covered = counts[: rules.MAP_FEATURES].sum() >= rules.MAP_COVERAGE * counts.sum()
     n_common = np.count_nonzero(counts > 0.1 * statistics.n_rows)
     is_narrow = n_common <= rules.MAP_OWN_DIMENSIONS or n_rows >= rules.CELLS_LEAD_ROWS
-    return bool(len(counts) and covered and is_narrow)
+    return bool(n_rows > LEAVE_ONE_OUT_ROWS and len(counts) and covered and is_narrow)
 
 
 @dataclass(eq=False)
@@ -115,7 +115,7 @@ class _CellSearch:
 
     def settings(self) -> CellSettings:
         request, course, problem = self.request, self.course, self.course.problem
-        n_rows, learns = problem.source.info.n_rows, request.map != "none"
+        n_rows, learns = problem.draw.strata.n_rows, request.map != "none"
         parameters = course.on_random_rows() if learns else course.unlearned
         dims = parameters.dims
         # Without a given number of cells, trials cut each neighbourhood into more and more.
@@ -161,7 +161,7 @@ class _CellSearch:
         self, input_map: InputMap, n_whole: int, sizes_at: Callable[[int], CellSizes]
     ) -> CellTrial:
         request, problem = self.request, self.course.problem
-        n_rows = problem.source.info.n_rows
+        n_rows = problem.draw.strata.n_rows
         kernel = request.cell_kernel or (request.kernel if request.kernel in CELL_KERNELS else None)
         kernel = kernel or "laplace"
         shape = CellShape(0, kernel, request.cell_width or rules.CELL_WIDTHS[kernel][0])
