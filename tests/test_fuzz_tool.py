@@ -1,12 +1,16 @@
 """The fuzzer runs, and would notice a wrong result."""
 
+import json
 from random import Random
 
 import fuzz
 import fuzz_models
+import h5py
+import numpy as np
 import pyarrow as pa
 import pytest
-from fuzz_damage import WrongResultError
+import xxhash
+from fuzz_damage import WrongResultError, replace_dataset
 from pyarrow import parquet
 
 import ooc_elm
@@ -59,4 +63,17 @@ def test_malformed_records_get_a_message(tmp_path, monkeypatch):
     monkeypatch.setattr(fuzz_models, "mutate_tree", lambda _, top: top["content"].update(members=1))
     fuzz_models.forge(path, Random(1))
     with pytest.raises(ooc_elm.ModelError, match="records are malformed"):
+        ooc_elm.load_model(path)
+
+
+@pytest.mark.parametrize("part", [np.s_[:, :0], np.s_[:, 1:], np.s_[0]])
+def test_sums_of_the_wrong_shape_get_a_message(tmp_path, part):
+    path = tmp_path / "model.h5"
+    fuzz_models.sound_model(0, path)
+    with h5py.File(path, "r+") as file:
+        header, cross = json.loads(file["header"][:].tobytes()), file["sums/cross"][:][part]
+        replace_dataset(file, "sums/cross", cross)
+        header["checksums"]["/sums/cross"] = xxhash.xxh3_64_hexdigest(cross.tobytes())
+        fuzz_models.sign(file, header)
+    with pytest.raises(ooc_elm.ModelError, match="sums do not match"):
         ooc_elm.load_model(path)

@@ -55,9 +55,13 @@ def forge(path: Path, rng: Random) -> None:
                 array = _damaged_array(rng, file[name][()])
             replace_dataset(file, name, array)
             header["checksums"][name] = xxhash.xxh3_64_hexdigest(array.tobytes())
-        text = json.dumps(header).encode()
-        replace_dataset(file, "header", np.frombuffer(text, np.uint8))
-        file.attrs.modify("header_checksum", np.bytes_(xxhash.xxh3_64_hexdigest(text)))
+        sign(file, header)
+
+
+def sign(file: h5py.File, header: dict[str, Any]) -> None:
+    text = json.dumps(header).encode()
+    replace_dataset(file, "header", np.frombuffer(text, np.uint8))
+    file.attrs.modify("header_checksum", np.bytes_(xxhash.xxh3_64_hexdigest(text)))
 
 
 def _damage_bundle(rng: Random, shelf: h5py.Dataset, listing: np.ndarray) -> np.ndarray:

@@ -140,6 +140,9 @@ def read_archive(
         if not content["sums"]:
             return content["state"], None
         gram, small = _dataset(file, "sums/gram"), content["sums"]
+        shape = np.shape(small["cross"])
+        if len(shape) != 2 or not shape[1] or gram.shape != (packed_size(shape[1]),):
+            raise ValueError("its sums do not match each other")
         place = (shared(), gram.id.get_offset(), checksums["/sums/gram"])
         sums = StoredSums(*place, small["cross"], small["traffic"])
         return content["state"], unpacked(sums) if gram.nbytes < _EAGER_BYTES else sums
