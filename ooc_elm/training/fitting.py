@@ -22,6 +22,7 @@ from ooc_elm.training.samples import draw_samples, with_split
 from ooc_elm.training.scrutiny import warnings_about
 from ooc_elm.tuning.blending import blended, earned_shares
 from ooc_elm.tuning.criterion import Criterion
+from ooc_elm.tuning.fallback import fallback_of
 from ooc_elm.tuning.nodes import NodeTuner
 from ooc_elm.tuning.pilot import TrialLog
 from ooc_elm.tuning.sizes import largest_nodes
@@ -52,6 +53,7 @@ def fit_model(inputs: Inputs) -> State:
     refits = fit_members(resolved, draw_samples(replace(judged, work=work), held)).members
     shares = {name: share for name, share in state.shares.items() if name in refits}
     if len(shares) < len(state.shares):  # a member no longer fits the budget
+        state = replace(state, fallback=None)
         total = sum(shares.values())
         shares = {
             name: share / total if total else 1 / len(shares) for name, share in shares.items()
@@ -126,7 +128,8 @@ def blend(inputs: Inputs, problem: Problem, fits: Fits) -> tuple[State, Request]
     }
     members = {name: fit.member for name, fit in kept.items()}
     learned = (inputs.indexing, problem.targets, nodes.tally)
-    return State(resolved.as_json(), *learned, members, shares, decision, report), resolved
+    state = State(resolved.as_json(), *learned, members, shares, decision, report)
+    return replace(state, fallback=fallback_of(judge, kept, summary[judge.metric])), resolved
 
 
 def _fit_optional(name: str, settings: Any, request: Request, problem: Problem) -> Fitted | None:
