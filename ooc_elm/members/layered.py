@@ -9,6 +9,7 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
+from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.layer import Layer, slice_rows
 from ooc_elm.hidden.projections import Weights
 from ooc_elm.hidden.rows import Rows
@@ -87,7 +88,8 @@ class LayeredMember(Member):
         mixes = any(
             isinstance(p.projection, Weights) and len(p.row_hashes) != len(p) for p in parts
         )
-        return Origins(hashes, self.layer.scaling.features, mixes)
+        scaling = self.layer.scaling
+        return Origins(hashes, scaling.features, mixes or isinstance(scaling, InputMap))
 
     def frozen_parts(self) -> dict[str, Any]:
         return {

@@ -38,6 +38,8 @@ from ooc_elm.runtime.team import Team
 # Reading a cell costs as much as scoring about this many rows with it, so tiles are long.
 _TILE_ROWS_A_CELL, _MOST_TILE_ROWS = 128, 1 << 16
 _ROUTED_ROWS = 2048
+# A cell whose rows have faded below this weight is emptied, before its sums underflow.
+_FADED_AWAY = 1e-200
 
 
 @dataclass(eq=False)
@@ -180,6 +182,8 @@ class CellsMember(Member):
     def updated(self, work: Workload) -> CellsMember:
         def fade(cell: int) -> Outcome:
             sums = self._cell_sums(cell, self.fading)
+            if sums.sums.weight < _FADED_AWAY:
+                return Outcome()
             return Outcome(sums.packed(), sums.solve(self.C).packed())
 
         faded = (
