@@ -14,6 +14,7 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.thinned import ThinnedSource
 from ooc_elm.runtime.clock import Clock, parse_duration
 from ooc_elm.training import outline, timing
+from ooc_elm.training.checkpoints import Checkpoints
 from tests.support import blobs, fit, store
 
 DAY = 86_400
@@ -100,6 +101,32 @@ def test_short_time_gives_smaller_cells_that_the_settings_repeat(affording):
     np.testing.assert_allclose(
         repeated.decision_function(X[::50]), model.decision_function(X[::50]), atol=1e-5
     )
+
+
+def test_a_resumed_run_keeps_the_rows_that_its_first_clock_chose(affording, monkeypatch, tmp_path):
+    X, y = blobs(60_000)
+    options = {"method": "rkelm", "hidden": 200, "C": 1, "time": "1d", "jobs": 1}
+    options |= {"output": tmp_path / "model.h5", "checkpoint_every": 0}
+
+    def dying(self, totals, n_done):
+        self.save_if_due()
+        raise KeyboardInterrupt
+
+    affording(0.06)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoints, "offer", dying)
+        train(X, y, **options)
+    affording(1000)
+    assert train(X, y, **options, resume=True).n_rows < len(y)
+
+
+def test_a_thinned_sorted_file_with_a_rare_class_gives_a_model():
+    X, y = blobs(30_000)
+    order = np.argsort(y)
+    X, y = X[order], y[order]
+    y[7000:7003] = 9
+    model = fit(X, y, max_rows=8000, hidden=60)
+    assert model.n_rows == 8000 and (model.predict(X[::50]) == y[::50]).mean() > 0.7
 
 
 def test_a_deadline_that_has_passed_still_gives_a_model():

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ooc_elm.data.source import RowSource
+from ooc_elm.data.thinned import ThinnedSource
 from ooc_elm.errors import ModelError, OutputError
 from ooc_elm.members.cells.fitting import PROGRESS_STAGE, CellProgress
 from ooc_elm.members.member import Fitted, Recall
@@ -60,15 +61,25 @@ def with_checkpoints(
     if output is None or is_stream(output):
         return inputs
     template, centres, validation = inputs.template, inputs.centres, inputs.validation
+    source = inputs.work.source
     request = inputs.request.as_json() | {
         "like": template and digest([m.frozen_parts() for m in template.members.values()]),
         "centres": centres and digest(centres.row_hashes()),
         "validation": validation and validation.identity(),
+        "max_rows": source.n_rows if isinstance(source, ThinnedSource) else None,
     }
-    checkpoints = Checkpoints(Path(output), inputs.work.source, request, interval)
+    checkpoints = Checkpoints(Path(output), source, request, interval)
     if resume:
         checkpoints.load(inputs.work.job.budget)
     return replace(inputs, work=replace(inputs.work, checkpoints=checkpoints))
+
+
+def rows_to_resume(inputs: Inputs, output: str | Path | None) -> int | None:
+    """The rows of the run that left a checkpoint. Another clock might choose others."""
+    if output is None or is_stream(output) or not _path_beside(Path(output)).exists():
+        return None
+    saved, _ = _read(_path_beside(Path(output)), inputs.work.job.budget)
+    return saved.request.get("max_rows") or inputs.work.source.info.n_rows
 
 
 class Checkpoints(Recall):
@@ -77,7 +88,7 @@ class Checkpoints(Recall):
     def __init__(
         self, output: Path, source: RowSource, request: dict[str, Any], interval: float | None
     ) -> None:
-        self.path = output.with_name(output.name + ".checkpoint")
+        self.path = _path_beside(output)
         self._cells_path, self._has_cells = Path(f"{self.path}-cells"), False
         self._source, self._request, self._interval = source, request, interval
         self._stages: dict[str, Any] = {}
@@ -89,8 +100,7 @@ class Checkpoints(Recall):
         if not self.path.exists():
             logger.info("There is no checkpoint to resume, so training starts from the beginning.")
             return
-        records = (*RECORDS, *TUNING_RECORDS, Checkpoint, Fitted, MadeLayer, CellProgress)
-        saved, sums = read_archive(self.path, FORMAT, records, budget)
+        saved, sums = _read(self.path, budget)
         remedy = "Repeat the first run's command, or leave out --resume to start again."
         if saved.data_identity != self._data_identity():
             raise ModelError(f"{self.path} was made from other data. {remedy}")
@@ -165,6 +175,15 @@ class Checkpoints(Recall):
     def _data_identity(self) -> str:
         self._identity = self._identity or self._source.identity()
         return self._identity
+
+
+def _path_beside(output: Path) -> Path:
+    return output.with_name(output.name + ".checkpoint")
+
+
+def _read(path: Path, budget: Budget) -> tuple[Checkpoint, Addable | None]:
+    records = (*RECORDS, *TUNING_RECORDS, Checkpoint, Fitted, MadeLayer, CellProgress)
+    return read_archive(path, FORMAT, records, budget)
 
 
 def _remove_orphan(cells: Path, checkpoint: Path) -> None:

@@ -10,7 +10,7 @@ from ooc_elm.errors import OptionError
 from ooc_elm.model.model import Model, as_model, input_paths
 from ooc_elm.runtime.atomic import check_output, require_space
 from ooc_elm.runtime.progress import step
-from ooc_elm.training.checkpoints import with_checkpoints
+from ooc_elm.training.checkpoints import rows_to_resume, with_checkpoints
 from ooc_elm.training.finishing import test_and_save
 from ooc_elm.training.fitting import fit_model
 from ooc_elm.training.inputs import open_inputs
@@ -93,6 +93,8 @@ def train(
         request, data, y, **given, index_base=index_base, template=template, run=keywords
     )
     with step("Training"), opened as inputs:
+        if resume and time is not None:
+            max_rows = max_rows or rows_to_resume(inputs, output)
         inputs = with_rows(with_clock(inputs, deadline), max_rows)
         outline = outline_of(inputs)  # refuses a job that cannot fit the budget
         if dry_run:

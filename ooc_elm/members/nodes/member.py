@@ -22,7 +22,7 @@ from ooc_elm.members.member import (
     select_columns,
 )
 from ooc_elm.members.nodes.fitting import gram_pass, sum_and_choose
-from ooc_elm.members.nodes.planning import NodePlanner, NodesPlan, pass_seconds
+from ooc_elm.members.nodes.planning import NodePlanner, NodesPlan, gram_seconds
 from ooc_elm.members.nodes.selection import Choice
 from ooc_elm.methods.making import make_layer
 from ooc_elm.methods.method import NodeSettings
@@ -133,7 +133,7 @@ class NodesMember(LayeredMember):
         plan = work.job.plan(work.source, footprint, f"A pass with {layer.n_hidden} hidden nodes")
         tables = work.job.budget.baseline_bytes + SLACK_BYTES + layer.lookup_bytes()
         phases = {"layer": tables, "gram": plan.planned_bytes, "solve": solving}
-        return MemberPlan(phases, pass_seconds(info.n_rows * footprint.flops, plan), plan)
+        return MemberPlan(phases, gram_seconds(info.n_rows, footprint, layer.precision, plan), plan)
 
     def updated(self, work: Workload) -> NodesMember:
         info = work.source.info

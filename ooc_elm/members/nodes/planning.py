@@ -12,13 +12,24 @@ from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import METHODS
 from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS, LEFT_OUT_ROWS
 from ooc_elm.passes.gram import gram_footprint, solving_bytes, sums_bytes
-from ooc_elm.passes.planner import MIB, SLACK_BYTES, Plan, plan_pass, require, thread_bytes
+from ooc_elm.passes.planner import (
+    MIB,
+    SLACK_BYTES,
+    Footprint,
+    Plan,
+    plan_pass,
+    require,
+    thread_bytes,
+)
 from ooc_elm.passes.sizing import Sizing
+from ooc_elm.ridge.accumulate import integer_kernel
 
 # The interpreter's size varies a little between runs, and advice must hold in the next one.
 _ADVICE_MARGIN = 4 * MIB
 # In float32 operations: making and calibrating a node, and a step of a left-out row's solve.
 _NODE_FLOPS, _LEVERAGE_FLOPS = 5e6, 2
+# What a multiply-add costs on top, by the 8-bit kernel, where the CPU has no VNNI.
+_SLOW_INT8_SURPLUS = {"avx2": 0.4, None: 0.9}
 
 
 @dataclass(frozen=True)
@@ -109,7 +120,7 @@ class NodePlanner:
             plan = replace(self, sizing=fewer)._plan(settings, precision)
             return replace(plan, main_pass=gram, phases=plan.phases | {"gram": gram.planned_bytes})
         n_solves = 6 if "C" in settings.free else 2
-        seconds = pass_seconds(info.n_rows * footprint.flops, gram)
+        seconds = gram_seconds(info.n_rows, footprint, precision, gram)
         solve = n_hidden**3 + _LEVERAGE_FLOPS * _left_out_rows(sizing) * n_hidden**2
         seconds += pass_seconds(n_solves * solve + _NODE_FLOPS * (n_hidden + 200), local)
         return NodesPlan(phases, seconds, gram, local, keep_codes)
@@ -118,6 +129,12 @@ class NodePlanner:
 def _left_out_rows(sizing: Sizing) -> int:
     is_small = sizing.info.n_rows <= LEAVE_ONE_OUT_ROWS and not sizing.is_validated
     return min(sizing.info.n_rows, LEFT_OUT_ROWS) * is_small
+
+
+def gram_seconds(n_rows: int, footprint: Footprint, precision: str, plan: Plan) -> float:
+    """A footprint is the same on every CPU, but the speed of int8 is not."""
+    surplus = _SLOW_INT8_SURPLUS.get(integer_kernel(), 0) if precision == "int8" else 0
+    return pass_seconds(n_rows * (footprint.flops + surplus * footprint.n_hidden**2), plan)
 
 
 def pass_seconds(flops: float, plan: Plan) -> float:
