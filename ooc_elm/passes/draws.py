@@ -47,12 +47,18 @@ def shuffled(positions: np.ndarray, n_rows: int, key: np.ndarray) -> np.ndarray:
     """
     half = np.uint64(max(1, ((n_rows - 1).bit_length() + 1) // 2))
     mask = (np.uint64(1) << half) - np.uint64(1)
-    rows, pending = positions.astype(np.uint64), np.arange(len(positions))
-    while len(pending):
-        left, right = rows[pending] >> half, rows[pending] & mask
+
+    def permuted(values: np.ndarray) -> np.ndarray:
+        left, right = values >> half, values & mask
         for round_key in key:
             left, right = right, left ^ (_mix(right + round_key) & mask)
-        rows[pending] = (left << half) | right
+        return (left << half) | right
+
+    # For few rows, one table is quicker than the many short repeats.
+    table = permuted(np.arange(4 ** int(half), dtype=np.uint64)) if half <= 6 else None
+    rows, pending = positions.astype(np.uint64), np.arange(len(positions))
+    while len(pending):
+        rows[pending] = permuted(rows[pending]) if table is None else table[rows[pending]]
         pending = pending[rows[pending] >= n_rows]
     return rows.astype(np.int64)
 
