@@ -56,9 +56,8 @@ class Round:
             finalists.append(replace(leader, scale=likeliest))
         elif leader.method == first and scales[1:]:
             other = replace(leader, scale=next(c.scale for c in scales if c.scale != likeliest))
-            finalists += [other] * (
-                self.loss(other) < (1 - rules.SHARPNESS_TIE) * self.loss(leader)
-            )
+            if self.loss(other) < (1 - rules.SHARPNESS_TIE) * self.loss(leader):
+                finalists.append(other)
         return self._field(finalists)
 
     def short_opening(self) -> Field:
