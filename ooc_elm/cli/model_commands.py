@@ -115,9 +115,15 @@ def _changing(output: str, data: tuple[str, ...], run: dict[str, Any]) -> Iterat
         yield beside_output(output, run)
 
 
+def _output_entries(output: str) -> dict[str, Any]:
+    """A pipe or a device has no size."""
+    path = Path(output)
+    return {"output": output, "output_bytes": path.stat().st_size if path.is_file() else None}
+
+
 def _publish(model: Any, output: str, slim: bool, as_json: bool) -> None:
     model.save(output, slim=slim)
-    summaries.show_change(model.info() | {"output": output}, as_json)
+    summaries.show_change(model.info() | _output_entries(output), as_json)
 
 
 @click.command()
@@ -187,11 +193,8 @@ def train(
     if keywords["dry_run"]:
         summaries.show_plan(result, as_json)
     else:
-        summaries.show_model(
-            result.info()
-            | {"output": output, "updatable": result.info()["updatable"] and not keywords["slim"]},
-            as_json,
-        )
+        info = result.info() | _output_entries(output)
+        summaries.show_model(info | {"updatable": False} if keywords["slim"] else info, as_json)
 
 
 @click.command()

@@ -18,6 +18,7 @@ Result = dict[str, Any]
 _SHOWN_CLASSES = 26
 _LOPSIDED_SHARE = 0.95
 _NODE_SETTINGS = ("activation", "kernel", "gamma", "degree", "gain", "offset", "scale")
+_CELL_TRIAL_SETTINGS = ("map", "kernel", "width")
 _HEADLINES = {"classification": "accuracy", "regression": "rmse", "multilabel": "micro_f1"}
 _CHANGES = {
     "rows_learned": ("row", "learned"),
@@ -39,7 +40,8 @@ def _number(value: Any) -> str:
 
 
 def _settings(settings: Result) -> str:
-    shown = [name for name in _NODE_SETTINGS if settings.get(name) is not None]
+    names = _CELL_TRIAL_SETTINGS if settings["method"] == "cells" else _NODE_SETTINGS
+    shown = [name for name in names if settings.get(name) is not None]
     return ", ".join(f"{name} {_number(settings[name])}" for name in shown)
 
 
@@ -115,7 +117,24 @@ def _identity(model: Result) -> list[tuple[str, str]]:
             f"{plain}{model['method']}, {_count(model['n_hidden'], 'node')}, C {model['C']:g}",
         ),
         ("nodes", _settings(model["settings"])),
+        *_cells(model),
     ]
+
+
+def _cells(model: Result) -> list[tuple[str, str]]:
+    if not model["n_cells"]:
+        return [("cells", "dropped, no help")] * bool(model.get("cells"))
+    settings = model["settings"]
+    size = f"{_count(model['n_cells'], 'cell')} of up to {_count(settings['cell_nodes'], 'node')}"
+    how = f"kernel {settings['cell_kernel']}, map {settings['map']}"
+    return [("cells", f"{model['members']['cells']:.0%} of the score; {size}, {how}")]
+
+
+def _saved(model: Result) -> list[tuple[str, str]]:
+    if "output" not in model:
+        return []
+    n_bytes = model["output_bytes"]
+    return [("saved", model["output"] + (f", {format_size(n_bytes)}" if n_bytes else ""))]
 
 
 def _since_training(model: Result) -> list[tuple[str, str]]:
@@ -138,7 +157,7 @@ def show_change(model: Result, as_json: bool) -> None:
     if as_json:
         print_json(model)
     else:
-        print_table([*_identity(model), *_since_training(model), ("saved", model["output"])])
+        print_table([*_identity(model), *_since_training(model), *_saved(model)])
 
 
 def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
@@ -174,11 +193,9 @@ def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
         *_resources(model),
         ("seconds", f"{seconds['total']:.1f}" + f" ({', '.join(slow)})" * bool(slow)),
     ]
-    lines += [
-        (name, model[key])
-        for name, key in (("repeat with", "flags"), ("saved", "output"))
-        if key in model
-    ]
+    if "flags" in model:
+        lines.append(("repeat with", model["flags"]))
+    lines += _saved(model)
     if not model["updatable"]:
         lines.append(("sums", "none, so the model only predicts"))
     print_table(lines)
@@ -199,6 +216,7 @@ def _against_constant(held: Result) -> list[tuple[str, str]]:
 
 def _trial_line(trial: Result) -> tuple[str, str]:
     size = f"{trial['n_rows']:,} rows, {trial['n_hidden']:,} nodes"
+    size += f" in each of {_count(trial['n_cells'], 'cell')}" if "n_cells" in trial else ""
     details = f"{_settings(trial)}, C {trial['C']:g}; {size}, {trial.get('precision', 'float64')}"
     return f"{_number(trial['score']):<7} {trial['method']}", details
 
