@@ -26,7 +26,7 @@ def affording(monkeypatch):
 
     def afford(seconds):
         for module in (timing, outline):
-            monkeypatch.setattr(module, "measured_speed", lambda cores: seconds / DAY)
+            monkeypatch.setattr(module, "measured_speed", lambda *_: seconds / DAY)
 
     return afford
 

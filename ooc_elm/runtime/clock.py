@@ -18,7 +18,8 @@ from ooc_elm.runtime.team import Team
 FLOPS_A_SECOND = 1e11
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _PART = r"(\d+\.?\d*|\.\d+)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)\s*"
-_PROBE_SIZE, _PROBE_SECONDS = 384, 0.06
+# A longer probe is steadier on a busy machine; it takes this share of a limit, within bounds.
+_PROBE_SIZE, _PROBE_SHARE, _PROBE_SECONDS = 384, 0.01, (0.06, 0.4)
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,15 @@ class Clock:
         return replace(self, deadline=self.deadline - planned_seconds / self.speed)
 
 
-def measured_speed(cores: int) -> float:
+def measured_speed(cores: int, deadline: float = math.inf) -> float:
     """`Clock.speed` while all `cores` multiply matrices, so that other jobs' load counts too."""
+    duration = np.clip(_PROBE_SHARE * (deadline - time.monotonic()), *_PROBE_SECONDS)
 
     def flops_a_second(_: int) -> float:
         matrix = np.ones((_PROBE_SIZE, _PROBE_SIZE), np.float32)
         product, n_products = matrix @ matrix.copy(), 0
         start = time.perf_counter()
-        while (seconds := time.perf_counter() - start) < _PROBE_SECONDS or not n_products:
+        while (seconds := time.perf_counter() - start) < duration or not n_products:
             np.matmul(matrix, matrix, out=product)
             n_products += 1
         return n_products * 2 * _PROBE_SIZE**3 / seconds

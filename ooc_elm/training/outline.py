@@ -63,7 +63,7 @@ def estimated_seconds(inputs: Inputs, n_hidden: int) -> float | list[float]:
     """On this machine, from start to end: a range, unless no search is left."""
     clock, (least, most) = inputs.work.clock, astuple(estimate(inputs))
     speed = clock.speed if clock.is_limited else measured_speed(inputs.work.job.budget.cores)
-    spent, testing = inputs.work.stopwatch.seconds()["total"], testing_seconds(inputs, n_hidden)
+    spent, testing = inputs.work.stopwatch.seconds()["open"], testing_seconds(inputs, n_hidden)
 
     def here(planned: float) -> float:
         return round(spent + min(planned / speed, clock.seconds_left()) + testing / speed, 1)

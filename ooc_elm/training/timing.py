@@ -40,7 +40,7 @@ def with_clock(inputs: Inputs, deadline: float) -> Inputs:
     """The inputs with a clock that leaves time to test and save."""
     if deadline == math.inf:
         return inputs
-    clock = Clock(deadline, measured_speed(inputs.work.job.budget.cores))
+    clock = Clock(deadline, measured_speed(inputs.work.job.budget.cores, deadline))
     testing = testing_seconds(inputs, inputs.request.hidden or rules.FEWEST_NODES_ALONE)
     finishing = FIXED_SECONDS + testing
     clock = clock.leaving(min(finishing, _FINISHING_SHARE * clock.affordable_seconds()))

@@ -64,7 +64,9 @@ class CellTuner(Tuner):
     def cheapest(self, request: Request, sizing: Sizing) -> CellSizes | None:
         if not (sizes := self.largest(request, sizing)):
             return None
-        sizes = replace(sizes, tuning_seconds=sizes.tuning_seconds * bool(request.map_steps))
+        fewest = cell_sizes(request, sizing, 1, sizing.info.n_rows / rules.NEIGHBOURHOOD_ROWS)
+        tuning_seconds = sizes.tuning_seconds * bool(request.map_steps)
+        sizes = replace(sizes, n_cells=fewest.n_cells, tuning_seconds=tuning_seconds)
         return within_seconds(sizes, request, sizing, 0)
 
     def propose(
@@ -182,6 +184,7 @@ class _CellSearch:
             for s in (1, 2, 4, 6)
             if s == 1 or (s <= 1.1 * most and sizes_at(s).n_cells > 0.75 * s * n_whole)
         ]
+        splits = [s for s in splits if s == 1 or self._is_timely(sizes_at(s))]
         # Where the clock has taken nodes from a cell, it starts with as many times fewer rows.
         thinning = (
             cell_sizes(request, problem.sizing, input_map.dims, n_whole).n_nodes
@@ -226,6 +229,10 @@ class _CellSearch:
             trial = self._run(other, best.C, (-2, 0, 2))
             best = trial if trial.loss * rules.CELL_MARGIN < best.loss else best
         return best
+
+    def _is_timely(self, sizes: CellSizes) -> bool:
+        plan = plan_cells(sizes, self.course.problem.sizing, is_first_fit=True)
+        return plan.seconds <= self._fit_seconds
 
     def _has_time_for_full_map(self) -> bool:
         course, sizing = self.course, self.course.problem.sizing
