@@ -159,10 +159,13 @@ def test_a_model_of_a_frame_of_numbers_knows_its_columns(tmp_path):
         model = fit(frame, y)
         assert_close(model.decision_function(frame.iloc[0]), model.decision_function(X[:1]))
         assert_close(model.decision_function(pd.DataFrame(X)), model.decision_function(X))
-        for reordered in (frame.iloc[:, ::-1], frame.iloc[0].iloc[::-1]):
-            with pytest.raises(DataError, match="in the order of training"):
-                model.predict(reordered)
+        assert_close(model.decision_function(frame.iloc[:, ::-1]), model.decision_function(X))
+        assert_close(model.decision_function(frame.iloc[0][::-1]), model.decision_function(X[:1]))
     model = fit(pd.DataFrame(X, columns=list("abcd")), y)
+    wider = pd.DataFrame(np.c_[y, X], columns=list("zabcd"))
+    assert_close(model.decision_function(wider), model.decision_function(X))
+    with pytest.raises(DataError, match="lacks columns that the model learned: 'b'"):
+        model.predict(wider.drop(columns="b"))
     path = saved(tmp_path, as_csv(np.c_[y, X[:, ::-1]].tolist(), "ydcba"))
     assert_close(model.decision_function(path), model.decision_function(X), 1e-4)
 

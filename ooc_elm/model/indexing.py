@@ -66,16 +66,17 @@ class Indexing:
         )
 
     def aligned(self, source: RowSource) -> RowSource:
-        """These rows, with indices that mean what they meant in training.
-
-        A file's named columns are put in order. A frame of numbers must be in order already.
-        """
-        given, learned = source.info.column_names, self._names(self.column_names)
-        is_file = source.shareable
-        if is_file and learned and self._names(given) and list(given) != list(learned):
-            source = RealignedSource(source, learned)
+        """These rows, with indices that mean what they meant in training."""
+        if self.realigns(source.info.column_names):
+            source = RealignedSource(source, self.column_names)
         shift = self.shift_for(source.info)
         return ShiftedSource(source, shift) if shift else source
+
+    def realigns(self, given: Sequence[str]) -> bool:
+        """Whether columns of these names must first be put in the order of training."""
+        learned = self.column_names
+        are_named = (self._names(learned) and self._names(given)) or set(given) == set(learned)
+        return bool(are_named) and list(given) != list(learned)
 
     def having_learned(self, info: SourceInfo) -> Indexing:
         if self.schema or not 0 < self.dense_width < info.dense_width:

@@ -338,7 +338,7 @@ class Model:
         is_matrix = not (paths_in(data) or is_source(data) or state.indexing.encodes(data))
         if is_matrix and not hidden and not run:
             data = ArraySource(data, index_base=state.indexing.base)
-            if 0 < data.n_rows <= _DIRECT_ROWS:
+            if 0 < data.n_rows <= _DIRECT_ROWS and not state.indexing.realigns(data.column_names):
                 state.indexing.check_columns("X", data.dense_width, data.column_names)
                 parts = []
                 for block in data.blocks():
