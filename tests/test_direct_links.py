@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -6,6 +8,8 @@ from sklearn.metrics import roc_auc_score
 from support import assert_close, assert_same_model, blobs, documents, fit, sigmoid
 
 from ooc_elm import OptionError, grow, load_model, merge, train
+from ooc_elm.members.member import Verdict
+from ooc_elm.tuning.linear_trials import LinearSearch
 
 X, Y = documents(900, 1500, length=30)
 TEST = documents(600, 1500, length=30, seed=1)
@@ -98,6 +102,37 @@ def test_auto_is_level_with_tuned_ridge_on_ratings_and_its_flags_repeat_it():
     repeated = train(*seen, **model.info()["settings"], jobs=1)
     assert not repeated.info()["search"]
     assert_same_model(repeated, model, new[0][:200])
+
+
+def test_ratings_as_classes_are_well_above_the_commonest_class():
+    rows, effects, rng = one_hot_ids(25_000, [1000, 500])
+    y = np.rint(3.5 + 0.8 * effects + 0.6 * rng.standard_normal(25_000)).clip(1, 5).astype(int)
+    model = train(rows[:20_000], y[:20_000], max_hidden=50, jobs=1)
+    commonest = np.bincount(y[20_000:]).max() / 5000
+    assert model.evaluate(rows[20_000:], y[20_000:])["accuracy"] > commonest + 0.08
+
+
+@pytest.mark.parametrize(
+    ("metric", "slope", "best_C"), [("accuracy", 1, 30), ("accuracy", -1, 3), ("log_loss", -1, 30)]
+)
+def test_a_larger_c_must_not_lose_by_the_metric_itself(metric, slope, best_C, monkeypatch):
+    real_try = LinearSearch._try
+
+    def smoothed_best_at_30(search, settings):
+        steps = np.log10(settings.C / 30)
+        verdict = Verdict(0.5 + 0.01 * slope * steps, 1 + abs(steps))
+        return replace(real_try(search, settings), verdict=verdict)
+
+    monkeypatch.setattr(LinearSearch, "_try", smoothed_best_at_30)
+    options = {"direct_scale": "unit", "direct_loss": "logistic", "direct_passes": 3}
+    model = fit(X, Y, direct=True, metric=metric, **options)
+    assert model.info()["settings"]["direct_c"] == best_C
+
+
+def test_a_scaling_that_starts_behind_gets_one_trial():
+    report = fit(*documents(7000, 1500), direct=True, direct_loss="squared").info()
+    scales = [trial["scale"] for trial in report["search"] if trial["method"] == "linear"]
+    assert scales.count(scales[0]) >= 2 and min(map(scales.count, scales)) == 1
 
 
 def test_auto_ranks_rare_clicks_as_tuned_logistic_regression_does():

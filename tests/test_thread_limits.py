@@ -9,6 +9,7 @@ import pytest
 from support import assert_close, blobs, fit
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
+from ooc_elm.model import probabilities
 from ooc_elm.runtime import _blas, blas, thread_limits
 from ooc_elm.runtime.team import Team
 
@@ -29,6 +30,18 @@ def three_threads():
     yield
     limit.restore_original_limits()
     thread_limits._give_up_control()
+
+
+def test_the_probabilities_are_fitted_on_one_thread(three_threads, monkeypatch):
+    seen, fit_classes = set(), probabilities.fit_classes
+
+    def watched(*arguments, **keywords):
+        seen.update(counts())
+        return fit_classes(*arguments, **keywords)
+
+    monkeypatch.setattr(probabilities, "fit_classes", watched)
+    fit(*blobs(100, 2))
+    assert seen == {1} and counts() == {3}
 
 
 def test_a_job_leaves_other_threads_free_to_set_limits(three_threads):

@@ -19,6 +19,7 @@ from ooc_elm.model.decision import (
 )
 from ooc_elm.passes.draws import HeldOut
 from ooc_elm.passes.targets import Targets
+from ooc_elm.runtime.thread_limits import serial_libraries
 
 # A row counts as partly wrong within this share of the typical margin.
 _SOFTNESS = 0.12
@@ -56,6 +57,8 @@ class Criterion:
         errors = scores - self.truth
         return float(np.average(np.einsum("ij,ij->i", errors, errors), weights=self.weights))
 
+    # On a busy machine, BLAS's threads wait far longer for each other than these sums take.
+    @serial_libraries()
     def decision(self, scores: np.ndarray) -> Decision:
         per_label = self.metric == "macro_f1"
         decision = fit_decision(self.task, scores, self.truth, self.weights, per_label)
@@ -71,13 +74,14 @@ class Criterion:
             summary["constant"]["mae"] = float(np.average(np.abs(values - median), weights=weights))
         return summary
 
+    @serial_libraries()
     def __call__(self, scores: np.ndarray) -> Verdict:
         with np.errstate(all="ignore"):
             squared = self.squared_error(scores)
             if not np.isfinite(squared):
                 return Verdict(np.nan, np.inf)
             value, error = self._value_and_error(scores, squared)
-            if self.metric in ("rmse", "mae", "log_loss", "r2"):
+            if self.metric in (*metrics.LOWER_IS_BETTER, "r2"):
                 return Verdict(value, squared**0.5 if self.metric == "r2" else value)
             if self.is_lopsided:
                 ranking = self._ranking_error(scores, squared)

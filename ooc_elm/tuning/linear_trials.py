@@ -19,6 +19,7 @@ from ooc_elm.members.linear.plan import pass_seconds, read_seconds
 from ooc_elm.members.linear.priors import Penalty
 from ooc_elm.members.linear.solver import Solver
 from ooc_elm.members.member import Problem, Verdict
+from ooc_elm.model.metrics import LOWER_IS_BETTER
 from ooc_elm.options import Request
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import Footprint
@@ -83,10 +84,13 @@ class LinearSearch:
             best = self._walk(self._start(scales[0], first))
             for scale in scales[1:]:
                 if self._has_time(is_extra=scale != scales[1]):
-                    best = self._challenge(best, self._rescaled(best.settings, scale))
+                    # Its C follows from the best one's, so it walks only if it starts ahead.
+                    start = self._rescaled(best.settings, scale)
+                    best = self._challenge(best, start, 1 - self._tie / 2)
             for loss in losses:
                 if self._has_time(is_extra=True):
-                    best = self._challenge(best, self._start(best.settings.scale, loss))
+                    start = self._start(best.settings.scale, loss)
+                    best = self._challenge(best, start, rules.CLOSE)
         self._solver, self._weights = None, []
         return best
 
@@ -128,8 +132,8 @@ class LinearSearch:
             square = float(self._scaling(scale).apply(rows).squared_norms().mean())
         return square if 0 < square < np.inf else 1.0
 
-    def _challenge(self, best: LinearTrial, start: LinearSettings) -> LinearTrial:
-        other = self._walk(start, best.verdict.loss * rules.CLOSE)
+    def _challenge(self, best: LinearTrial, start: LinearSettings, slack: float) -> LinearTrial:
+        other = self._walk(start, best.verdict.loss * slack)
         return other if other.verdict.loss < best.verdict.loss * (1 - self._tie) else best
 
     def _walk(self, start: LinearSettings, hopeless: float = np.inf) -> LinearTrial:
@@ -147,12 +151,23 @@ class LinearSearch:
                     break
                 C = penalty_at(position_of(start.C) + step * distance)
                 trial = self._try(replace(start, C=C))
-                if not trial.verdict.loss < best.verdict.loss * (1 - self._tie / 2):
+                if not self._improves(trial, best):
                     break
                 best = trial
             if best is not first:
                 break
         return best
+
+    def _improves(self, trial: LinearTrial, best: LinearTrial) -> bool:
+        """A larger C must not lose by the metric itself.
+
+        The smoothed loss likes scores that are shrunk less, and a trial ends before it overfits.
+        """
+        new, old = trial.verdict, best.verdict
+        is_worse = new.value < old.value and self._judge.metric not in LOWER_IS_BETTER
+        if is_worse and trial.settings.C > best.settings.C:
+            return False
+        return new.loss < old.loss * (1 - self._tie / 2)
 
     def _open(self, scale: str) -> None:
         self._solver, self._weights = None, []
