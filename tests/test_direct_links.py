@@ -149,7 +149,7 @@ def test_auto_ranks_rare_clicks_as_tuned_logistic_regression_does():
 def test_a_costly_search_takes_a_sample_and_a_deadline_takes_passes(monkeypatch):
     rows, y = documents(30_000, 3000, length=10)
     monkeypatch.setattr("ooc_elm.tuning.rules.LINEAR_TRIAL_SECONDS", 1e-4)
-    report = fit(rows, y, direct=True, time="0.01s").info()
+    report = fit(rows, y, direct=True, time="0.01s", max_rows=30_000).info()
     assert 0 < max(trial["n_rows"] for trial in report["search"]) < 30_000 == report["n_rows"]
     assert report["direct"]["passes"] <= report["settings"]["direct_passes"] < 30
 
