@@ -158,4 +158,4 @@ MAP_TIME_SHARE, CELL_SEARCH_TIME_SHARE = 0.3, 0.5
 LEAST_SHARE = 0.1
 FINAL_GAIN = 0.005
 # Where little can be explained, as with rare clicks, this share of what the blend explains will do.
-EXPLAINED_GAIN = 0.25
+EXPLAINED_GAIN = 0.1
