@@ -8,6 +8,7 @@ from ooc_elm.members.nodes.planning import pass_seconds
 from ooc_elm.members.table import OPTIONAL_MEMBERS
 from ooc_elm.methods.method import NodeSettings
 from ooc_elm.methods.table import METHODS
+from ooc_elm.options import Request
 from ooc_elm.passes.gram import encoding_footprint
 from ooc_elm.passes.planner import plan_pass
 from ooc_elm.passes.sizing import Sizing
@@ -51,7 +52,9 @@ def estimate(inputs: Inputs) -> Estimate:
     for name, tuner in TUNERS.items():
         seconds = _member_seconds(name, tuner.largest(request, sizing), sizing)
         most += seconds * (1 if is_settled(request) else _TUNED_COST)
-        if tuner.is_demanded(request) and work.clock.is_limited:
+        if name == "linear" and work.clock.is_limited:
+            least += _shortest_linear_seconds(request, sizing)
+        elif tuner.is_demanded(request) and work.clock.is_limited:
             least += _member_seconds(name, tuner.cheapest(request, sizing), sizing)
         elif tuner.is_demanded(request):
             least += seconds
@@ -73,6 +76,20 @@ def _search_seconds(largest: NodeSettings, sizing: Sizing) -> float:
     finals = PilotSize(*rules.FINE_PILOT).for_finals(opening, sizing.info)
     seconds = rules.OPENING_TRIALS * opening.seconds(sizing, largest)
     return seconds + rules.FINAL_TRIALS * finals.seconds(sizing, largest)
+
+
+def _shortest_linear_seconds(request: Request, sizing: Sizing) -> float:
+    """On rows of many features, auto keeps the linear member however short the time is."""
+    settings = TUNERS["linear"].largest(request, sizing)
+    if not (settings and (request.direct or sizing.census.n_distinct > rules.WIDE_FEATURES)):
+        return 0.0
+    if "direct_passes" not in request.given():
+        settings = replace(settings, passes=rules.FEWEST_LINEAR_PASSES)
+    is_searched = not (request.direct_scale and request.direct_c)
+    search_share = rules.LINEAR_SEARCH_TIME_SHARE * is_searched
+    if is_searched and request.task != "regression":
+        settings = replace(settings, loss=request.direct_loss or "hinge")
+    return _member_seconds("linear", settings, sizing) / (1 - search_share)
 
 
 def _member_seconds(name: str, settings: object, sizing: Sizing) -> float:
