@@ -195,6 +195,9 @@ class ELMClassifier(base.ClassifierMixin, _ELM):
     The parameters are `ELMRegressor`'s, and `class_weight`: "balanced", or a weight by class.
     """
 
+    _class_weights: np.ndarray
+    _class_totals: np.ndarray
+
     def __init__(
         self,
         method: str = "rkelm",

@@ -111,7 +111,7 @@ def test_a_large_target_that_leaves_no_trace_raises_no_alarm(caplog):
 )
 def test_scores_from_before_a_change_are_marked(change, counts, capsys):
     model = fit(X, Y, test=(X, Y))
-    assert not model.info()["held_out"]["stale"] and not model.info()["changes"]
+    assert "stale" not in model.info()["held_out"] and not model.info()["changes"]
     info = change(model).info()
     assert info["held_out"]["stale"] and info["test"]["stale"]
     summaries.show_model(info, as_json=False)

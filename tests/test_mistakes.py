@@ -39,13 +39,15 @@ def test_a_wider_matrix_is_expected_once_it_is_learned():
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_columns_of_a_frame_must_keep_their_order(tmp_path):
+def test_the_columns_of_a_frame_are_matched_by_name(tmp_path):
     fit(FRAME, Y).save(tmp_path / "model.h5")
     for model in (load_model(tmp_path / "model.h5"), trained_online(FRAME)):
-        assert_close(model.decision_function(FRAME), model.decision_function(X))
+        scores = model.decision_function(X)
+        assert_close(model.decision_function(FRAME), scores)
         for n_rows in (1, 90):
-            with pytest.raises(DataError, match=r"Column 1 of X is 'c'.* was 'b'"):
-                model.predict(FRAME[list("acbd")][:n_rows])
+            assert_close(model.decision_function(FRAME[list("acbd")][:n_rows]), scores[:n_rows])
+            with pytest.raises(DataError, match="lacks columns that the model learned: 'b'"):
+                model.predict(FRAME[list("acd")][:n_rows])
 
 
 def test_whole_numbers_that_often_occur_once_are_a_quantity(caplog):

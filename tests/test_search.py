@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support import blobs, documents
 
 from ooc_elm import train
 from ooc_elm.runtime.progress import showing_progress
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.payoff import beats_constant, nodes_that_pay_alone, nodes_that_pay_beside
-from tests.support import blobs, documents
 
 N_JUDGED = 4000
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from support import blobs, fit, store
 
 from ooc_elm import OptionError, train
 from ooc_elm.cli.main import cli
@@ -15,7 +16,6 @@ from ooc_elm.data.thinned import ThinnedSource
 from ooc_elm.runtime.clock import Clock, parse_duration
 from ooc_elm.training import outline, timing
 from ooc_elm.training.checkpoints import Checkpoints
-from tests.support import blobs, fit, store
 
 DAY = 86_400
 

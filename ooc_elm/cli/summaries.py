@@ -150,7 +150,7 @@ def _since_training(model: Result) -> list[tuple[str, str]]:
 
 
 def _age(score: Result) -> str:
-    return ", before the changes" * score["stale"]
+    return ", before the changes" * score.get("stale", False)
 
 
 def show_change(model: Result, as_json: bool) -> None:

@@ -29,6 +29,10 @@ class Scaler(Protocol):
     """What a hidden layer sees rows through: a `Scaling`, or a learned map."""
 
     @property
+    def features(self) -> np.ndarray:
+        """Those that it has learned something about."""
+
+    @property
     def centred(self) -> np.ndarray:
         """The features that `apply` puts into every row."""
 

@@ -28,7 +28,7 @@ class Fallback:
 
 
 @dataclass(frozen=True, eq=False)
-class Shelf:
+class SetAside:
     """Members that wait for a refit, and the fields of the state that their leaving changed."""
 
     members: dict[str, Member]
@@ -37,9 +37,9 @@ class Shelf:
     settings: dict[str, Any]
     report: dict[str, Any]
 
-    def for_columns(self, old_columns: np.ndarray) -> Shelf:
+    def for_columns(self, old_columns: np.ndarray) -> SetAside:
         members = {name: member.for_columns(old_columns) for name, member in self.members.items()}
         return replace(self, members=members, decision=self.decision.for_columns(old_columns))
 
-    def emptied(self) -> Shelf:
+    def emptied(self) -> SetAside:
         return replace(self, members={name: m.emptied() for name, m in self.members.items()})

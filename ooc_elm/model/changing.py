@@ -21,7 +21,7 @@ def checked_half_life(half_life: Any, refit: Any = None) -> float | None:
     if half_life is None:
         return None
     if isinstance(half_life, bool) or not (
-        isinstance(half_life, Real) and 0 < half_life < math.inf
+        isinstance(half_life, Real) and 0 < float(half_life) < math.inf
     ):
         raise OptionError(f"--half-life is {half_life!r}. Give a positive number of rows.")
     if refit is not None:

@@ -132,8 +132,8 @@ class History:
 
     def marked(self, report: dict[str, Any]) -> dict[str, Any]:
         """The summary of training, with what has happened since."""
-        is_stale = bool(self.changes)
-        scores = {k: report[k] | {"stale": is_stale} for k in ("held_out", "test") if report.get(k)}
+        mark = {"stale": True} if self.changes else {}
+        scores = {k: report[k] | mark for k in ("held_out", "test") if report.get(k)}
         since = {"changes": dict(self.changes), "approximate": list(self.approximate)}
         warnings = {"warnings": [*report.get("warnings", []), SPOILED]} if self.is_spoiled else {}
         return report | scores | since | warnings

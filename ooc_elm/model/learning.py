@@ -15,7 +15,7 @@ from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import ModelError
 from ooc_elm.members.member import Member, Workload, never_learned
 from ooc_elm.members.nodes.member import NodesMember
-from ooc_elm.model import cancellation, refitting, shelving
+from ooc_elm.model import cancellation, refitting, setting_aside
 from ooc_elm.model.history import SPOILED, History, fingerprint
 from ooc_elm.model.refitting import Refit
 from ooc_elm.model.state import State
@@ -85,8 +85,8 @@ def forgotten(
         targets = targets.only(kept)
     if all_rows:
         return _with_refit(state, all_rows, job, _forgetting(source), targets)
-    loss = shelving.shelving_warning(state, "forget")
-    state = _forgetting(source)(shelving.shelved(state), job).for_targets(targets)
+    loss = setting_aside.set_aside_warning(state, "forget")
+    state = _forgetting(source)(setting_aside.with_exact_members(state), job).for_targets(targets)
     _note_what_is_left(state, loss, n_stored)
     return state
 
@@ -119,9 +119,9 @@ def _with_refit(
     refit = Refit.checked(all_rows, state, job)
     if refitting.needs_new_frozen_part(state, refit):
         return refitting.retrained(state, refit, job)
-    state = shelving.shelved(state, keep_weights=True)
+    state = setting_aside.with_exact_members(state, keep_weights=True)
     if not refitting.needs_new_sums(state):
-        if state.shelf:  # whose refit can still fail, so the nodes must learn in a copy
+        if state.set_aside:  # whose refit can still fail, so the nodes must learn in a copy
             state = replace(state, members=state.members | {"nodes": state.nodes.faded(1.0)})
         state = step(state, job)
         job = job.holding(array_bytes(state.members))
@@ -150,7 +150,7 @@ def _forgetting(source: RowSource) -> _Step:
 
 
 def _learned_alone(state: State, source: RowSource, job: Job, half_life: float | None) -> State:
-    history = replace(state.history, approximate=shelving.inexact_members(state))
+    history = replace(state.history, approximate=setting_aside.inexact_members(state))
     if half_life:
         factor = 0.5 ** (source.info.n_rows / half_life)
         state = replace(state, members={name: m.faded(factor) for name, m in state.members.items()})

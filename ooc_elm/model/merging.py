@@ -14,7 +14,7 @@ from ooc_elm.model.archive import loading_bytes
 from ooc_elm.model.changing import rows_to_refit
 from ooc_elm.model.learning import refitted, solved
 from ooc_elm.model.model import Model, as_model, checked_penalty
-from ooc_elm.model.shelving import shelved, shelving_warning
+from ooc_elm.model.setting_aside import set_aside_warning, with_exact_members
 from ooc_elm.model.state import State
 from ooc_elm.passes.job import Job, start_job
 from ooc_elm.runtime.machine import release_memory
@@ -40,6 +40,7 @@ def merge(
     given. Models named by path are read one at a time. `refit` has the rows of them all, as in
     `Model.update`, and `**run` says how to read it. Without it, direct links are dropped.
     """
+    items: list[Model | str | Path]
     items = [models] if isinstance(models, Model | str | Path) else list(models)
     if not items:
         raise OptionError("There is nothing to merge. Give at least one model.")
@@ -57,13 +58,13 @@ def merge(
 
 
 def _added(items: list[Model | str | Path], C: float | None, will_refit: bool, job: Job) -> State:
-    """The solved sum. Members that cannot be added are on its shelf."""
+    """The solved sum. Members that cannot be added are set aside."""
     with as_model(items[0], job.budget.total_bytes)._unchanging() as first:
         first.require("merge" if len(items) > 1 else "solve")
         loss, history = None, first.history.begun(first.tally)
         if len(items) > 1:
-            loss = shelving_warning(first, "merge")
-            first = shelved(replace(first, history=history), keep_weights=will_refit)
+            loss = set_aside_warning(first, "merge")
+            first = with_exact_members(replace(first, history=history), keep_weights=will_refit)
             history = first.history
         total = replace(_sum(first.emptied(first.targets), first, job), history=history)
     hashes = {first.tally.row_hash}
@@ -72,7 +73,7 @@ def _added(items: list[Model | str | Path], C: float | None, will_refit: bool, j
         name = f"model {number}" if isinstance(item, Model) else str(item)
         with as_model(item)._unchanging() as other:
             other.require("merge")
-            loss, other = loss or shelving_warning(other, "merge"), shelved(other)
+            loss, other = loss or set_aside_warning(other, "merge"), with_exact_members(other)
             history = other.history.begun(other.tally)
             if difference := _difference(total, other):
                 raise ModelError(

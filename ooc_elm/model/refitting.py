@@ -13,7 +13,7 @@ from ooc_elm.data.source import RowSource
 from ooc_elm.errors import ModelError
 from ooc_elm.members.member import Workload, other_rows
 from ooc_elm.model.history import History
-from ooc_elm.model.shelving import inexact_members, unshelved
+from ooc_elm.model.setting_aside import inexact_members, with_all_members
 from ooc_elm.model.state import State
 from ooc_elm.passes.census import Census
 from ooc_elm.passes.counting import count_rows
@@ -51,7 +51,7 @@ def needs_new_frozen_part(state: State, refit: Refit) -> bool:
     """Whether it was made from forgotten rows, or lists a feature that only they had."""
     if state.history.holds_forgotten:
         return True
-    members = unshelved(state).members.values()
+    members = with_all_members(state).members.values()
     listed = np.concatenate([member.origins().features for member in members])
     return bool((state.tally.has_seen(listed) & ~refit.tally.has_seen(listed)).any())
 
@@ -63,7 +63,7 @@ def needs_new_sums(state: State) -> bool:
 def refitted(state: State, refit: Refit, job: Job) -> State:
     """Fit again, from their present weights, the members that are not exact, and no others."""
     _note_end_of_fading(state.history)
-    state = unshelved(state)
+    state = with_all_members(state)
     names: Iterable[str] = state.members if needs_new_sums(state) else inexact_members(state)
     members, history = dict(state.members), replace(state.history, approximate=[])
     if needs_new_sums(state):
@@ -95,7 +95,7 @@ def retrained(state: State, refit: Refit, job: Job) -> State:
         jobs=job.budget.cores,
         tmp_dir=job.tmp_dir,
         cluster=job.cluster and job.cluster.executor,
-        **unshelved(state).settings | nodes,
+        **with_all_members(state).settings | nodes,
     )._state
     history = History(state.history.batches.all_early())
     return replace(fresh, indexing=state.indexing, history=history)

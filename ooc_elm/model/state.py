@@ -12,7 +12,7 @@ from ooc_elm.members.layered import LayeredMember
 from ooc_elm.members.member import Member, select_columns
 from ooc_elm.members.table import MEMBER_RECORDS
 from ooc_elm.model import format1
-from ooc_elm.model.blends import Fallback, Shelf
+from ooc_elm.model.blends import Fallback, SetAside
 from ooc_elm.model.decision import Decision
 from ooc_elm.model.history import Batches, History
 from ooc_elm.model.indexing import Indexing
@@ -30,7 +30,7 @@ class State:
 
     `members` always has "nodes". `settings` has the training options that repeat the model, and
     `report` the summary of its training. `fallback` is how it scores without its inexact members,
-    and `shelf` has those while it does.
+    and `set_aside` has those while it does.
     """
 
     settings: dict[str, Any]
@@ -43,7 +43,7 @@ class State:
     report: dict[str, Any]
     history: History = field(default_factory=History)
     fallback: Fallback | None = None
-    shelf: Shelf | None = None
+    set_aside: SetAside | None = None
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(vars(State(**format1.upgraded(fields))) if "frozen" in fields else fields)
@@ -89,7 +89,7 @@ class State:
             members={name: member.for_columns(old) for name, member in self.members.items()},
             decision=self.decision.for_columns(old),
             fallback=self.fallback and self.fallback.for_columns(old),
-            shelf=self.shelf and self.shelf.for_columns(old),
+            set_aside=self.set_aside and self.set_aside.for_columns(old),
         )
 
     def emptied(self, targets: Targets) -> State:
@@ -120,6 +120,6 @@ RECORDS = (
     History,
     Batches,
     Fallback,
-    Shelf,
+    SetAside,
     *MEMBER_RECORDS,
 )

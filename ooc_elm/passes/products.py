@@ -13,7 +13,7 @@ from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import BudgetError
 from ooc_elm.hidden import _sparse
 from ooc_elm.hidden.rows import FeatureTable, Rows, count_distinct, slices
-from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.hidden.scaling import Scaler
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import MIB, Footprint, Plan
@@ -66,7 +66,7 @@ def used_features(source: RowSource, limit: int, job: Job, held_bytes: int) -> n
 class NormalTask:
     """Computes A'A @ vectors for A = [X, 1]."""
 
-    scaling: Scaling
+    scaling: Scaler
     features: FeatureTable
     vectors: np.ndarray
 

@@ -44,7 +44,7 @@ def _is_measured(numbers: np.ndarray, counts: np.ndarray, n_rows: int) -> bool:
     if numbers[0] < -1 or (distinct > _MANY_CLASSES and (span > 2 * distinct or numbers[0] > 9)):
         return True
     sizes = np.log(counts.clip(1))
-    if not np.mean(np.diff(sizes) ** 2) < _SMOOTH * 2 * sizes.var():
+    if np.ptp(counts) == 0 or not np.mean(np.diff(sizes) ** 2) < _SMOOTH * 2 * sizes.var():
         return False
     # Classes that are numbered from the commonest down have smooth counts too.
     is_numbered = numbers[0] <= 1 and span == distinct - 1

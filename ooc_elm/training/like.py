@@ -11,7 +11,7 @@ from ooc_elm.members.table import OPTIONAL_MEMBERS
 from ooc_elm.model.history import History
 from ooc_elm.model.learning import learned_afresh, solved
 from ooc_elm.model.model import Model
-from ooc_elm.model.shelving import inexact_members, shelved, unshelved
+from ooc_elm.model.setting_aside import inexact_members, with_all_members, with_exact_members
 from ooc_elm.model.state import State
 from ooc_elm.options import Request, flag_of
 from ooc_elm.training.inputs import Inputs
@@ -25,10 +25,10 @@ def template_of(model: Model, request: Request) -> State:
     history = History(holds_forgotten=state.history.holds_forgotten)
     state = state.emptied(state.targets)
     refused = [name for name in OPTIONAL_MEMBERS if TUNERS[name].is_refused(request)]
-    if request.updatable or set(refused) >= set(inexact_members(unshelved(state))):
-        state = replace(shelved(state), shelf=None, fallback=None)
+    if request.updatable or set(refused) >= set(inexact_members(with_all_members(state))):
+        state = replace(with_exact_members(state), set_aside=None, fallback=None)
     for name in set(refused) & set(state.members):
-        state = replace(state.without_member(name), shelf=None, fallback=None)
+        state = replace(state.without_member(name), set_aside=None, fallback=None)
     settings = Request().as_json() | state.settings | {"hidden": model.n_hidden}
     for name, value in request.given().items():
         if name not in ("C", "updatable") and _comparable(value) != _comparable(settings[name]):

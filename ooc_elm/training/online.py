@@ -249,7 +249,7 @@ class OnlineELM:
     def _fit(self, held: Block, indexing: Indexing) -> Model:
         keywords: dict[str, Any] = self._keywords | self._run
         if self._centres is None:
-            share = min(1, Fraction(held.n_rows, self._rows_to_hold))
+            share = min(Fraction(1), Fraction(held.n_rows, self._rows_to_hold))
             keywords["hidden"] = math.ceil(int(self._request.hidden or 1) * share)
         source = _Tail(BlockSource(held, "The first chunk"), 0, indexing)
         faded = FadedSource(source, self._half_life) if self._half_life else source
@@ -258,7 +258,8 @@ class OnlineELM:
         if not self._half_life:
             return model
         # The tally is of the rows as they were given, which is how a refit names them.
-        tally = count_rows(source, model._state.targets, Job(Budget.resolve(**self._run)))
+        run: dict[str, Any] = self._run
+        tally = count_rows(source, model._state.targets, Job(Budget.resolve(**run)))
         return Model(replace(model._state, tally=tally, history=History(has_faded=True)))
 
 

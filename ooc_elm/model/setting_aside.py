@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ooc_elm.members.member import is_updatable
-from ooc_elm.model.blends import Shelf
+from ooc_elm.model.blends import SetAside
 from ooc_elm.model.state import State
 
 
@@ -13,7 +13,7 @@ def inexact_members(state: State) -> list[str]:
     return [name for name, m in state.members.items() if name != "nodes" and not is_updatable(m)]
 
 
-def shelved(state: State, keep_weights: bool = False) -> State:
+def with_exact_members(state: State, keep_weights: bool = False) -> State:
     """With exact members only. The others are emptied, unless a refit will start from them."""
     members = {name: state.members[name] for name in inexact_members(state)}
     if not members:
@@ -30,32 +30,32 @@ def shelved(state: State, keep_weights: bool = False) -> State:
             report["held_out"] = held_out | fallback.held_out
     settings = {name: state.settings.get(name) for m in members.values() for name in m.absent}
     former = {key: state.report[key] for key in report}
-    shelf = Shelf(members, state.shares, state.decision, settings, former)
+    set_aside = SetAside(members, state.shares, state.decision, settings, former)
     return replace(
         rest,
         report=state.report | report,
-        shelf=shelf if keep_weights else shelf.emptied(),
+        set_aside=set_aside if keep_weights else set_aside.emptied(),
         history=replace(state.history, approximate=[]),
     )
 
 
-def unshelved(state: State) -> State:
-    """With every member in its place again. Those from the shelf must then be refitted."""
-    if not (shelf := state.shelf):
+def with_all_members(state: State) -> State:
+    """With every member in its place again. Those that were set aside must then be refitted."""
+    if not (set_aside := state.set_aside):
         return state
     return replace(
         state,
-        members=state.members | shelf.members,
-        shares=shelf.shares,
-        decision=shelf.decision,
-        settings=state.settings | shelf.settings,
-        report=state.report | shelf.report,
-        shelf=None,
+        members=state.members | set_aside.members,
+        shares=set_aside.shares,
+        decision=set_aside.decision,
+        settings=state.settings | set_aside.settings,
+        report=state.report | set_aside.report,
+        set_aside=None,
     )
 
 
-def shelving_warning(state: State, action: str) -> str | None:
-    """What `shelved` costs this model, and the remedy; None if it loses nothing."""
+def set_aside_warning(state: State, action: str) -> str | None:
+    """What `with_exact_members` costs this model, and the remedy; None if it loses nothing."""
     if not (names := inexact_members(state)):
         return None
     titles = " and ".join(state.members[name].title for name in names)
