@@ -15,9 +15,6 @@ from ooc_elm.passes.sizing import Sizing
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.map_learning import map_dimensions
 
-# Under --time. With fewer nodes, a cell's time goes into reading and routing its rows.
-_FEWEST_NODES = 60
-
 
 def cell_sizes(request: Request, sizing: Sizing, dims: int, wanted_cells: float) -> CellSizes:
     """As given. Where auto's would make too large a file, cells get fewer nodes, then more rows."""
@@ -34,10 +31,10 @@ def within_seconds(sizes: CellSizes, request: Request, sizing: Sizing, seconds: 
     """With no more nodes than can be fitted in these planned seconds, unless they are given."""
     while (
         not request.cell_nodes
-        and sizes.n_nodes > _FEWEST_NODES
+        and sizes.n_nodes > rules.FEWEST_CELL_NODES
         and plan_cells(sizes, sizing, is_first_fit=True).seconds > seconds
     ):
-        sizes = replace(sizes, n_nodes=max(_FEWEST_NODES, (sizes.n_nodes - 1) // 10 * 10))
+        sizes = replace(sizes, n_nodes=max(rules.FEWEST_CELL_NODES, (sizes.n_nodes - 1) // 10 * 10))
     return sizes
 
 

@@ -83,11 +83,14 @@ class CellTrials:
     def run(
         self, candidate: CellCandidate, Cs: Sequence[float], team: Team, advance: Advance
     ) -> CellTrial:
-        """The candidate at the best of `Cs`."""
+        """The candidate at the best of `Cs`, which rise."""
         parts = team.map(lambda part: self._scores(candidate, Cs, *part), self._parts)
         scores = np.concatenate(parts, axis=1)
         trials = [CellTrial(candidate, C, self.judge(s)) for C, s in zip(Cs, scores, strict=True)]
-        best, shape = min(trials, key=lambda trial: trial.loss), candidate.shape
+        # Of near-ties the smallest C is kept, which is the safest for rows far from the centres.
+        enough = rules.CELL_C_TIE * min(trial.loss for trial in trials)
+        best = next((trial for trial in trials if trial.loss <= enough), trials[0])
+        shape = candidate.shape
         line = {"method": "cells", "map": candidate.input_map.kind, "kernel": shape.kernel}
         sizes = {
             "n_rows": sum(rows.n_rows for rows, _ in self._parts),

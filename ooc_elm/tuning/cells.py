@@ -39,8 +39,6 @@ from ooc_elm.tuning.tuner import Proposal, Tuner
 logger = logging.getLogger("ooc_elm")
 
 _UNTRIED = Verdict(np.nan, np.inf)
-# Under --time, the fit's share of what is left: as the search starts, and at most when it ends.
-_FIT_SHARE, _LAST_FIT_SHARE = 0.35, 0.55
 
 
 class CellTuner(Tuner):
@@ -75,7 +73,7 @@ class CellTuner(Tuner):
         if not (cheapest := self.cheapest(request, problem.sizing)):
             return None
         seconds = plan_cells(cheapest, problem.sizing, is_first_fit=True).seconds
-        is_timely = problem.clock.share(_LAST_FIT_SHARE).allows(seconds)
+        is_timely = problem.clock.share(rules.LAST_CELL_FIT_TIME_SHARE).allows(seconds)
         if not (self.is_demanded(request) or (is_timely and _suits_cells(problem))):
             return None
         try:
@@ -113,7 +111,9 @@ class _CellSearch:
 
     def __post_init__(self) -> None:
         self._clock = self.course.problem.clock.share(rules.CELL_SEARCH_TIME_SHARE)
-        self._fit_seconds = _FIT_SHARE * self.course.problem.clock.affordable_seconds()
+        self._fit_seconds = (
+            rules.CELL_FIT_TIME_SHARE * self.course.problem.clock.affordable_seconds()
+        )
 
     def settings(self) -> CellSettings:
         request, course, problem = self.request, self.course, self.course.problem
@@ -144,7 +144,7 @@ class _CellSearch:
         best = self._improved(best, others, n_due=len(maps) - 1)  # the full map is paid for
         best = self._best_C(self._best_kernel(best))
         input_map, shape = best.candidate.input_map, best.candidate.shape
-        seconds = _LAST_FIT_SHARE * problem.clock.affordable_seconds()
+        seconds = rules.LAST_CELL_FIT_TIME_SHARE * problem.clock.affordable_seconds()
         sizes = cell_sizes(request, problem.sizing, dims, best.candidate.split * n_whole)
         sizes = within_seconds(sizes, request, problem.sizing, seconds)
         options = {

@@ -133,9 +133,9 @@ class Criterion:
         return float(weights @ (margins > 0) / total), float(weights @ wrong / total)
 
     def _ranking_error(self, scores: np.ndarray, squared: float) -> float:
-        """What the lesser classes' average precision lacks, and the squared error as a share."""
+        """What the lesser classes' average precision and AUC lack, and the squared error as a share."""
         lesser = np.flatnonzero((self._shares > 0) & (self._shares < self._shares.max()))
-        precisions = []
+        precisions, misorders = [], []
         for column in lesser:
             order = np.argsort(-scores[:, column], kind="stable")
             weights = self.metric_weights[order]
@@ -143,5 +143,7 @@ class Criterion:
             found, false = positive.cumsum(), (weights - positive).cumsum()
             for doubt in (1, min(1, self._shares[column] / _IMAGINED_SHARE)):
                 precisions.append(positive @ (found / (found + doubt * false + 1e-300)) / found[-1])
-        shortfall = 1 - float(np.mean(precisions)) if precisions else 0.0
+            # Precision hardly sees the lower half of the ranking, which AUC does.
+            misorders.append(positive @ false / (found[-1] * false[-1] + 1e-300))
+        shortfall = 1 - float(np.mean(precisions) - np.mean(misorders)) if precisions else 0.0
         return shortfall + _SQUARED_SHARE * squared / self._variance

@@ -134,7 +134,14 @@ class LinearSearch:
 
     def _challenge(self, best: LinearTrial, start: LinearSettings, slack: float) -> LinearTrial:
         other = self._walk(start, best.verdict.loss * slack)
+        # Each loss spreads its scores in its own way, which the smoothed loss must not reward.
+        if other.settings.loss != best.settings.loss and self._loses_by_metric(other, best):
+            return best
         return other if other.verdict.loss < best.verdict.loss * (1 - self._tie) else best
+
+    def _loses_by_metric(self, trial: LinearTrial, best: LinearTrial) -> bool:
+        is_lower = trial.verdict.value < best.verdict.value
+        return is_lower and self._judge.metric not in LOWER_IS_BETTER
 
     def _walk(self, start: LinearSettings, hopeless: float = np.inf) -> LinearTrial:
         if not (self._solver and self._solver.preparer.scaling.kind == start.scale):
@@ -163,11 +170,9 @@ class LinearSearch:
 
         The smoothed loss likes scores that are shrunk less, and a trial ends before it overfits.
         """
-        new, old = trial.verdict, best.verdict
-        is_worse = new.value < old.value and self._judge.metric not in LOWER_IS_BETTER
-        if is_worse and trial.settings.C > best.settings.C:
+        if trial.settings.C > best.settings.C and self._loses_by_metric(trial, best):
             return False
-        return new.loss < old.loss * (1 - self._tie / 2)
+        return trial.verdict.loss < best.verdict.loss * (1 - self._tie / 2)
 
     def _open(self, scale: str) -> None:
         self._solver, self._weights = None, []

@@ -11,9 +11,6 @@ from ooc_elm.members.member import Judge
 from ooc_elm.tuning import rules
 from ooc_elm.tuning.pilot import Trial
 
-# Later doublings gain ever less, and each costs a small job several times the one before.
-_MOST_ROWS, _LITTLE_GAIN = 0.7, 0.01
-
 
 def beats_constant(scores: np.ndarray, judge: Judge) -> bool:
     """Whether the scores' squared error is below the best constant's by more than chance."""
@@ -26,7 +23,8 @@ def beats_constant(scores: np.ndarray, judge: Judge) -> bool:
 
 def is_saturated(trial: Trial, n_rows: int) -> bool:
     """Whether a trial had most of the rows, and its last doubling of the nodes gained little."""
-    return trial.n_rows >= _MOST_ROWS * n_rows and trial.choice.last_gain < _LITTLE_GAIN
+    had_most_rows = trial.n_rows >= rules.SATURATED_ROW_SHARE * n_rows
+    return had_most_rows and trial.choice.last_gain < rules.SATURATED_GAIN
 
 
 def nodes_that_pay_alone(trial: Trial, n_rows: int) -> int | None:
@@ -69,11 +67,16 @@ def nodes_that_pay_beside(
     gap_trend = float(np.clip(gaps[1] / gaps[0], trend**2, 1))
     # More rows alone help fixed nodes by about half of what the pilots' growth did.
     row_steps = min(1.0, math.log(max(1.0, n_rows / large.n_rows), 4)) / 2
+    # On a long file a wrong guess costs most of the run, so the pilots must be sure of their gain.
+    is_wary = n_rows >= rules.CELLS_LEAD_ROWS
+    knew, knows = (_own_knowledge(t.choice.scores, rival, judge, rows) for t in (small, large))
     node_growth = math.log(max(2.0, large.n_hidden / small.n_hidden))
 
     def profit(n_hidden: int) -> float:
         steps = row_steps + math.log(n_hidden / large.n_hidden) / node_growth
         error, gap = errors[1] * trend**steps, gaps[1] * gap_trend**steps
+        if is_wary and error > rival_error:  # the rest of their progress only nears the rival
+            gap = min(gap, error - rival_error + knows + max(0.0, knows - knew) * max(0.0, steps))
         share = float(np.clip((rival_error - error + gap) / (2 * gap), 0, 1))
         blend = (1 - share) * rival_error + share * error - share * (1 - share) * gap
         gain = 1 - blend / rival_error
@@ -83,3 +86,10 @@ def nodes_that_pay_beside(
 
     halves = [most >> k for k in range(8) if most >> k > rules.FEWEST_NODES_BESIDE]
     return max([min(most, rules.FEWEST_NODES_BESIDE), *halves], key=profit)
+
+
+def _own_knowledge(scores: np.ndarray, rival: np.ndarray, judge: Judge, rows: slice) -> float:
+    """How far the scores lean against the rival's errors, less what a few wild rows could give."""
+    leans = 2 * ((rival[rows] - judge.truth[rows]) * (rival[rows] - scores[rows])).sum(axis=1)
+    leans *= judge.weights[rows]
+    return max(0.0, float(leans.sum() - rules.STANDARD_ERRORS * np.linalg.norm(leans)))

@@ -42,6 +42,9 @@ SPARSE_GAIN, DENSE_GAIN = 0.3, 1.5
 # Where a part of a pilot's nodes was enough, the real run still gets this many times as many.
 ROOM_BEYOND_PILOT = 4
 FEWEST_NODES_ALONE = 1000
+# A pilot with this share of the rows, whose last doubling of the nodes gained less than this, has
+# enough: later doublings gain ever less, and each costs a small job several times the one before.
+SATURATED_ROW_SHARE, SATURATED_GAIN = 0.7, 0.01
 # Beside another member, nodes must remove this share of the squared error for each second of a
 # core. On long files, where everything takes many seconds, the price for each node is the lower.
 PRICE_A_SECOND, PRICE_A_NODE = 0.002, 1e-5
@@ -147,10 +150,15 @@ JUDGED_SHARE = 0.2
 FEWEST_JUDGING_ROWS = 10
 # Trials on the same rows differ by about this factor through their centres alone.
 CELL_MARGIN = 1.003
+# Losses of two penalties within this factor are a tie.
+CELL_C_TIE = 1.0005
 # From this many rows on, cells lead wherever they are tried, and the nodes get a short search.
 CELLS_LEAD_ROWS = 100_000
 # Under --time, the shares of what is left that the map and the trials may take.
 MAP_TIME_SHARE, CELL_SEARCH_TIME_SHARE = 0.3, 0.5
+# The cells' fit has the first share of what is left as the search starts, and at most the second
+# when it ends. With fewer nodes, a cell's time goes into reading and routing its rows.
+CELL_FIT_TIME_SHARE, LAST_CELL_FIT_TIME_SHARE, FEWEST_CELL_NODES = 0.35, 0.55, 60
 
 # --- The blend
 
