@@ -31,6 +31,7 @@ from ooc_elm.tuning.cell_sizes import (
     within_seconds,
 )
 from ooc_elm.tuning.cell_trials import CellCandidate, CellTrial, CellTrials, with_shape
+from ooc_elm.tuning.map_learning import MapParameters
 from ooc_elm.tuning.maps import MapCourse, start_course
 from ooc_elm.tuning.nodes import NodeTuner
 from ooc_elm.tuning.pilot import TrialLog
@@ -130,18 +131,17 @@ class _CellSearch:
             sizes = cell_sizes(request, problem.sizing, dims, split * n_whole)
             return within_seconds(sizes, request, problem.sizing, self._fit_seconds)
 
-        best = self._best_size(parameters.input_map(), n_whole, sizes_at)
-        sizes = sizes_at(best.candidate.split)
-        maps = [course.unlearned.input_map()] if request.map is None else []
-        if request.map == "full" or (request.map is None and self._has_time_for_full_map()):
-            cell_rows = min(n_rows / sizes.n_cells, rules.NEIGHBOURHOOD_ROWS)
-            maps.insert(0, course.full(parameters, cell_rows).input_map())
-        if request.map == "full":
-            best = replace(
-                best, candidate=replace(best.candidate, input_map=maps.pop()), verdict=_UNTRIED
-            )
-        others = [replace(best.candidate, input_map=other) for other in maps]
-        best = self._improved(best, others, n_due=len(maps) - 1)  # the full map is paid for
+        def with_best_map(sized: CellTrial) -> CellTrial:
+            return self._best_map(sized, parameters, sizes_at(sized.candidate.split).n_cells)
+
+        scaled = self._best_size(parameters.input_map(), n_whole, sizes_at)
+        best = with_best_map(scaled)
+        # Sizes that were compared before the map had found the signal are compared again.
+        if rules.HOPELESS * best.loss < scaled.loss and self._has_time_for_full_map():
+            resized = self._best_size(best.candidate.input_map, n_whole, sizes_at)
+            if resized.candidate.split != best.candidate.split:
+                candidate = replace(resized.candidate, input_map=scaled.candidate.input_map)
+                best = with_best_map(CellTrial(candidate, resized.C, _UNTRIED))
         best = self._best_C(self._best_kernel(best))
         input_map, shape = best.candidate.input_map, best.candidate.shape
         seconds = rules.LAST_CELL_FIT_TIME_SHARE * problem.clock.affordable_seconds()
@@ -198,6 +198,18 @@ class _CellSearch:
                 return better
             best = better
         return best
+
+    def _best_map(self, best: CellTrial, scaled: MapParameters, n_cells: int) -> CellTrial:
+        """`best` has the map `scaled`. The full map is learned for cells of the real size."""
+        request, course = self.request, self.course
+        maps = [course.unlearned.input_map()] if request.map is None else []
+        if request.map == "full" or (request.map is None and self._has_time_for_full_map()):
+            cell_rows = min(course.problem.draw.strata.n_rows / n_cells, rules.NEIGHBOURHOOD_ROWS)
+            maps.insert(0, course.full(scaled, cell_rows).input_map())
+        if request.map == "full":
+            return CellTrial(replace(best.candidate, input_map=maps[0]), best.C, _UNTRIED)
+        others = [replace(best.candidate, input_map=other) for other in maps]
+        return self._improved(best, others, n_due=len(maps) - 1)  # the full map is paid for
 
     def _best_kernel(self, best: CellTrial) -> CellTrial:
         request, shape = self.request, best.candidate.shape
