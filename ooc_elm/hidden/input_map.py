@@ -11,7 +11,8 @@ from ooc_elm.hidden import _distances, _sparse
 from ooc_elm.hidden.rows import Csr, FeatureTable, Rows, slices
 from ooc_elm.hidden.scaling import Scaling
 
-_SLICE_ROWS = 2048
+# The bends are dense, so a slice of rows is bounded in those too.
+_SLICE_ROWS, _SLICE_BENDS = 2048, 1 << 16
 
 # Pointers, rows of a weight matrix, and the factors of those rows.
 Terms = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -66,15 +67,20 @@ class InputMap:
             _sparse.add_weight_rows(*part, weights, out)
         return out
 
+    def exact_points(self, raw: Csr) -> np.ndarray:
+        return self._fill(np.empty((len(raw.indptr) - 1, self.dims)), raw, 0.0)
+
     def points(self, raw: Csr, origin: np.ndarray | float = 0.0) -> np.ndarray:
         """The (n_rows, dims) points less `origin`, rounded to float32 only after that."""
-        out = np.empty((len(raw.indptr) - 1, self.dims), np.float32)
-        for start, stop in slices(raw, _SLICE_ROWS):
+        return self._fill(np.empty((len(raw.indptr) - 1, self.dims), np.float32), raw, origin)
+
+    def _fill(self, out: np.ndarray, raw: Csr, origin: np.ndarray | float) -> np.ndarray:
+        for start, stop in slices(raw, min(_SLICE_ROWS, _SLICE_BENDS // max(1, len(self.knots)))):
             out[start:stop] = self.points_of(self.terms(Rows.of(raw, start, stop))) - origin
         return out
 
     def apply(self, raw: Csr) -> Rows:
         """The points as rows, so that a hidden layer can take the map in place of a scaling."""
-        points = self.points_of(self.terms(raw))
+        points = self.exact_points(raw)
         indices = np.tile(self.centred, len(points))
         return Rows(np.arange(len(points) + 1) * self.dims, indices, points.ravel())

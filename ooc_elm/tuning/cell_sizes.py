@@ -91,11 +91,15 @@ def _map_bytes(sizing: Sizing, sizes: CellSizes) -> int:
     tried = min(n_tried * row_bytes(info), 16 * rules.MAP_SAMPLE_VALUES + 40 * n_tried)
     judged = min(n_tried // 5 * sizes.n_outputs, rules.TRIAL_SCORES + sizes.n_outputs)
     # A map's parameters have a dozen copies: gradients, Adam's means, and the maps of each stage.
-    parameters = 12 * 8 * dims * (min(info.n_features, rules.MAP_FEATURES) + 4 * dims)
+    n_bent = min(info.n_features, rules.MAP_BENT_FEATURES, 2 * dims)
+    n_vectors = min(info.n_features, rules.MAP_FEATURES) + rules.MAP_KNOTS * n_bent
+    parameters = 12 * 8 * dims * n_vectors
+    batch_bends = rules.MAP_BATCHES * 32 * batch_rows(info) * n_bent
     return (
         sample
         + max(4 * dims * n_sampled + 32 * n_sampled, sample)
         + tried
         + 96 * judged
         + parameters
+        + batch_bends
     )

@@ -66,7 +66,8 @@ class MapParameters:
         order = np.argsort(~is_numeric, kind="stable")
         features, units, n_numeric = features[order], units[order], int(is_numeric.sum())
 
-        n_bent = n_numeric if n_numeric <= rules.MAP_BENT_FEATURES else 0
+        n_bent = min(n_numeric, rules.MAP_BENT_FEATURES)
+        rows = scaling.apply(sample.slice(0, rules.MAP_KNOT_VALUES // max(1, n_bent)))
         columns = rows.densified(FeatureTable(features).slots(rows.indices), n_bent, np.float64)
         knots = np.quantile(columns, np.linspace(0, 1, rules.MAP_KNOTS), axis=0).T.copy()
         directions = _directions(len(features), n_numeric, rng)

@@ -113,8 +113,9 @@ MAP_FEATURES, MAP_COVERAGE, LONGEST_TABLE_ROW = 2048, 0.9, 256
 # So few features keep a dimension each. Of more, only the numeric ones do, up to a bound, and
 # the others share some dimensions, since every distance costs their number.
 MAP_SQUARE_FEATURES, MAP_OWN_DIMENSIONS, MAP_SHARED_DIMENSIONS = 32, 64, 24
-# Numeric features are bent at this many quantiles, unless they are too many to learn that for.
-MAP_KNOTS, MAP_BENT_FEATURES = 17, 32
+# So many numeric features, the commonest, are bent at so many quantiles. At most so many values
+# are made dense to find those.
+MAP_KNOTS, MAP_BENT_FEATURES, MAP_KNOT_VALUES = 17, 128, 640_000
 # The sample that finds the features' kinds and places the neighbourhoods.
 MAP_SAMPLE_ROWS, MAP_SAMPLE_VALUES, SAMPLE_ROWS_A_NEIGHBOURHOOD = 50_000, 1 << 20, 24
 # A step fits a small model to each of some batches. Their number is fixed, and not the cores',

@@ -113,7 +113,7 @@ class CellsMember(Member):
 
         def route(bounds: tuple[int, int]) -> None:
             rows = slice(*bounds)
-            exact = self.input_map.points_of(self.input_map.terms(Rows.of(block, *bounds)))
+            exact = self.input_map.exact_points(Rows.of(block, *bounds))
             cells[rows] = self._answering_cells(exact.astype(np.float32))
             points[rows] = exact - self.router.anchors[cells[rows]]
 
