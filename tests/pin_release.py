@@ -1,4 +1,4 @@
-"""Describes the installed ooc-elm's interface and pickles its objects, for later releases to match.
+"""Describes the installed ooc-elm's interface and saves its objects, for later releases to match.
 
 At a release, run it with that release installed:
 
@@ -51,6 +51,28 @@ def fitted_objects():
         "regressor": sklearn.ELMRegressor(hidden=6).fit(X, X[:, 0]),
         "transformer": sklearn.ELMTransformer(hidden=6).fit(X),
     }
+
+
+def write_files(folder):
+    """A store of a table, and models with every kind of member. Returns each model's scores."""
+    days, cities = np.datetime64("2024-01-30") + 3 * np.arange(30), ["Oslo", "Zürich", "", "Lima"]
+    lines = [
+        f"{days[n]},{cities[n % 4]},{n / 8 if n % 5 else ''},{'abc'[n % 3]}" for n in range(30)
+    ]
+    (folder / "table.csv").write_text("\n".join(["day,city,price,kind", *lines, ""]), "utf-8")
+    store = folder / "store-table.h5"
+    ooc_elm.convert(folder / "table.csv", store, target="kind", categorical=["city"]).close()
+    cells = {"cells": 2, "cell_nodes": 4, "map": "full", "map_steps": 4}
+    links = {"direct": True, "direct_scale": "standard", "direct_loss": "hinge", "direct_c": 1}
+    models = {
+        "model-cells": ooc_elm.train(store, **GIVEN, **cells),
+        "model-mapped": ooc_elm.train(store, **GIVEN, kernel="laplace", map="scale", map_steps=4),
+        "model-updated": ooc_elm.train(store, **GIVEN, **links).update(store),
+        "model-set-aside": ooc_elm.merge([ooc_elm.train(store, **GIVEN, **links)] * 2),
+    }
+    for name, model in models.items():
+        model.save(folder / f"{name}.h5")
+    return {name: model.decision_function(store)[:3].tolist() for name, model in models.items()}
 
 
 def scores_of(fitted):
@@ -140,11 +162,13 @@ def _paths(value, path=""):
 
 
 def pin(folder):
+    folder.mkdir(exist_ok=True)
     scores = {}
     for name, fitted in fitted_objects().items():
         scores[name] = scores_of(fitted).tolist()
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(fitted, protocol=4))
     facts = {"scores": scores, "flags": flags(), "signatures": signatures(), "keys": json_keys()}
+    facts["files"] = write_files(folder)
     for name, entries in facts.items():
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
         (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,4 +1,4 @@
-"""Programs and pickles that were made for a release keep working."""
+"""Programs, files and pickles that were made for a release keep working."""
 
 import json
 import pickle
@@ -8,8 +8,11 @@ import numpy as np
 import pin_release
 import pytest
 
+import ooc_elm
+
 RELEASES = sorted((Path(__file__).parent / "formats").glob("release-*"))
 PICKLES = [path for release in RELEASES for path in sorted(release.glob("*.pickle"))]
+MODELS = [path for release in RELEASES for path in sorted(release.glob("model-*.h5"))]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 each_pickle = pytest.mark.parametrize(
     "path", PICKLES, ids=lambda path: f"{path.parent.name}-{path.stem}"
@@ -43,6 +46,18 @@ def test_pickles_go_on_learning(path):
     model = getattr(fitted, "model_", None) or getattr(fitted, "model", fitted)
     assert model.n_rows == n_rows + len(X)
     assert getattr(fitted, "frozen", True)
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_model_files_score_the_kept_store_and_its_table_and_go_on_learning(path):
+    model, expected = ooc_elm.load_model(path), pinned(path.parent, "files")[path.stem]
+    store, n_rows = path.with_name("store-table.h5"), model.n_rows
+    np.testing.assert_allclose(model.decision_function(store)[:3], expected, atol=1e-5)
+    model.solve(model.C)  # from the stored sums
+    pytest.importorskip("pyarrow")
+    scores = model.decision_function(path.with_name("table.csv"))
+    np.testing.assert_allclose(scores[:3], expected, atol=1e-5)
+    assert model.update(store).n_rows == n_rows + 30
 
 
 @each_release
