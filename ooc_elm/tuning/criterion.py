@@ -133,7 +133,7 @@ class Criterion:
         return float(weights @ (margins > 0) / total), float(weights @ wrong / total)
 
     def _ranking_error(self, scores: np.ndarray, squared: float) -> float:
-        """What the lesser classes' average precision and AUC lack, and the squared error as a share."""
+        """What the lesser classes' average precision and AUC lack, and some squared error."""
         lesser = np.flatnonzero((self._shares > 0) & (self._shares < self._shares.max()))
         precisions, misorders = [], []
         for column in lesser:

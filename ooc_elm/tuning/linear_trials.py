@@ -134,10 +134,11 @@ class LinearSearch:
 
     def _challenge(self, best: LinearTrial, start: LinearSettings, slack: float) -> LinearTrial:
         other = self._walk(start, best.verdict.loss * slack)
+        if other.settings.loss == best.settings.loss:
+            return other if other.verdict.loss < best.verdict.loss * (1 - self._tie) else best
         # Each loss spreads its scores in its own way, which the smoothed loss must not reward.
-        if other.settings.loss != best.settings.loss and self._loses_by_metric(other, best):
-            return best
-        return other if other.verdict.loss < best.verdict.loss * (1 - self._tie) else best
+        wins = other.verdict.loss * max(rules.PLATEAU, 1 + self._tie) < best.verdict.loss
+        return other if wins and not self._loses_by_metric(other, best) else best
 
     def _loses_by_metric(self, trial: LinearTrial, best: LinearTrial) -> bool:
         is_lower = trial.verdict.value < best.verdict.value
@@ -152,18 +153,27 @@ class LinearSearch:
         best = first = self._try(start)
         if self._request.direct_c or not first.verdict.loss < hopeless:
             return best
+        tried = [first]
         for step in (-1, 1):
             for distance in range(1, rules.LINEAR_REACH + 1):
                 if not self._has_time():
                     break
                 C = penalty_at(position_of(start.C) + step * distance)
-                trial = self._try(replace(start, C=C))
-                if not self._improves(trial, best):
+                tried.append(self._try(replace(start, C=C)))
+                if not self._improves(tried[-1], best):
                     break
-                best = trial
+                best = tried[-1]
             if best is not first:
                 break
-        return best
+        return self._confirmed(best, tried)
+
+    def _confirmed(self, best: LinearTrial, tried: list[LinearTrial]) -> LinearTrial:
+        """Ending early flatters a large C, so the winner goes on and must still beat the next."""
+        smaller = [trial for trial in tried if trial.settings.C < best.settings.C]
+        if not (smaller and self._source is self._problem.source and self._has_time(is_extra=True)):
+            return best
+        rival, settled = max(smaller, key=lambda t: t.settings.C), self._try(best.settings)
+        return settled if settled.verdict.loss < rival.verdict.loss else rival
 
     def _improves(self, trial: LinearTrial, best: LinearTrial) -> bool:
         """A larger C must not lose by the metric itself.
