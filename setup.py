@@ -10,6 +10,8 @@ from setuptools import Extension, setup
 # The fuzzer builds with OOC_ELM_CHECKED=1, which turns on Cython's bounds checks.
 CHECKED = os.environ.get("OOC_ELM_CHECKED") == "1"
 FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
+# Cython's own support code is most of each kernel's compile time, so it is built once.
+SHARED = "ooc_elm.runtime._cython_shared"
 
 extensions = [
     Extension(
@@ -29,6 +31,11 @@ directives = {
     "initializedcheck": False,
 }
 setup(
-    ext_modules=cythonize(extensions, compiler_directives=directives, build_dir="build/cython"),
+    ext_modules=cythonize(
+        [Extension(SHARED, sources=[]), *extensions],
+        compiler_directives=directives,
+        build_dir="build/cython",
+        shared_utility_qualified_name=SHARED,
+    ),
     options={"build_ext": {"parallel": min(4, os.cpu_count() or 1)}},
 )
