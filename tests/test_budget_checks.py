@@ -43,6 +43,7 @@ def test_every_model_to_merge_is_counted_before_any_is_read(tmp_path):
     assert merged.n_rows == 6200
 
 
+@pytest.mark.slow
 def test_a_large_report_counts_when_a_model_is_loaded(tmp_path):
     rows = store(tmp_path / "rows.h5", *blobs(600, n_classes=600))
     fit(rows, task="classification", test=rows, output=tmp_path / "model.h5")

@@ -104,6 +104,7 @@ def test_auto_is_level_with_tuned_ridge_on_ratings_and_its_flags_repeat_it():
     assert_same_model(repeated, model, new[0][:200])
 
 
+@pytest.mark.slow
 def test_ratings_as_classes_are_well_above_the_commonest_class():
     rows, effects, rng = one_hot_ids(25_000, [1000, 500])
     y = np.rint(3.5 + 0.8 * effects + 0.6 * rng.standard_normal(25_000)).clip(1, 5).astype(int)
@@ -135,6 +136,7 @@ def test_a_scaling_that_starts_behind_gets_one_trial():
     assert scales.count(scales[0]) >= 2 and min(map(scales.count, scales)) == 1
 
 
+@pytest.mark.slow
 def test_auto_ranks_rare_clicks_as_tuned_logistic_regression_does():
     rows, effects, rng = one_hot_ids(150_000, [1500, 300, 30, 10])
     y = rng.random(150_000) < sigmoid(effects - 5.5)

@@ -31,6 +31,7 @@ def test_digits_only_writes_its_two_files(run_example, tmp_path):
     assert lengths == {"digits.train.svm": 1347, "digits.test.svm": 450}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_command_line(tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

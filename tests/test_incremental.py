@@ -127,6 +127,7 @@ def test_solving_for_another_c_equals_training_with_it(case, C):
     assert model.C == 10
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     name=st.sampled_from(list(DATA)),
@@ -204,6 +205,7 @@ def test_class_weights_stay_frozen_through_changes():
     assert_same_model(part.update(X[20:22], y[20:22]).update(X[22:], y[22:]), whole, X)
 
 
+@pytest.mark.slow
 def test_single_rows_do_not_drift():
     """Set OOC_ELM_SLOW for 100,000 rows, which takes a minute or two."""
     rows, y = blobs(50 + (100_000 if os.environ.get("OOC_ELM_SLOW") else 2000), 4)
@@ -242,6 +244,7 @@ def test_online_learning_does_not_depend_on_the_chunks(method, cuts):
     assert_close(online.decision_function(X), ridge_scores(online.model, X, one_hot(y), X))
 
 
+@pytest.mark.slow
 def test_online_learning_row_by_row_keeps_no_archive():
     (rows, y), online, sizes = blobs(300), OnlineELM(hidden=30), []
     names, right = np.array(["ant", "bee", "cat"])[y], 0

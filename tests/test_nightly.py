@@ -74,6 +74,7 @@ def seeded(metric, *scores):
     return FIGURES | figures
 
 
+@pytest.mark.slow
 def test_a_broken_solver_is_caught(monkeypatch):
     Path("c.toml").write_text(CONFIG.format(source='built_in = "digits"'))
     assert status("c.toml") == 2
@@ -94,6 +95,7 @@ def test_a_failed_run_is_an_error_and_is_not_recorded():
     assert not Path("baseline.json").exists()
 
 
+@pytest.mark.slow
 def test_the_example_passes_after_recording(tmp_path):
     for name in ("test_nightly.py", "nightly.toml"):
         shutil.copy(ROOT / "examples" / name, tmp_path)

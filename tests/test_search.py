@@ -29,6 +29,7 @@ def only_nodes(X, y, **options):
     return train(X, y, **{"method": "rkelm", "max_hidden": 100, "jobs": 1} | options)
 
 
+@pytest.mark.slow
 def test_a_clear_signal_needs_two_pilots_and_the_second_has_fewer_trials():
     X, y = blobs(8000)
     rows = [trial["n_rows"] for trial in trials_of(only_nodes(X, y, method=None, direct=False))]

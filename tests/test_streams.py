@@ -94,6 +94,7 @@ def test_rows_that_leave_the_nodes_behind_are_reported_once(stream, chunk_rows, 
     assert caplog.text.count("badly even after learning") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classes", "values", "label sets"])
 def test_a_steady_noisy_stream_raises_no_alarm(task, caplog):
     X, y = blobs(3000, 4)

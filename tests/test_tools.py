@@ -71,6 +71,7 @@ def test_generated_ids_are_one_hot_and_tell_of_the_label(tmp_path):
     assert np.mean(risks[y_test == 1] > np.quantile(risks, 0.8)) > 0.5
 
 
+@pytest.mark.slow
 def test_the_large_benchmark_adds_to_its_results_and_redraws_the_page(data, tmp_path):
     pytest.importorskip("matplotlib")
     words = ["--data", data, "--sets", "news20", "--tools"]
@@ -100,6 +101,7 @@ def test_the_page_shows_the_stored_results(monkeypatch):
     assert rewritten(text, Results(RESULTS)) == text, "run: python -m tools.benchmarks.page"
 
 
+@pytest.mark.slow
 def test_speed_times_the_main_pass_beside_blas(data, tmp_path):
     words = ["--data", data, "--fraction", 0.02, "--only", "gram"]
     steps = [r for k, r in measure("benchmarks.speed", tmp_path, *words).items() if "step/" in k]
@@ -107,6 +109,7 @@ def test_speed_times_the_main_pass_beside_blas(data, tmp_path):
     assert all(step["seconds"] > 0 and step["other_seconds"] > 0 for step in steps)
 
 
+@pytest.mark.slow
 def test_scale_trains_on_a_piped_store_and_deletes_it(tmp_path):
     words = ["--only", "kdd2010", "--fraction", 5e-5, "--hidden", 20]
     record = measure("benchmarks.scale", tmp_path, *words)["shape/kdd2010"]
@@ -114,6 +117,7 @@ def test_scale_trains_on_a_piped_store_and_deletes_it(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["results.json"]
 
 
+@pytest.mark.slow
 def test_accuracy_scores_us_and_a_peer(data, tmp_path):
     words = ["--data", data, "--sets", "news20"]
     measure("benchmarks.accuracy", tmp_path, *words, "--peers", "linear")
@@ -121,6 +125,7 @@ def test_accuracy_scores_us_and_a_peer(data, tmp_path):
     assert records["accuracy/news20/ooc-elm"]["score"] > records["accuracy/news20/linear"]["score"]
 
 
+@pytest.mark.slow
 def test_papers_finds_the_svd_best_at_reconstruction_and_online_equal_to_batch(data, tmp_path):
     pytest.importorskip("matplotlib")
     words = ["--only", "compare", "reconstruction", "online", "--hidden", 10, "--trials", 2]
