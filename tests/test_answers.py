@@ -47,6 +47,7 @@ def test_shuffling_replaces_just_those_features(first, width, n_donors, seed):
     assert_close(dense(mixed.X), np.where(is_shuffled, donors[np.arange(12) % n_donors], X)[3:], 0)
 
 
+@pytest.mark.slow
 def test_importance_is_scikit_learns_even_for_sorted_rows(tmp_path, monkeypatch):
     model, (X, y) = fit(*noisy_rows(500), hidden=30), noisy_rows(1500, seed=1)
     X, y = X[np.argsort(y)], np.sort(y)

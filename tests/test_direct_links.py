@@ -38,6 +38,7 @@ def test_passes_are_capped_and_reported():
     assert capped == 8 * 2 + 3 < free
 
 
+@pytest.mark.slow
 def test_the_rarest_features_are_dropped_where_the_weights_cannot_fit(caplog):
     rows, y = documents(3000, 3_000_000, n_classes=200, length=40)
     options = {"mem": "200M", "direct_passes": 3, "validation": (rows[:200], y[:200])}
@@ -156,6 +157,7 @@ def test_a_costly_search_takes_a_sample_and_a_deadline_takes_passes(monkeypatch)
     assert report["direct"]["passes"] <= report["settings"]["direct_passes"] < 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["hinge", "logistic"])
 def test_a_named_loss_is_tuned_and_saved(loss, tmp_path):
     model = fit(X, Y, direct=True, direct_loss=loss, output=tmp_path / "model.h5")

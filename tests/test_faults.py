@@ -95,6 +95,7 @@ def test_a_killed_worker_is_replaced(train, rows):
     assert_unbroken(rows)
 
 
+@pytest.mark.slow
 def test_workers_that_keep_dying_are_reported(train, rows):
     with train(jobs=2, hold_at=range(1, 999), task_flops=5e6) as command:
         while command.stdout.readline():
@@ -165,6 +166,7 @@ def test_two_trainings_of_one_output_each_leave_a_whole_model(train, rows):
     assert_unbroken(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize("change", ["replaced", "overwritten", "truncated"])
 def test_a_store_changed_during_training_mixes_no_rows(train, rows, change, jobs):

@@ -36,6 +36,7 @@ def test_the_fuzzer_passes_the_reader_and_catches_a_broken_one(tmp_path, monkeyp
         fuzz_text(tmp_path / "input")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("target", ["csv", "parquet", "schema", "model"])
 def test_damaged_tables_and_models_are_refused_or_read_soundly(tmp_path, target):

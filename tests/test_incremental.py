@@ -312,6 +312,7 @@ def test_grow_needs_exactly_the_rows_learned():
         fit(X, Y, like=batch(), hidden=20)
 
 
+@pytest.mark.slow
 def test_the_commands_change_a_model_as_the_library_does(cli, tmp_path):
     first, rest = store(tmp_path / "a.h5", X[:30], Y[:30]), libsvm(X[30:], Y[30:])
     (tmp_path / "b.svm").write_text(rest)

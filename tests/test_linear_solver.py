@@ -108,6 +108,7 @@ def test_held_out_scores_come_from_fits_without_the_fold(distinct):
         assert_close(scores[fold::3], expected[fold:30:3], 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 35])
 @pytest.mark.parametrize("keeps_rows", [True, False])
 def test_order_threads_and_streaming_change_only_rounding(n_classes, keeps_rows, monkeypatch):

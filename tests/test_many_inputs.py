@@ -52,6 +52,7 @@ def allocating_at_most(n_bytes):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @linux_only
 def test_more_inputs_than_descriptors_train_as_one_file_does():
     X, y = blobs(320)

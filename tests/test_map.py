@@ -84,6 +84,7 @@ def test_the_laplace_kernel_serves_plain_rkelm(precision, tolerance):
     assert_close(model.transform(X), np.exp(-0.2 * distances(X, X[:12])), tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["scale", "full"])
 def test_a_map_lets_plain_rkelm_see_past_useless_columns(kind, tmp_path):
     X = np.random.default_rng(0).standard_normal((1500, 20))

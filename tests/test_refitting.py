@@ -182,6 +182,7 @@ def test_info_counts_the_rows_that_the_file_stores():
     assert counts == [50, 0]
 
 
+@pytest.mark.slow
 def test_the_commands_take_several_files_to_refit(cli, tmp_path):
     store(tmp_path / "a.h5", X[EARLY], Y[EARLY])
     (tmp_path / "b.svm").write_text(libsvm(X[LATE], Y[LATE]))

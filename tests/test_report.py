@@ -22,6 +22,7 @@ def figures(path):
     return {name: list(ElementTree.fromstring(b64decode(svg)).itertext()) for name, svg in found}
 
 
+@pytest.mark.slow
 def test_the_command_shows_odd_labels_and_paths_as_they_are(cli, tmp_path):
     names = np.array([r"$\oops{$", "<script>", "猫\x01"])
     y = names[X.argmax(axis=1)]
@@ -86,6 +87,7 @@ def test_refusals_leave_the_files_alone(tmp_path, monkeypatch):
     assert page.read_text() == "old"
 
 
+@pytest.mark.slow
 def test_a_rare_event_shows_what_would_change_a_decision(tmp_path):
     rows = np.random.default_rng(1).normal(size=(3000, 3))
     y = np.where(rows[:, 1] > 2, "<fraud>", "ok")

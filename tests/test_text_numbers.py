@@ -50,6 +50,7 @@ def assert_rounded(numbers, dtype):
         assert chunk.values.tolist() == [value for value in expected if value]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @given(
     st.lists(

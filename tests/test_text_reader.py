@@ -78,6 +78,7 @@ QUIRKS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "expected"), QUIRKS)
 def test_a_quirk_reads_the_same_across_every_chunk_boundary(text, expected, read, use_chunks):
     start = b"1 1:0.5 7:12\n"

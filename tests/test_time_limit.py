@@ -91,6 +91,7 @@ def test_fewer_rows_are_reported_and_the_settings_repeat_the_model(affording, ca
     )
 
 
+@pytest.mark.slow
 def test_short_time_gives_smaller_cells_that_the_settings_repeat(affording):
     X, y = blobs(12_000)
     affording(0.1)
