@@ -87,7 +87,8 @@ def test_the_large_benchmark_adds_to_its_results_and_redraws_the_page(data, tmp_
     run("benchmarks.page", "--results", tmp_path / "results.json", "--page", page)
     text = page.read_text("utf-8")
     assert f"| news20, % | ooc-elm | {100 * ours['score']:.2f} |" in text
-    assert "- On news20: XGBoost (external memory) in 2 times our time." in text
+    times = f"{2 * ours['seconds']:.1f} s against our {ours['seconds']:.1f} s"
+    assert f"- On news20: XGBoost (external memory) in {times}." in text
     assert "| Vowpal Wabbit |  | stopped at 9 |" in text
     assert (tmp_path / "benchmark.png").exists()
 

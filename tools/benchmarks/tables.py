@@ -90,7 +90,7 @@ def _where_peers_win(name: str, runs: Runs) -> str:
         return ""
     winners = [
         f"{title_of(tool).replace(', ', ' (') + ')' * (',' in title_of(tool))} in "
-        f"{run['seconds'] / ours['seconds']:.2g} times our time"
+        f"{run['seconds']:.1f} s against our {ours['seconds']:.1f} s"
         for tool, run in runs.items()
         if tool in PEERS
         and "score" in run
