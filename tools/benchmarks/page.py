@@ -54,7 +54,8 @@ def _draw_set(panel: Any, name: str, runs: tables.Runs) -> None:
         style = {"color": colour, "marker": marker, "markersize": 13 if marker == "*" else 6}
         panel.plot(*zip(*ends, strict=True), linestyle="", label=tool, zorder=3, **style)
         if tool != "ooc-elm-time" and (peak := mebibytes(scored[0].get("peak_bytes"))):
-            offset = {"xytext": (7, -3), "textcoords": "offset points"}
+            # Above or below, since the next time limit or booster often lies just to the right.
+            offset = {"xytext": (4, 5 if marker in "*D" else -10), "textcoords": "offset points"}
             panel.annotate(peak, ends[0], fontsize=7, color=colour, **offset)
         final_scores += [score for _, score in ends]
     panel.set(xscale="log", xlabel="Seconds to train", xmargin=0.15)
