@@ -164,7 +164,7 @@ class Benchmark:
 
         def times() -> tuple[float, float]:
             large, small = self._text(100), self._text(2)
-            peer = best_seconds(lambda: load_svmlight_file(str(small)), 1)
+            peer = best_seconds(lambda: load_svmlight_file(str(small)), 3)
             return self._convert_seconds(large), peer * large.stat().st_size / small.stat().st_size
 
         beside = "scikit-learn's loader, scaled up from x2"
