@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ooc_elm
-from ooc_elm.data.store.sink import Sink
+from ooc_elm.data.store.sink import WIDE_SINK_BYTES, Sink
 from ooc_elm.data.text import reader
 
 DATA = np.random.default_rng(0).bytes(3_500_001)
@@ -48,8 +48,9 @@ def test_every_byte_arrives_in_order_or_the_failure_is_named(direct, tmp_path):
 
 def test_a_store_is_the_same_without_the_cache(tmp_path, monkeypatch):
     text = tmp_path / "a.svm"
-    text.write_text("".join(f"{row % 3} 1:{row} 5:0.5\n" for row in range(100_000)))
-    ooc_elm.convert(text, tmp_path / "cached.h5").close()
+    text.write_text("".join(f"{row % 3} 1:{row} 5:0.5\n" for row in range(400_000)))
+    ooc_elm.convert(text, tmp_path / "cached.h5", mem="8G").close()
     monkeypatch.setattr(reader, "_CACHED_TEXT_BYTES", 0)
-    ooc_elm.convert(text, tmp_path / "direct.h5").close()
+    ooc_elm.convert(text, tmp_path / "direct.h5", mem="8G").close()
     assert (tmp_path / "cached.h5").read_bytes() == (tmp_path / "direct.h5").read_bytes()
+    assert (tmp_path / "direct.h5").stat().st_size > WIDE_SINK_BYTES

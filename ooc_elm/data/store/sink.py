@@ -13,8 +13,10 @@ from typing import BinaryIO
 from ooc_elm.runtime.atomic import output_error, require_space
 
 _BUFFER_BYTES = 1024**2
+_WIDE_BUFFER_BYTES = 4 * 1024**2
 _SYNC_BYTES = 16 * 1024**2
 SINK_BYTES = 2 * _BUFFER_BYTES
+WIDE_SINK_BYTES = 2 * _WIDE_BUFFER_BYTES
 
 
 class Sink:
@@ -26,7 +28,7 @@ class Sink:
     def __init__(self, file: BinaryIO, path: Path) -> None:
         self._n_bytes = 0
         self._file, self._path = file, path
-        self._buffers = [memoryview(mmap.mmap(-1, _BUFFER_BYTES)) for _ in range(2)]
+        self._map_buffers(_BUFFER_BYTES)
         self._threads = ThreadPoolExecutor(2, thread_name_prefix="ooc-elm-store")
         self._writing: Future[None] | None = None
         self._syncing: Future[None] | None = None
@@ -41,18 +43,23 @@ class Sink:
         with suppress(OSError):
             self._set_direct(True)
 
+    def widen(self) -> None:
+        """Hold `WIDE_SINK_BYTES`, so as to wait for the disk less often. Call it before `write`."""
+        assert not self._n_bytes
+        self._map_buffers(_WIDE_BUFFER_BYTES)
+
     def write(self, data: bytes | memoryview) -> None:
         while len(data):
-            filled = self._n_bytes % _BUFFER_BYTES
-            count = min(len(data), _BUFFER_BYTES - filled)
+            filled = self._n_bytes % self._buffer_bytes
+            count = min(len(data), self._buffer_bytes - filled)
             self._buffers[0][filled : filled + count] = data[:count]
             data, self._n_bytes = data[count:], self._n_bytes + count
-            if filled + count == _BUFFER_BYTES:
-                self._hand_over(_BUFFER_BYTES)
+            if filled + count == self._buffer_bytes:
+                self._hand_over(self._buffer_bytes)
 
     def finish(self) -> None:
         """Wait until all is written, and give the file back for ordinary use."""
-        self._hand_over(self._n_bytes % _BUFFER_BYTES)
+        self._hand_over(self._n_bytes % self._buffer_bytes)
         self._wait(self._writing)
         self._wait(self._syncing)
         self._set_direct(False)
@@ -61,12 +68,16 @@ class Sink:
     def close(self) -> None:
         self._threads.shutdown()
 
+    def _map_buffers(self, n_bytes: int) -> None:
+        self._buffer_bytes = n_bytes
+        self._buffers = [memoryview(mmap.mmap(-1, n_bytes)) for _ in range(2)]
+
     def _hand_over(self, n_bytes: int) -> None:
         self._wait(self._writing)
         self._writing = self._threads.submit(self._write_out, self._buffers[0][:n_bytes])
         self._buffers.reverse()
         if n_bytes and not self._n_bytes % _SYNC_BYTES:
-            require_space(self._path, 2 * SINK_BYTES)  # Stop before the disk is quite full.
+            require_space(self._path, 4 * self._buffer_bytes)  # Stop before the disk is quite full.
             # Keeping the disk busy makes the last sync short.
             if not self._is_direct and (self._syncing is None or self._syncing.done()):
                 self._wait(self._syncing)

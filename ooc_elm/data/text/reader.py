@@ -17,6 +17,7 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.locations import STANDARD_INPUT
 from ooc_elm.data.rounding import FLOAT64_REMEDY, Rounded, rounded_column
 from ooc_elm.data.source import BLOCK_BYTES
+from ooc_elm.data.store.sink import WIDE_SINK_BYTES
 from ooc_elm.data.store.writer import StoreWriter
 from ooc_elm.data.text._libsvm import PADDING, Chunk, scan_lines
 from ooc_elm.data.text.chunks import (
@@ -117,6 +118,9 @@ class TextReader:
         total = None if None in sizes else sum(filter(None, sizes))
         if (total or 0) >= _CACHED_TEXT_BYTES and not self._options.temporary:
             self._writer.sink.bypass_cache()
+            if self._working_bytes >= 32 * WIDE_SINK_BYTES:  # Only memory that is not missed.
+                self._writer.sink.widen()
+                self._working_bytes -= WIDE_SINK_BYTES
         with progress("Converting", total, "B") as advance:
             for path in paths:
                 name = "standard input" if path == STANDARD_INPUT else path
