@@ -63,7 +63,7 @@ class Sink:
         self._wait(self._writing)
         self._wait(self._syncing)
         self._set_direct(False)
-        self._buffers = []
+        self._buffers.clear()
 
     def close(self) -> None:
         self._threads.shutdown()
