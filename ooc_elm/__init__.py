@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ooc_elm import old_pickles
 from ooc_elm.errors import (
     BudgetError,
     DataError,
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from ooc_elm.data.export import export
     from ooc_elm.data.opening import open_dataset
     from ooc_elm.data.sampling import sample
-    from ooc_elm.model.merging import merge
+    from ooc_elm.model.changes.merging import merge
     from ooc_elm.model.model import Model, load_model
     from ooc_elm.training.growing import grow
     from ooc_elm.training.online import OnlineELM
@@ -50,6 +51,8 @@ __all__ = [
     "write_dataset",
 ]
 
+old_pickles.install()
+
 # Imported on first use, so that `--help` and worker processes load only what they need.
 _HOMES = {
     "Model": "model.model",
@@ -58,7 +61,7 @@ _HOMES = {
     "export": "data.export",
     "grow": "training.growing",
     "load_model": "model.model",
-    "merge": "model.merging",
+    "merge": "model.changes.merging",
     "open_dataset": "data.opening",
     "sample": "data.sampling",
     "train": "training.train",

@@ -31,8 +31,8 @@ from ooc_elm.data.schema import INDEX_BASE, Schema
 from ooc_elm.data.tables.detection import is_table_frame
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError, OptionError
+from ooc_elm.model.changes.watching import imbalance_warning
 from ooc_elm.model.model import Model
-from ooc_elm.model.watching import imbalance_warning
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.training.online import OnlineELM
 from ooc_elm.training.train import train

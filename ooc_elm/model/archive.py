@@ -13,8 +13,8 @@ import numpy as np
 import xxhash
 
 from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.head.sums import Addable, Piece, packed_size, piece_bounds, unpacked
 from ooc_elm.model import format1
-from ooc_elm.ridge.sums import Addable, Piece, packed_size, piece_bounds, unpacked
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT, create_hdf5, open_hdf5
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.open_file import OpenFile

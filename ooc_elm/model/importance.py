@@ -13,9 +13,9 @@ from ooc_elm.data.block import Block, pointers_from
 from ooc_elm.data.source import BLOCK_BYTES, BlockSource, RowSource, SourceInfo
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.hidden.rows import count_distinct
-from ooc_elm.model import metrics
 from ooc_elm.model.scoring import count_rows
 from ooc_elm.model.state import State
+from ooc_elm.objective import metrics
 from ooc_elm.options import METRICS
 from ooc_elm.passes.draws import SCALING_ROWS, Draw
 from ooc_elm.passes.job import Job

@@ -19,16 +19,17 @@ from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import ModelError, OptionError
-from ooc_elm.model import format1, learning, scoring
+from ooc_elm.head.sums import Addable, with_cross
+from ooc_elm.model import format1, scoring
 from ooc_elm.model.archive import read_archive, write_archive
-from ooc_elm.model.changing import checked_half_life, rows_to_refit
+from ooc_elm.model.changes import learning
+from ooc_elm.model.changes.changing import checked_half_life, rows_to_refit
+from ooc_elm.model.changes.watching import Watch
 from ooc_elm.model.importance import Effort, permutation_importance
 from ooc_elm.model.output import Answer, planned_output, prediction_writer
 from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.state import RECORDS, State
-from ooc_elm.model.watching import Watch
 from ooc_elm.passes.job import Job, start_job
-from ooc_elm.ridge.sums import Addable, with_cross
 from ooc_elm.runtime.atomic import check_output
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT
 from ooc_elm.runtime.locks import Edition

@@ -14,9 +14,9 @@ import numpy as np
 
 from ooc_elm.data.tables.detection import library_bytes
 from ooc_elm.errors import ModelError, OptionError, OutputError
-from ooc_elm.model.intervals import with_bounds
-from ooc_elm.model.probabilities import unshifted
 from ooc_elm.model.state import State
+from ooc_elm.objective.intervals import with_bounds
+from ooc_elm.objective.probabilities import unshifted
 from ooc_elm.passes.job import Job
 from ooc_elm.runtime.atomic import atomic_output
 from ooc_elm.runtime.hdf5 import create_hdf5

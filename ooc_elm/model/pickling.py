@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.errors import ModelError
+from ooc_elm.head.sums import Addable, PackedSums
 from ooc_elm.model.archive import VERSION
-from ooc_elm.ridge.sums import Addable, PackedSums
 from ooc_elm.runtime.records import flatten, rebuild
 from ooc_elm.runtime.shelf import Shelf
 

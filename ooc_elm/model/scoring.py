@@ -13,9 +13,9 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import DataError
-from ooc_elm.model import metrics
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.state import State
+from ooc_elm.objective import metrics
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import Footprint

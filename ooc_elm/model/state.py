@@ -8,17 +8,17 @@ from typing import Any, cast
 import numpy as np
 
 from ooc_elm.errors import ModelError
-from ooc_elm.members.layered import LayeredMember
+from ooc_elm.head.sums import Addable
 from ooc_elm.members.member import Member, select_columns
-from ooc_elm.members.table import MEMBER_RECORDS
+from ooc_elm.members.nodes.layered import LayeredMember
+from ooc_elm.members.registry import MEMBER_RECORDS
 from ooc_elm.model import format1
-from ooc_elm.model.blends import Fallback, SetAside
-from ooc_elm.model.decision import Decision
-from ooc_elm.model.history import Batches, History
+from ooc_elm.model.changes.blends import Fallback, SetAside
+from ooc_elm.model.changes.history import Batches, History
 from ooc_elm.model.indexing import Indexing
+from ooc_elm.objective.decision import Decision
 from ooc_elm.passes.tally import Tally
 from ooc_elm.passes.targets import Targets
-from ooc_elm.ridge.sums import Addable
 
 # Release 1.0.0's pickles look for these here.
 Frozen, Linear = format1.Frozen, format1.Linear

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from statistics import mean, stdev
 from typing import Any
 
-from ooc_elm.model.metrics import LOWER_IS_BETTER
 from ooc_elm.nightly.config import Tolerance
+from ooc_elm.objective.metrics import LOWER_IS_BETTER
 
 Figures = dict[str, Any]
 

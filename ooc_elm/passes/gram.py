@@ -10,6 +10,8 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import DataError
+from ooc_elm.head.accumulate import Accumulator
+from ooc_elm.head.sums import Sums
 from ooc_elm.hidden.layer import CODE_TYPES, Layer
 from ooc_elm.hidden.projections import dense_limit
 from ooc_elm.hidden.rows import FeatureTable
@@ -18,8 +20,6 @@ from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import MIB, Footprint, Plan, thread_bytes
 from ooc_elm.passes.tally import MAX_SEEN_BYTES, Tally
 from ooc_elm.passes.targets import Targets
-from ooc_elm.ridge.accumulate import Accumulator
-from ooc_elm.ridge.sums import Sums
 from ooc_elm.runtime.buffers import triangle_bytes
 from ooc_elm.runtime.team import Team
 

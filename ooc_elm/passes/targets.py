@@ -11,8 +11,8 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.labels import MAX_CLASSES, NO_LABELS, LabelKind, LabelSummary, is_hashed
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.errors import DataError
+from ooc_elm.head.sums import SparseTargets
 from ooc_elm.hidden.rows import FeatureTable
-from ooc_elm.ridge.sums import SparseTargets
 
 _LARGEST_TARGET = 1e100
 

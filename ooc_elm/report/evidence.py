@@ -12,8 +12,8 @@ from ooc_elm.data.source import BlockSource, RowSource
 from ooc_elm.errors import DataError
 from ooc_elm.model import scoring
 from ooc_elm.model.importance import Effort, permutation_importance
-from ooc_elm.model.metrics import CALIBRATION_BINS
 from ooc_elm.model.state import State
+from ooc_elm.objective.metrics import CALIBRATION_BINS
 from ooc_elm.passes.draws import Draw
 from ooc_elm.passes.job import Job
 

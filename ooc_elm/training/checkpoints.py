@@ -16,21 +16,21 @@ import numpy as np
 from ooc_elm.data.source import RowSource
 from ooc_elm.data.thinned import ThinnedSource
 from ooc_elm.errors import ModelError, OutputError
+from ooc_elm.head.sums import Addable, unpacked
 from ooc_elm.members.cells.fitting import PROGRESS_STAGE, CellProgress
 from ooc_elm.members.member import Fitted, Recall
 from ooc_elm.members.nodes.fitting import MadeLayer
+from ooc_elm.members.tuners import TUNING_RECORDS
 from ooc_elm.model.archive import read_archive, write_archive
 from ooc_elm.model.state import RECORDS
 from ooc_elm.options import flag_of
 from ooc_elm.passes.gram import Totals
 from ooc_elm.passes.tally import Tally
-from ooc_elm.ridge.sums import Addable, unpacked
 from ooc_elm.runtime.atomic import is_stream
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.records import digest
 from ooc_elm.runtime.shelf import Scratch
 from ooc_elm.training.inputs import Inputs
-from ooc_elm.tuning.table import TUNING_RECORDS
 
 T = TypeVar("T")
 logger = logging.getLogger("ooc_elm")

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from ooc_elm.members import rules
+from ooc_elm.members.nodes.methods.method import NodeSettings
+from ooc_elm.members.nodes.methods.registry import METHODS
+from ooc_elm.members.nodes.pilot import PilotSize
 from ooc_elm.members.nodes.planning import pass_seconds
-from ooc_elm.members.table import OPTIONAL_MEMBERS
-from ooc_elm.methods.method import NodeSettings
-from ooc_elm.methods.table import METHODS
+from ooc_elm.members.nodes.precision import likely_precisions
+from ooc_elm.members.nodes.sizes import is_settled, largest_nodes, node_seconds
+from ooc_elm.members.registry import OPTIONAL_MEMBERS
+from ooc_elm.members.tuners import TUNERS
 from ooc_elm.options import Request
 from ooc_elm.passes.gram import encoding_footprint
 from ooc_elm.passes.planner import plan_pass
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.training.inputs import Inputs
-from ooc_elm.tuning import rules
-from ooc_elm.tuning.pilot import PilotSize
-from ooc_elm.tuning.precision import likely_precisions
-from ooc_elm.tuning.sizes import is_settled, largest_nodes, node_seconds
-from ooc_elm.tuning.table import TUNERS
 
 # Drawing the samples, fitting the probabilities and saving, which hardly grow with the file.
 FIXED_SECONDS = 0.5

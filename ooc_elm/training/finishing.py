@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ooc_elm.head.accumulate import kernel_name
 from ooc_elm.model.model import Model
 from ooc_elm.model.scoring import evaluate_rows
 from ooc_elm.model.state import State
-from ooc_elm.ridge.accumulate import kernel_name
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import step
 from ooc_elm.runtime.records import array_bytes

@@ -9,24 +9,24 @@ from typing import Any
 
 from ooc_elm.errors import BudgetError
 from ooc_elm.members.member import Fitted, Problem, Recall
+from ooc_elm.members.nodes.pilot import TrialLog
 from ooc_elm.members.nodes.planning import NodePlanner
-from ooc_elm.members.table import OPTIONAL_MEMBERS, layered_member
+from ooc_elm.members.nodes.sizes import largest_nodes
+from ooc_elm.members.nodes.tuning import NodeTuner
+from ooc_elm.members.registry import OPTIONAL_MEMBERS, layered_member
+from ooc_elm.members.tuners import TUNERS
 from ooc_elm.model.state import State
+from ooc_elm.objective.blending import blended, earned_shares
+from ooc_elm.objective.criterion import Criterion
 from ooc_elm.options import Request
 from ooc_elm.passes.gram import OverflowingRows
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.records import array_bytes
+from ooc_elm.training.fallback import fallback_of
 from ooc_elm.training.inputs import Inputs
 from ooc_elm.training.outline import describe
 from ooc_elm.training.samples import draw_samples, with_split
 from ooc_elm.training.scrutiny import warnings_about
-from ooc_elm.tuning.blending import blended, earned_shares
-from ooc_elm.tuning.criterion import Criterion
-from ooc_elm.tuning.fallback import fallback_of
-from ooc_elm.tuning.nodes import NodeTuner
-from ooc_elm.tuning.pilot import TrialLog
-from ooc_elm.tuning.sizes import largest_nodes
-from ooc_elm.tuning.table import TUNERS
 
 logger = logging.getLogger("ooc_elm")
 

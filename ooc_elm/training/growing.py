@@ -13,8 +13,8 @@ from ooc_elm.data.source import RowSource
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.members.member import Workload
 from ooc_elm.members.nodes.member import NodesMember
-from ooc_elm.methods.method import NodeSettings
-from ooc_elm.methods.table import METHODS
+from ooc_elm.members.nodes.methods.method import NodeSettings
+from ooc_elm.members.nodes.methods.registry import METHODS
 from ooc_elm.model.model import Model, as_model
 from ooc_elm.model.scoring import rows_for
 from ooc_elm.model.state import State

@@ -15,10 +15,10 @@ from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import OptionError
 from ooc_elm.members.member import Workload
 from ooc_elm.model.indexing import Indexing
-from ooc_elm.model.metrics import counts_bytes
 from ooc_elm.model.model import input_paths
 from ooc_elm.model.scoring import rows_for
 from ooc_elm.model.state import State
+from ooc_elm.objective.metrics import counts_bytes
 from ooc_elm.options import Request
 from ooc_elm.passes.census import Census
 from ooc_elm.passes.job import Job, start_job

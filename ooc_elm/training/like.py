@@ -7,16 +7,20 @@ from dataclasses import replace
 
 from ooc_elm.data.labels import label_key
 from ooc_elm.errors import OptionError
-from ooc_elm.members.table import OPTIONAL_MEMBERS
-from ooc_elm.model.history import History
-from ooc_elm.model.learning import learned_afresh, solved
+from ooc_elm.members.registry import OPTIONAL_MEMBERS
+from ooc_elm.members.tuners import TUNERS
+from ooc_elm.model.changes.history import History
+from ooc_elm.model.changes.learning import learned_afresh, solved
+from ooc_elm.model.changes.setting_aside import (
+    inexact_members,
+    with_all_members,
+    with_exact_members,
+)
 from ooc_elm.model.model import Model
-from ooc_elm.model.setting_aside import inexact_members, with_all_members, with_exact_members
 from ooc_elm.model.state import State
 from ooc_elm.options import Request, flag_of
 from ooc_elm.training.inputs import Inputs
 from ooc_elm.training.outline import describe
-from ooc_elm.tuning.table import TUNERS
 
 
 def template_of(model: Model, request: Request) -> State:

@@ -18,11 +18,11 @@ from ooc_elm.data.faded import FadedSource
 from ooc_elm.data.labels import LabelSummary
 from ooc_elm.data.source import BlockSource, RowSource, row_range
 from ooc_elm.errors import ModelError, OptionError
-from ooc_elm.members.table import layered_member
-from ooc_elm.methods.method import NodeSettings
-from ooc_elm.methods.table import METHODS
-from ooc_elm.model.changing import checked_half_life
-from ooc_elm.model.history import History
+from ooc_elm.members.nodes.methods.method import NodeSettings
+from ooc_elm.members.nodes.methods.registry import METHODS
+from ooc_elm.members.registry import layered_member
+from ooc_elm.model.changes.changing import checked_half_life
+from ooc_elm.model.changes.history import History
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import Model
 from ooc_elm.model.pickling import Packed, pack, unpack

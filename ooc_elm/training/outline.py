@@ -8,10 +8,15 @@ from dataclasses import astuple, replace
 from typing import Any
 
 from ooc_elm.data.source import RowSource
+from ooc_elm.members import rules
 from ooc_elm.members.member import MemberPlan
-from ooc_elm.members.table import OPTIONAL_MEMBERS, layered_member
-from ooc_elm.methods.method import NodeSettings
-from ooc_elm.methods.table import METHODS
+from ooc_elm.members.nodes.methods.method import NodeSettings
+from ooc_elm.members.nodes.methods.registry import METHODS
+from ooc_elm.members.nodes.pilot import PilotSize
+from ooc_elm.members.nodes.precision import needs_pilot
+from ooc_elm.members.nodes.sizes import is_settled, largest_nodes, methods_to_try
+from ooc_elm.members.registry import OPTIONAL_MEMBERS, layered_member
+from ooc_elm.members.tuners import TUNERS
 from ooc_elm.model.scoring import evaluation_footprint
 from ooc_elm.options import Request
 from ooc_elm.passes.gram import encoding_footprint, solving_bytes
@@ -21,11 +26,6 @@ from ooc_elm.passes.sizing import Sizing
 from ooc_elm.runtime.clock import measured_speed
 from ooc_elm.training.estimates import estimate, testing_seconds
 from ooc_elm.training.inputs import Inputs
-from ooc_elm.tuning import rules
-from ooc_elm.tuning.pilot import PilotSize
-from ooc_elm.tuning.precision import needs_pilot
-from ooc_elm.tuning.sizes import is_settled, largest_nodes, methods_to_try
-from ooc_elm.tuning.table import TUNERS
 
 logger = logging.getLogger("ooc_elm")
 

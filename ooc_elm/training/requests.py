@@ -8,12 +8,12 @@ from typing import Any
 
 from ooc_elm.errors import OptionError
 from ooc_elm.members.member import is_updatable
-from ooc_elm.members.table import OPTIONAL_MEMBERS, layered_member
-from ooc_elm.methods.method import NodeSettings
-from ooc_elm.methods.table import METHODS, unused_options
+from ooc_elm.members.nodes.methods.method import NodeSettings
+from ooc_elm.members.nodes.methods.registry import METHODS, unused_options
+from ooc_elm.members.nodes.sizes import methods_to_try
+from ooc_elm.members.registry import OPTIONAL_MEMBERS, layered_member
+from ooc_elm.members.tuners import TUNERS
 from ooc_elm.options import CELL_OPTIONS, Request, flag_of
-from ooc_elm.tuning.sizes import methods_to_try
-from ooc_elm.tuning.table import TUNERS
 
 logger = logging.getLogger("ooc_elm")
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 from ooc_elm.data.block import Block
 from ooc_elm.errors import BudgetError
+from ooc_elm.members import rules
 from ooc_elm.members.member import Problem, Workload
-from ooc_elm.members.table import layered_member
+from ooc_elm.members.nodes.sizes import largest_nodes
+from ooc_elm.members.registry import layered_member
+from ooc_elm.objective.criterion import Criterion
 from ooc_elm.passes.draws import Draw, HeldOut
 from ooc_elm.passes.splits import Side, choose_split
 from ooc_elm.passes.strata import Strata, rare_classes
 from ooc_elm.runtime.progress import step
 from ooc_elm.training.inputs import Inputs
-from ooc_elm.tuning import rules
-from ooc_elm.tuning.criterion import Criterion
-from ooc_elm.tuning.sizes import largest_nodes
 
 logger = logging.getLogger("ooc_elm")
 

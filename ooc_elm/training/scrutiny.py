@@ -10,9 +10,9 @@ import numpy as np
 from ooc_elm.data.block import NO_QID
 from ooc_elm.hidden.fences import Column
 from ooc_elm.members.member import Problem
-from ooc_elm.model.decision import Decision
-from ooc_elm.model.metrics import LOWER_IS_BETTER
-from ooc_elm.tuning.criterion import Criterion
+from ooc_elm.objective.criterion import Criterion
+from ooc_elm.objective.decision import Decision
+from ooc_elm.objective.metrics import LOWER_IS_BETTER
 
 # Scores that follow the targets by fewer standard errors may do so by luck. The best of several
 # settings is judged, so this is more than the usual two.

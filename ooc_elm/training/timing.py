@@ -12,11 +12,11 @@ from typing import Any
 
 from ooc_elm.data.thinned import ThinnedSource
 from ooc_elm.errors import BudgetError, OptionError
+from ooc_elm.members import rules
 from ooc_elm.model.state import State
 from ooc_elm.runtime.clock import Clock, measured_speed, parse_duration
 from ooc_elm.training.estimates import FIXED_SECONDS, estimate, testing_seconds
 from ooc_elm.training.inputs import Inputs
-from ooc_elm.tuning import rules
 
 logger = logging.getLogger("ooc_elm")
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ooc_elm.errors import ModelError
+from ooc_elm.head.accumulate import Accumulator
+from ooc_elm.head.solver import Coding, Factor, is_semidefinite
+from ooc_elm.head.sums import PackedSums, SparseTargets, Sums, packed_size
 from ooc_elm.hidden import _distances
-from ooc_elm.ridge.accumulate import Accumulator
-from ooc_elm.ridge.solver import Coding, Factor, is_semidefinite
-from ooc_elm.ridge.sums import PackedSums, SparseTargets, Sums, packed_size
 from ooc_elm.runtime.blas import gemm
 from ooc_elm.runtime.shelf import pack, unpack
 from ooc_elm.runtime.team import Team

@@ -10,8 +10,11 @@ import numpy as np
 from ooc_elm.data.source import BlockSource
 from ooc_elm.errors import BudgetError
 from ooc_elm.hidden.layer import Layer
-from ooc_elm.members.layered import require_weight
 from ooc_elm.members.member import Problem, Workload
+from ooc_elm.members.nodes.layered import require_weight
+from ooc_elm.members.nodes.methods.making import make_layer
+from ooc_elm.members.nodes.methods.method import NodeSettings
+from ooc_elm.members.nodes.methods.registry import METHODS
 from ooc_elm.members.nodes.planning import NodePlanner, NodesPlan
 from ooc_elm.members.nodes.rounding import (
     TOLERATED_FLOAT32_ERROR,
@@ -20,9 +23,6 @@ from ooc_elm.members.nodes.rounding import (
     wider_than,
 )
 from ooc_elm.members.nodes.selection import Choice, Selection, prefixes_of
-from ooc_elm.methods.making import make_layer
-from ooc_elm.methods.method import NodeSettings
-from ooc_elm.methods.table import METHODS
 from ooc_elm.passes.gram import GramTask, OverflowingRows, Totals, accumulate
 from ooc_elm.passes.planner import Plan
 from ooc_elm.passes.tally import Tally

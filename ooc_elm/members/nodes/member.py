@@ -10,7 +10,9 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.errors import ModelError
-from ooc_elm.members.layered import LayeredMember
+from ooc_elm.head.accumulate import Accumulator
+from ooc_elm.head.solver import Factor, is_semidefinite
+from ooc_elm.head.sums import Addable, PackedSums, ScaledSums, Sums, unpacked, with_cross
 from ooc_elm.members.member import (
     ACTIONS,
     Fitted,
@@ -22,19 +24,17 @@ from ooc_elm.members.member import (
     select_columns,
 )
 from ooc_elm.members.nodes.fitting import gram_pass, sum_and_choose
+from ooc_elm.members.nodes.layered import LayeredMember
+from ooc_elm.members.nodes.methods.making import make_layer
+from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.planning import NodePlanner, NodesPlan, gram_seconds
 from ooc_elm.members.nodes.selection import Choice
-from ooc_elm.methods.making import make_layer
-from ooc_elm.methods.method import NodeSettings
 from ooc_elm.passes.draws import Draw
 from ooc_elm.passes.gram import GramTask, gram_footprint, overflow_error, solving_bytes
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import SLACK_BYTES, require
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.passes.tally import Tally
-from ooc_elm.ridge.accumulate import Accumulator
-from ooc_elm.ridge.solver import Factor, is_semidefinite
-from ooc_elm.ridge.sums import Addable, PackedSums, ScaledSums, Sums, unpacked, with_cross
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.records import UNSTORED
 from ooc_elm.runtime.team import Team

@@ -5,11 +5,12 @@ from __future__ import annotations
 import bisect
 from dataclasses import dataclass, replace
 
+from ooc_elm.head.accumulate import integer_kernel
 from ooc_elm.members.member import FLOPS_A_SECOND, MemberPlan
+from ooc_elm.members.nodes.methods.method import NodeSettings
+from ooc_elm.members.nodes.methods.registry import METHODS
 from ooc_elm.members.nodes.rounding import wider_than
 from ooc_elm.members.nodes.selection import MAX_PREFIXES, SCORED_ROWS
-from ooc_elm.methods.method import NodeSettings
-from ooc_elm.methods.table import METHODS
 from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS, LEFT_OUT_ROWS
 from ooc_elm.passes.gram import gram_footprint, solving_bytes, sums_bytes
 from ooc_elm.passes.planner import (
@@ -22,7 +23,6 @@ from ooc_elm.passes.planner import (
     thread_bytes,
 )
 from ooc_elm.passes.sizing import Sizing
-from ooc_elm.ridge.accumulate import integer_kernel
 
 # The interpreter's size varies a little between runs, and advice must hold in the next one.
 _ADVICE_MARGIN = 4 * MIB

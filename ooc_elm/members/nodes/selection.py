@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ooc_elm.head.penalties import TIE, penalty_at, position_of, walk
+from ooc_elm.head.solver import Coding, Factor
 from ooc_elm.hidden.layer import Layer
-from ooc_elm.members.layered import code_scores
 from ooc_elm.members.member import Problem, Verdict
+from ooc_elm.members.nodes.layered import code_scores
 from ooc_elm.passes.gram import OverflowingRows, Totals
-from ooc_elm.ridge.penalties import TIE, penalty_at, position_of, walk
-from ooc_elm.ridge.solver import Coding, Factor
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.team import Team
 

@@ -1,0 +1,1 @@
+"""Learning the map in which kernels measure distances."""

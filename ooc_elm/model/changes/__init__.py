@@ -1,0 +1,1 @@
+"""Changing a trained model: update, forget and merge."""

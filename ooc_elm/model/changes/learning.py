@@ -1,0 +1,252 @@
+"""Changing what a model has learned. A change returns a new state, or leaves the old whole."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from ooc_elm.data.faded import FadedSource
+from ooc_elm.data.labels import is_hashed
+from ooc_elm.data.source import RowSource, SourceInfo
+from ooc_elm.errors import ModelError
+from ooc_elm.members.member import Member, Workload, never_learned
+from ooc_elm.members.nodes.member import NodesMember
+from ooc_elm.model.changes import cancellation, refitting, setting_aside
+from ooc_elm.model.changes.history import SPOILED, History, fingerprint
+from ooc_elm.model.changes.refitting import Refit
+from ooc_elm.model.changes.survey import survey
+from ooc_elm.model.state import State
+from ooc_elm.passes.counting import count_rows
+from ooc_elm.passes.job import Job
+from ooc_elm.passes.tally import Tally
+from ooc_elm.passes.targets import Targets
+from ooc_elm.runtime.machine import Budget, release_memory
+from ooc_elm.runtime.records import array_bytes
+
+logger = logging.getLogger("ooc_elm")
+
+
+def updated(
+    state: State,
+    source: RowSource,
+    job: Job,
+    all_rows: RowSource | None = None,
+    half_life: float | None = None,
+) -> State:
+    """With the source's rows too. `all_rows` has them and all earlier ones, for a refit."""
+    former, targets = state.targets, state.targets.including(source.info)
+    added, history = count_rows(source, targets, job), state.history.begun(state.tally)
+    is_retry = _is_remembered(source.info) and history.batches.times(fingerprint(added))
+    state = replace(
+        state.for_targets(targets),
+        indexing=state.indexing.having_learned(source.info),
+        history=_having_learned(history, source, added),
+    )
+    state.tally.add(added)
+    if all_rows:
+        state = _with_refit(state, all_rows, job, _learning(source), targets)
+    else:
+        state = _learned_alone(state, source, job, half_life)
+    if targets is not former:
+        _note_new_classes(former, targets, source.info.name)
+    if is_retry:
+        logger.warning(
+            "The model had already learned the rows of %s, so they now count once more. If this "
+            "update was repeated by mistake, forget them once.",
+            source.info.name,
+        )
+    return state
+
+
+def forgotten(
+    state: State, source: RowSource, job: Job, all_rows: RowSource | None = None
+) -> State:
+    """Without the source's rows. `all_rows` has those that remain, for a refit."""
+    targets, name = state.targets, source.info.name
+    if targets.including(source.info).n_outputs > targets.n_outputs:
+        raise never_learned(name, "it has a class that the model does not have")
+    removed, history = count_rows(source, targets, job), state.history.begun(state.tally)
+    if not all_rows:  # which proves the forget right or wrong
+        _require_forgettable(history, source.info, removed)
+    state = replace(state.for_targets(targets), history=history)
+    state.tally.add(removed, -1)
+    if evidence := _flaw(state.tally):
+        raise never_learned(name, evidence)
+    history, n_stored = _having_forgotten(state, source, removed)
+    state = replace(state, history=history)
+    # A matrix of label indicators keeps its columns, as it would in training.
+    keeps_columns = source.info.is_matrix and targets.task == "multilabel"
+    kept = np.flatnonzero((state.tally.label_counts > 0) | (removed.label_counts == 0))
+    if 0 < len(kept) < targets.n_outputs and not keeps_columns:
+        targets = targets.only(kept)
+    if all_rows:
+        return _with_refit(state, all_rows, job, _forgetting(source), targets)
+    loss = setting_aside.set_aside_warning(state, "forget")
+    state = _forgetting(source)(setting_aside.with_exact_members(state), job).for_targets(targets)
+    _note_what_is_left(state, loss, n_stored)
+    return state
+
+
+def refitted(state: State, all_rows: RowSource, job: Job) -> State:
+    return _with_refit(state, all_rows, job, lambda state, job: state, state.targets)
+
+
+def learned_afresh(state: State, work: Workload) -> State:
+    """An emptied state with the workload's rows, whose targets it has."""
+    state = replace(state, tally=count_rows(work.source, work.targets, work.job))
+    return _with_each_member(state, work, lambda member, work: member.refit(work))
+
+
+def solved(state: State, C: float, budget: Budget) -> State:
+    former_C = state.nodes.C
+    members = {name: member.solved(C, former_C, budget) for name, member in state.members.items()}
+    history = state.history.begun(state.tally).counting(changes_of_c=int(former_C != C))
+    return replace(state, members=members, history=history)
+
+
+# Gives the exact members of a state the change that its tally and history already have.
+_Step = Callable[[State, Job], State]
+
+
+def _with_refit(
+    state: State, all_rows: RowSource, job: Job, step: _Step, targets: Targets
+) -> State:
+    """`targets` has the classes that are left after the step."""
+    refit = Refit.checked(all_rows, state, job)
+    if refitting.needs_new_frozen_part(state, refit):
+        return refitting.retrained(state, refit, job)
+    state = setting_aside.with_exact_members(state, keep_weights=True)
+    if not refitting.needs_new_sums(state):
+        if state.set_aside:  # whose refit can still fail, so the nodes must learn in a copy
+            state = replace(state, members=state.members | {"nodes": state.nodes.faded(1.0)})
+        state = step(state, job)
+        job = job.holding(array_bytes(state.members))
+    return refitting.refitted(state.for_targets(targets), refit, job)
+
+
+def _learning(source: RowSource) -> _Step:
+    def step(state: State, job: Job) -> State:
+        work = Workload(source, state.targets, job)
+        return _with_each_member(state, work, lambda member, work: member.updated(work))
+
+    return step
+
+
+def _forgetting(source: RowSource) -> _Step:
+    def step(state: State, job: Job) -> State:
+        assert state.sums
+        work, n_left = Workload(source, state.targets, job), state.tally.n_rows
+        peak = max(state.history.peak, cancellation.magnitude(state.sums)) if n_left else 0.0
+        state = _with_each_member(state, work, lambda member, work: member.without(work, n_left))
+        nodes, history = cast(NodesMember, state.nodes), state.history
+        is_spoiled = n_left and (history.is_spoiled or cancellation.has_lost_digits(nodes, peak))
+        return replace(state, history=replace(history, peak=peak, is_spoiled=bool(is_spoiled)))
+
+    return step
+
+
+def _learned_alone(state: State, source: RowSource, job: Job, half_life: float | None) -> State:
+    history = replace(state.history, approximate=setting_aside.inexact_members(state))
+    if half_life:
+        factor = 0.5 ** (source.info.n_rows / half_life)
+        state = replace(state, members={name: m.faded(factor) for name, m in state.members.items()})
+        source, history = FadedSource(source, half_life), replace(history, has_faded=True)
+    return _learning(source)(replace(state, history=history), job)
+
+
+def _with_each_member(
+    state: State, work: Workload, change: Callable[[Member, Workload], Member]
+) -> State:
+    # The nodes come last, since they learn a few rows in place once nothing else can fail.
+    *others, last = sorted(state.members, key=lambda name: name == "nodes")
+    members = dict(state.members)
+    for name in others:
+        members[name] = change(members[name], work)
+        work = replace(work, job=work.job.holding(array_bytes(members[name])))
+        release_memory()
+    return replace(state, members=members | {last: change(members[last], work)})
+
+
+def _is_remembered(info: SourceInfo) -> bool:
+    """A stream that comes one row at a time may well repeat a row."""
+    return info.n_rows > 1 or not info.is_matrix
+
+
+def _having_learned(history: History, source: RowSource, added: Tally) -> History:
+    batches, batch = history.batches, fingerprint(added)
+    times = batches.times(batch)
+    is_late = batches.is_late(batch) or not times
+    seen = survey(source, batches.witnesses)
+    batches = batches.struck(seen.is_met, forgotten=True)
+    if _is_remembered(source.info):
+        batches = batches.noting(batch, seen.witness, (times or 0) + 1, is_late)
+    return replace(history, batches=batches).counting(rows_learned=added.n_rows)
+
+
+def _having_forgotten(state: State, source: RowSource, removed: Tally) -> tuple[History, int]:
+    """The history, and how many of the rows the frozen part stores."""
+    history, batch = state.history, fingerprint(removed)
+    batches, times = history.batches, history.batches.times(batch) or 1
+    is_late = batches.is_late(batch)
+    seen = survey(source, batches.witnesses, state.stored_rows())
+    is_summarised = any(member.origins().has_unlisted_rows for member in state.members.values())
+    holds = history.holds_forgotten or seen.n_stored > 0 or (is_summarised and not is_late)
+    batches = batches.struck(seen.is_met | (state.tally.n_rows == 0), forgotten=False)
+    if _is_remembered(source.info):
+        batches = batches.noting(batch, seen.witness, times - 1, is_late)
+    history = replace(history, batches=batches, holds_forgotten=holds)
+    return history.counting(rows_forgotten=removed.n_rows), seen.n_stored
+
+
+def _require_forgettable(history: History, info: SourceInfo, removed: Tally) -> None:
+    if history.has_faded:
+        raise ModelError(
+            "This model was updated with --half-life, so the weight that each row has now is "
+            "unknown, and it cannot be taken out. Give --refit with the rows that remain."
+        )
+    if _is_remembered(info) and history.batches.times(fingerprint(removed)) == 0:
+        raise ModelError(
+            f"The model has already forgotten the rows of {info.name}, and is unchanged. If it "
+            "learned another copy of them, give --refit with the rows that remain."
+        )
+
+
+def _flaw(tally: Tally) -> str | None:
+    """Why this cannot be the tally of any rows, if it cannot."""
+    if tally.n_rows < 0 or (tally.label_counts < 0).any():
+        return "a count of rows would become negative"
+    if not tally.n_rows and tally.row_hash:
+        return "no row would be left, but the rows' hashes differ"
+    return None
+
+
+def _note_what_is_left(state: State, loss: str | None, n_stored: int) -> None:
+    if loss:
+        logger.warning("%s", loss)
+    if n_stored:
+        logger.warning(
+            "%s of the forgotten rows are still held in the model, as centres or subset rows. "
+            "Their labels no longer count. To erase them, give --refit with the rows that remain, "
+            "or run `merge MODEL --refit DATA` later.",
+            f"{n_stored:,}",
+        )
+    if state.history.is_spoiled:
+        logger.warning(SPOILED)
+
+
+def _note_new_classes(old: Targets, new: Targets, name: str) -> None:
+    logger.info("%s brings %d new classes.", name, new.n_outputs - old.n_outputs)
+    if _has_fractions(new) and not _has_fractions(old):
+        logger.warning(
+            "%s has labels with fractions, and each becomes a class. If they are the wrong rows, "
+            "forget them; if they are quantities, train with --task regression.",
+            name,
+        )
+
+
+def _has_fractions(targets: Targets) -> bool:
+    return bool((targets.keys[~is_hashed(targets.keys)].view(np.float64) % 1).any())

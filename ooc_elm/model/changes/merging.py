@@ -1,0 +1,149 @@
+"""Adding up models that share one frozen part."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.model.archive import loading_bytes
+from ooc_elm.model.changes.changing import rows_to_refit
+from ooc_elm.model.changes.learning import refitted, solved
+from ooc_elm.model.changes.setting_aside import set_aside_warning, with_exact_members
+from ooc_elm.model.model import Model, as_model, checked_penalty
+from ooc_elm.model.state import State
+from ooc_elm.passes.job import Job, start_job
+from ooc_elm.runtime.machine import release_memory
+from ooc_elm.runtime.records import array_bytes, digest
+
+logger = logging.getLogger("ooc_elm")
+
+_NAMED_SETTINGS = ("plain", "scale", "activation", "kernel", "gamma", "degree", "gain", "offset")
+
+
+def merge(
+    models: Iterable[Model | str | Path],
+    *,
+    C: float | None = None,
+    refit: Any = None,
+    mem: str | int | None = None,
+    jobs: int | None = None,
+    **run: Any,
+) -> Model:
+    """A new model that has learned the rows of all `models`, which stay as they are.
+
+    They must share a hidden layer, as `train(..., like=model)` gives. C is the first one's unless
+    given. Models named by path are read one at a time. `refit` has the rows of them all, as in
+    `Model.update`, and `**run` says how to read it. Without it, direct links are dropped.
+    """
+    items: list[Model | str | Path]
+    items = [models] if isinstance(models, Model | str | Path) else list(models)
+    if not items:
+        raise OptionError("There is nothing to merge. Give at least one model.")
+    C = None if C is None else checked_penalty(C)
+    with start_job(mem=mem, jobs=jobs, **run) as (job, reading):
+        # The sum so far, and the model being added to it.
+        model_bytes = max(map(_model_bytes, items))
+        job.budget.require(2 * model_bytes, f"Merging {len(items)} models")
+        total = _added(items, C, refit is not None, job.holding(2 * model_bytes))
+        release_memory()
+        if refit is not None:
+            job = job.holding(array_bytes(total))
+        with rows_to_refit(refit, total.indexing, job, reading) as all_rows:
+            return Model(refitted(total, all_rows, job) if all_rows else total)
+
+
+def _added(items: list[Model | str | Path], C: float | None, will_refit: bool, job: Job) -> State:
+    """The solved sum. Members that cannot be added are set aside."""
+    with as_model(items[0], job.budget.total_bytes)._unchanging() as first:
+        first.require("merge" if len(items) > 1 else "solve")
+        loss, history = None, first.history.begun(first.tally)
+        if len(items) > 1:
+            loss = set_aside_warning(first, "merge")
+            first = with_exact_members(replace(first, history=history), keep_weights=will_refit)
+            history = first.history
+        total = replace(_sum(first.emptied(first.targets), first, job), history=history)
+    hashes = {first.tally.row_hash}
+    del first
+    for number, item in enumerate(items[1:], 2):
+        name = f"model {number}" if isinstance(item, Model) else str(item)
+        with as_model(item)._unchanging() as other:
+            other.require("merge")
+            loss, other = loss or set_aside_warning(other, "merge"), with_exact_members(other)
+            history = other.history.begun(other.tally)
+            if difference := _difference(total, other):
+                raise ModelError(
+                    f"Cannot merge {name} with the first model: they differ in {difference}. "
+                    "Train the shards with --like MODEL, so that they share one hidden layer."
+                )
+            if other.tally.n_rows and other.tally.row_hash in hashes:
+                logger.warning(
+                    "%s learned the same rows as an earlier model; they count twice.", name
+                )
+            elif total.history.batches.n_shared(history.batches):
+                logger.warning(
+                    "%s shares a batch with an earlier model; its rows count twice.", name
+                )
+            if C is None and total.nodes.C != other.nodes.C:
+                logger.info(
+                    "%s has C = %g; the first model's %g is used.",
+                    name,
+                    other.nodes.C,
+                    total.nodes.C,
+                )
+            hashes.add(other.tally.row_hash)
+            total = replace(_sum(total, other, job), history=total.history.joined(history))
+        del other
+        release_memory()
+    if loss and not will_refit:
+        logger.warning("%s", loss)
+    return solved(total, C or total.nodes.C, job.budget)
+
+
+def _model_bytes(item: Model | str | Path) -> int:
+    if isinstance(item, str | os.PathLike):
+        return loading_bytes(item)
+    return 2 * array_bytes(as_model(item)._snapshot().slim())
+
+
+def _sum(total: State, other: State, job: Job) -> State:
+    targets = total.targets.union(other.targets)
+    if targets.n_outputs > other.targets.n_outputs or targets is not total.targets:
+        # Both are copied with a column for every class, in their coefficients and their sums.
+        column_bytes = 8 * (total.nodes.layer.n_hidden + 1)
+        job.budget.require(
+            6 * column_bytes * targets.n_outputs, f"Merging {targets.n_outputs:,} classes"
+        )
+    total, other = total.for_targets(targets), other.for_targets(targets)
+    total.tally.add(other.tally)
+    members = {name: m.merged(other.members[name], job) for name, m in total.members.items()}
+    return replace(total, members=members)
+
+
+def _difference(a: State, b: State) -> str | None:
+    """Name the first thing in which two frozen parts differ."""
+    values = {
+        "task": (a.targets.task, b.targets.task),
+        "method": (a.settings["method"], b.settings["method"]),
+        "the number of hidden nodes": (a.nodes.layer.n_hidden, b.nodes.layer.n_hidden),
+        **{name: (a.settings.get(name), b.settings.get(name)) for name in _NAMED_SETTINGS},
+        "precision": (a.nodes.layer.precision, b.nodes.layer.precision),
+        "seed": (a.settings["seed"], b.settings["seed"]),
+        "index base": (a.indexing.base, b.indexing.base),
+        "columns": (a.indexing.table_schema.columns, b.indexing.table_schema.columns),
+        "their members": tuple(", ".join(sorted(state.members)) for state in (a, b)),
+    }
+    for name, (ours, theirs) in values.items():
+        if ours != theirs:
+            return f"{name} ({ours} and {theirs})"
+    ours, theirs = _frozen_parts(a), _frozen_parts(b)
+    return next((name for name in ours if digest(ours[name]) != digest(theirs[name])), None)
+
+
+def _frozen_parts(state: State) -> dict[str, object]:
+    parts = {k: v for member in state.members.values() for k, v in member.frozen_parts().items()}
+    return parts | {"class weights": (state.targets.weighted_keys, state.targets.class_weights)}

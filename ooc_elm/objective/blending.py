@@ -1,0 +1,82 @@
+"""Each member's share of the model's scores, fitted on the held-out rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from itertools import combinations
+
+import numpy as np
+
+from ooc_elm.members import rules
+from ooc_elm.members.member import Judge
+
+
+def earned_shares(
+    judge: Judge, scores: dict[str, np.ndarray], demanded: Collection[str]
+) -> dict[str, float]:
+    """The shares of the `demanded` members, and of those others that earn one."""
+    shares, gains = best_shares(judge, scores)
+    least_gain = min(rules.FINAL_GAIN, rules.EXPLAINED_GAIN * _explained(judge, scores, shares))
+    idle = [
+        name
+        for name in scores
+        if name not in demanded
+        and not (gains[name] > least_gain and shares[name] > rules.LEAST_SHARE)
+    ]
+    if not idle:
+        return shares
+    worst = min(idle, key=gains.__getitem__)
+    return earned_shares(judge, {k: v for k, v in scores.items() if k != worst}, demanded)
+
+
+def best_shares(
+    judge: Judge, scores: dict[str, np.ndarray]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The shares of least squared error, and the share of that error that each member removes.
+
+    The scores may be those of the first held-out rows only.
+    """
+    names, n_rows = list(scores), len(next(iter(scores.values())))
+    if len(names) == 1:
+        return {names[0]: 1.0}, {names[0]: 1.0}
+    roots = np.sqrt(judge.weights[:n_rows, None])
+    errors = np.stack([((part - judge.truth[:n_rows]) * roots).ravel() for part in scores.values()])
+    products, everyone = errors @ errors.T, range(len(names))
+    shares, least = _on_simplex(products, everyone)
+    gains = {}
+    for left_out, name in enumerate(names):
+        _, error = _on_simplex(products, [i for i in everyone if i != left_out])
+        gains[name] = 1 - least / error if error > 0 else 0.0
+    shares = shares.round(3)
+    shares[shares.argmax()] += 1 - shares.sum()
+    return dict(zip(names, shares.round(3).tolist(), strict=True)), gains
+
+
+def blended(scores: dict[str, np.ndarray], shares: dict[str, float]) -> np.ndarray:
+    return np.sum([share * scores[name] for name, share in shares.items()], axis=0)
+
+
+def _explained(judge: Judge, scores: dict[str, np.ndarray], shares: dict[str, float]) -> float:
+    """The share of the best constant's squared error that the blend removes; 1 if none."""
+    mean = np.average(judge.truth, axis=0, weights=judge.weights)
+    constant = judge.squared_error(np.broadcast_to(mean, judge.truth.shape))
+    error = judge.squared_error(blended(scores, shares))
+    return 1 - error / constant if error < constant else 1.0
+
+
+def _on_simplex(products: np.ndarray, allowed: Collection[int]) -> tuple[np.ndarray, float]:
+    """The s >= 0 of sum 1 that minimises s'Ps. Members are few, so every support is tried."""
+    best, least = np.eye(len(products))[min(allowed)], np.inf
+    for size in range(1, len(allowed) + 1):
+        for support in map(list, combinations(allowed, size)):
+            part = products[np.ix_(support, support)]
+            if not np.isfinite(part).all():
+                continue
+            part = part / (part.trace() or 1) + 1e-12 * np.eye(size)
+            shares = np.zeros(len(products))
+            shares[support] = np.linalg.solve(part, np.ones(size))
+            shares /= shares.sum()
+            error = float(shares[support] @ products[np.ix_(support, support)] @ shares[support])
+            if (shares >= 0).all() and error < least:
+                best, least = shares, error
+    return best, least

@@ -1,1 +1,0 @@
-"""Filling in what a request leaves blank, by trials on samples."""
