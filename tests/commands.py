@@ -7,6 +7,8 @@ from contextlib import suppress
 
 import psutil
 
+from ooc_elm.nightly.measuring import TreeWatcher
+
 _WRAPPER = """
 import itertools, signal, sys
 from ooc_elm.cli.main import main
@@ -95,10 +97,6 @@ def wait_until(condition):
 
 def peak_bytes(command):
     """The largest summed PSS of a command's process tree, sampled until it ends."""
-    root, peak = psutil.Process(command.pid), 0
-    while command.poll() is None:
-        with suppress(psutil.Error):
-            tree = [root, *root.children(recursive=True)]
-            peak = max(peak, sum(process.memory_full_info().pss for process in tree))
-        time.sleep(0.02)
-    return peak
+    with TreeWatcher(command.pid) as watcher:
+        command.wait()
+    return watcher.peak_bytes

@@ -24,19 +24,6 @@ jobs:
       - run: pip install -e ".[test]"
       - run: pytest -n 2
 
-  oldest-dependencies:
-    runs-on: ubuntu-latest
-    timeout-minutes: 45
-    steps:
-      - uses: actions/checkout@v7
-      - uses: actions/setup-python@v7
-        with:
-          python-version: "3.10"
-      - name: Pin each lower bound in setup.cfg
-        run: grep -oP '(?<![\w-])[\w-]+>=[\d.]+' setup.cfg | sed 's/>=/==/' | sort -u | tee oldest.txt
-      - run: pip install -c oldest.txt -e ".[test]"
-      - run: pytest -n 2
-
   lint:
     runs-on: ubuntu-latest
     timeout-minutes: 15

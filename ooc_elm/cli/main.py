@@ -10,6 +10,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from threading import Timer
 from typing import Any, NoReturn
 
 import click
@@ -28,6 +29,7 @@ from ooc_elm.errors import OocElmError
 # Shells report 128 plus the number of the signal.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
+_RESEND_SECONDS = 0.02
 
 
 class _Terminated(BaseException):
@@ -138,18 +140,36 @@ def _drop_output() -> None:
 
 @contextmanager
 def _signals_as_exceptions() -> Iterator[None]:
+    is_stopping = False
+
     def stop(number: int, frame: object) -> None:
-        for caught_number in caught:  # a second signal must not cut the clean-up short
-            signal.signal(caught_number, lambda number, frame: None)
-        raise _Terminated(number)
+        nonlocal is_stopping
+        if not is_stopping:  # a second signal must not cut the clean-up short
+            is_stopping = True
+            raise _Terminated(number)
+
+    def resend(number: int) -> None:
+        nonlocal is_stopping
+        is_stopping = False
+        os.kill(os.getpid(), number)
+
+    def on_lost(lost: Any) -> None:
+        """Python drops an exception that is raised while it finalises an object."""
+        if isinstance(lost.exc_value, _Terminated | KeyboardInterrupt):
+            number = lost.exc_value.args[0] if lost.exc_value.args else signal.SIGINT
+            Timer(_RESEND_SECONDS, resend, [number]).start()
+        else:
+            report_lost(lost)
 
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     # A signal that is ignored, as under nohup, stays so.
     caught = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
     for number in caught:
         signal.signal(number, stop)
+    report_lost, sys.unraisablehook = sys.unraisablehook, on_lost
     try:
         yield
     finally:
+        sys.unraisablehook = report_lost
         for number in caught:
             signal.signal(number, signal.SIG_DFL)

@@ -31,7 +31,7 @@ class Directions:
     row_hashes: np.ndarray
 
 
-class _Moments:
+class _RunningMoments:
     """Mean, variance and range of columns, gathered a slice at a time."""
 
     def __init__(self) -> None:
@@ -57,8 +57,8 @@ class _Moments:
         return np.sqrt(self.squares / self._count)
 
 
-def _measure(sample: Csr, values: Callable[[Rows], np.ndarray], team: Team) -> _Moments:
-    moments, bounds = _Moments(), list(slices(sample, CALIBRATION_SLICE_ROWS))
+def _measure(sample: Csr, values: Callable[[Rows], np.ndarray], team: Team) -> _RunningMoments:
+    moments, bounds = _RunningMoments(), list(slices(sample, CALIBRATION_SLICE_ROWS))
     for start in range(0, len(bounds), team.size):
         for part in team.map(lambda at: values(Rows.of(sample, *at)), bounds[start:][: team.size]):
             moments.add(part)

@@ -57,7 +57,7 @@ def around_zero(reach: float) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class Column:
+class FeatureValues:
     """A feature's ordinary values in a sample: the sorted distinct `levels`, with their `counts`.
 
     `wild` has the levels that were left out. With `keeps_zero`, the zeros are not among the levels,
@@ -70,7 +70,7 @@ class Column:
     keeps_zero: bool
 
     @classmethod
-    def of(cls, values: np.ndarray, n_zeros: int, keeps_zero: bool) -> Column:
+    def of(cls, values: np.ndarray, n_zeros: int, keeps_zero: bool) -> FeatureValues:
         levels, counts = np.unique(values, return_counts=True)
         levels = levels.astype(np.float64).clip(-1e300, 1e300)
         if n_zeros and not keeps_zero:
@@ -156,3 +156,6 @@ def _ordinary_end(levels: np.ndarray, counts: np.ndarray, low: float, high: floa
     is_few[-1] = True
     is_wild = is_few & (levels[first:] - before > ratios * (before - low))
     return first + int(is_wild.argmax()) if is_wild.any() else len(levels)
+
+
+Column = FeatureValues

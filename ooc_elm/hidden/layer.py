@@ -65,7 +65,7 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     return values.clip(-1e38, 1e38).astype(np.float32).astype(np.float64)
 
 
-class _Encoder:
+class _NodeEncoder:
     """One `Nodes` in the arithmetic of a precision."""
 
     def __init__(self, nodes: Nodes, projector: Projector, precision: str) -> None:
@@ -112,13 +112,14 @@ class Layer:
         return shift, step
 
     @cached_property
-    def _encoders(self) -> list[_Encoder]:
+    def _encoders(self) -> list[_NodeEncoder]:
         return self._encoders_from([part.projection.compile(self.scaling) for part in self.parts])
 
-    def _encoders_from(self, projectors: list[Projector]) -> list[_Encoder]:
+    def _encoders_from(self, projectors: list[Projector]) -> list[_NodeEncoder]:
         with np.errstate(all="ignore"):
             return [
-                _Encoder(*both, self.precision) for both in zip(self.parts, projectors, strict=True)
+                _NodeEncoder(*both, self.precision)
+                for both in zip(self.parts, projectors, strict=True)
             ]
 
     def prepared(self, projectors: list[Projector] | None = None) -> Layer:

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from ooc_elm.hidden import _sparse
-from ooc_elm.hidden.fences import Column, around_zero, rescaled, squash, widest
+from ooc_elm.hidden.fences import FeatureValues, around_zero, rescaled, squash, widest
 from ooc_elm.hidden.rows import SLICE_VALUES, Csr, FeatureTable, Rows, count_distinct, slices
 
 # Only features present in this share of the rows are centred, which at most doubles a row.
@@ -123,7 +123,7 @@ class FeatureStatistics:
         return bool(self.counts.sum() < _SPARSE_DENSITY * self.n_rows * len(self.features))
 
     @cached_property
-    def _columns(self) -> dict[int, Column]:
+    def _columns(self) -> dict[int, FeatureValues]:
         """The features that get their own fences, by position, and under -1 all others as one."""
         commonest = np.argsort(-self.counts, kind="stable")[:_FENCED_FEATURES]
         chosen = np.sort(commonest[self.counts[commonest] >= _FENCED_COUNT])
@@ -134,16 +134,11 @@ class FeatureStatistics:
         ordered = self._sample.values[np.argsort(slots, kind="stable")]
         sizes = self.counts[chosen]
         others, *parts = np.split(ordered, len(ordered) - sizes[::-1].cumsum()[::-1])
-        columns = {-1: Column.of(others, 0, keeps_zero=True)} if len(others) else {}
+        columns = {-1: FeatureValues.of(others, 0, keeps_zero=True)} if len(others) else {}
         for at, values in zip(chosen.tolist(), parts, strict=True):
             is_rare = len(values) < _CENTRED_SHARE * self.n_rows
-            columns[at] = Column.of(values, self.n_rows - len(values), is_rare)
+            columns[at] = FeatureValues.of(values, self.n_rows - len(values), is_rare)
         return columns
-
-    def wild_values(self) -> dict[int, np.ndarray]:
-        """The distinct wild values of each feature that has some."""
-        found = self._columns.items()
-        return {int(self.features[at]): c.wild for at, c in found if at >= 0 and len(c.wild)}
 
     @cached_property
     def _raw_moments(self) -> np.ndarray:

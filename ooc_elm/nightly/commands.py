@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import ooc_elm
-from ooc_elm.nightly.config import DataSet
+from ooc_elm.nightly.config import DataSetConfig
 from ooc_elm.nightly.measuring import Measured, run_measured
 
 COMMAND = [sys.executable, "-m", "ooc_elm"]
@@ -48,7 +48,7 @@ def take_flags(flags: Sequence[str], wanted: dict[str, int]) -> tuple[list[str],
     return taken, others
 
 
-def draw_samples(dataset: DataSet, folder: Path, mem: str | int | None) -> Samples:
+def draw_samples(dataset: DataSetConfig, folder: Path, mem: str | int | None) -> Samples:
     data = dataset.path or _write_built_in(str(dataset.built_in), folder / "all.h5")
     both, samples = folder / "both.h5", Samples(folder / "train.h5", folder / "test.h5")
     reading, _ = take_flags(dataset.flags, READING_FLAGS)
@@ -70,7 +70,7 @@ def _write_built_in(name: str, path: Path) -> Path:
 
 
 def train(
-    dataset: DataSet, method: str, samples: Samples, repeat: int
+    dataset: DataSetConfig, method: str, samples: Samples, repeat: int
 ) -> tuple[dict[str, Any], Measured]:
     """The JSON summary and the measurements. Each `repeat` has the next seed."""
     _, flags = take_flags(dataset.flags, READING_FLAGS)

@@ -29,7 +29,7 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
-class DataSet:
+class DataSetConfig:
     """One [[dataset]] table of the config. `flags` are those of `ooc-elm train`."""
 
     name: str
@@ -67,7 +67,7 @@ _KINDS = {
 }
 
 
-def read_config(path: Path) -> list[DataSet]:
+def read_config(path: Path) -> list[DataSetConfig]:
     """The config's data sets, with their files' paths resolved; or `OptionError`."""
     try:
         # Some editors on Windows start a file with a byte-order mark.
@@ -104,14 +104,16 @@ def _checked(table: Any, kind: type, place: str) -> dict[str, Any]:
     return table
 
 
-def _dataset(table: Any, place: str, shared_tolerance: dict[str, Any], folder: Path) -> DataSet:
-    table = _checked(table, DataSet, place)
+def _dataset(
+    table: Any, place: str, shared_tolerance: dict[str, Any], folder: Path
+) -> DataSetConfig:
+    table = _checked(table, DataSetConfig, place)
     given = {"seeds": 1, "methods": True, "timeout": 1} | table
     for key in ("name", "rows", "test_rows", "seeds", "methods", "timeout"):
         if not given.get(key):
             raise ValueError(f"{place} needs {key}, which cannot be 0 or empty")
     own_tolerance = _checked(table.get("tolerance", {}), Tolerance, f"the tolerance of {place}")
-    dataset = DataSet(**table | {"tolerance": Tolerance(**shared_tolerance | own_tolerance)})
+    dataset = DataSetConfig(**table | {"tolerance": Tolerance(**shared_tolerance | own_tolerance)})
     if (dataset.path is None) == (dataset.built_in is None):
         raise ValueError(f"{place} needs either path or built_in")
     if dataset.built_in not in (None, *BUILT_IN_NAMES):

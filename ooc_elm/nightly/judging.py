@@ -22,8 +22,7 @@ def regressions(now: Figures, before: Figures | None, tolerance: Tolerance) -> I
         yield "the baseline lacks this case. Run with --record"
         return
     yield from _worse_score(now, before, tolerance)
-    kind = "peak_rss_bytes" if "peak_rss_bytes" in before else "peak_bytes"
-    peak, old_peak = now[kind] / 2**20, before[kind] / 2**20
+    peak, old_peak = now["peak_rss_bytes"] / 2**20, before["peak_rss_bytes"] / 2**20
     if peak > (1 + tolerance.memory) * old_peak:
         yield f"peak memory is {peak:,.0f} MiB, and was {old_peak:,.0f} MiB"
     yield from slowdowns(now, before, tolerance)
@@ -43,29 +42,17 @@ def faults(now: Figures) -> Iterator[str]:
 
 
 def slowdowns(now: Figures, before: Figures, tolerance: Tolerance) -> Iterator[str]:
-    # Release 1.0.0 set its times against SYRK alone for the same rows and nodes.
-    yardstick = "probe_seconds" if "probe_seconds" in before else "syrk_seconds"
     for phase in ("gram", "total"):
         seconds = now[f"{phase}_seconds"]
-        expected = before[f"{phase}_seconds"] * now[yardstick] / before[yardstick]
+        expected = before[f"{phase}_seconds"] * now["probe_seconds"] / before["probe_seconds"]
         if seconds > (1 + tolerance.time) * expected + tolerance.seconds:
             yield f"{phase} time is {seconds:.3g} s, and was {expected:.3g} s at today's speed"
 
 
-def compared_metric(now: Figures, before: Figures) -> str:
-    """The metric that was asked for, unless the baseline holds only another."""
-    return now["metric"] if now["metric"] in _scores(before) else before["metric"]
-
-
-def _scores(figures: Figures) -> dict[str, list[float | None]]:
-    """Each metric's score for each seed."""
-    return figures.get("scores") or {figures["metric"]: [figures["score"]]}
-
-
 def _worse_score(now: Figures, before: Figures, tolerance: Tolerance) -> Iterator[str]:
-    metric = compared_metric(now, before)
+    metric = now["metric"]
     new, old = (
-        [score for score in _scores(figures).get(metric, []) if score is not None]
+        [score for score in figures["scores"].get(metric, []) if score is not None]
         for figures in (now, before)
     )
     if not (new and old):
@@ -84,5 +71,5 @@ def _gain(metric: str, score: float, other: float) -> float:
 def _luck(now: Figures) -> float:
     """By how much a model that knows nothing may still beat the best constant."""
     rounding = 1e-9 * abs(now["constant_score"])
-    scores = [score for score in _scores(now)[now["metric"]] if score is not None]
+    scores = [score for score in now["scores"][now["metric"]] if score is not None]
     return rounding + (2 * stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 0)

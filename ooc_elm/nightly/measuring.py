@@ -16,12 +16,15 @@ from typing import IO, Any
 
 import numpy as np
 import psutil
+from scipy.linalg.blas import sgemm
+from threadpoolctl import threadpool_limits
 
 from ooc_elm.runtime.machine import usable_cores
 
 _POLL_SECONDS = 0.02
 _TREE_SECONDS = 0.1
 _PSS_CPU_SHARE = 0.02
+_PROBE_SIZE, _PROBE_CALLS = 512, 40
 _NOTABLE_FLAGS = ("avx2", "avx512f", "avx_vnni", "avx512_vnni")
 
 
@@ -43,26 +46,36 @@ class Measured:
     stopped: bool = False
 
 
-class _Watcher(threading.Thread):
+class TreeWatcher(threading.Thread):
     """Follows a process tree's summed PSS, and kills the tree when `stop_when` says so.
 
     Reading PSS walks the page tables, which is slow, while RSS is a counter. So RSS is polled
     often, and PSS is read when RSS says that it may have a new peak, and otherwise rarely.
     """
 
-    def __init__(self, pid: int, memory: bool, stop_when: Callable[[], bool]) -> None:
+    def __init__(self, pid: int, memory: bool = True, stop_when: Callable[[], bool] = bool) -> None:
         super().__init__(daemon=True)
         self.peak_bytes = self.peak_rss_bytes = self.processes = 0
         self.stopped = False
-        self.finished = threading.Event()
+        self._finished = threading.Event()
         self._root = psutil.Process(pid)
         self._memory, self._stop_when = memory, stop_when
         self._shared_bytes, self._next_reading = 0, 0.0
         self._known_tree: list[psutil.Process] = []
         self._next_listing = 0.0
 
+    def __enter__(self) -> TreeWatcher:
+        self.start()
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        if failure:
+            self.kill()
+        self._finished.set()
+        self.join()
+
     def run(self) -> None:
-        while not self.finished.wait(_POLL_SECONDS if self._memory else _TREE_SECONDS):
+        while not self._finished.wait(_POLL_SECONDS if self._memory else _TREE_SECONDS):
             if self._stop_when():
                 self.stopped = True
                 self.kill()
@@ -153,17 +166,9 @@ def run_measured(
             env={**os.environ, **(env or {})},
             cwd=cwd,
         )
-        watcher = _Watcher(process.pid, memory, is_over)
-        watcher.start()
-        try:
+        with TreeWatcher(process.pid, memory, is_over) as watcher:
             returncode = process.wait()
             seconds = time.perf_counter() - start
-        except BaseException:
-            watcher.kill()
-            raise
-        finally:
-            watcher.finished.set()
-            watcher.join()
         return Measured(
             _text(stdout),
             _text(stderr),
@@ -179,6 +184,16 @@ def run_measured(
 def _text(file: IO[bytes]) -> str:
     file.seek(0)
     return file.read().decode(errors="replace")
+
+
+def probe_seconds() -> float:
+    """What a fixed amount of arithmetic takes now on one core, whatever else is running."""
+    tile, out = (np.ones((_PROBE_SIZE, _PROBE_SIZE), np.float32, order="F") for _ in range(2))
+    with threadpool_limits(1):
+        start = time.perf_counter()
+        for _ in range(_PROBE_CALLS):
+            sgemm(1.0, tile, tile, c=out, overwrite_c=True)
+        return time.perf_counter() - start
 
 
 def hardware() -> str:

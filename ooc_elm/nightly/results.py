@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 from ooc_elm.errors import OptionError
@@ -31,7 +30,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class NightlyResult:
     """All the cases of a run. As text, it has one line for each."""
 
     cases: list[Case]
@@ -83,20 +82,17 @@ def read_baseline(path: Path) -> dict[str, Figures]:
             if not _is_whole(figures):
                 raise ValueError(f"the figures of {key} are damaged")
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise OptionError(f"{path} is not a baseline ({error!r}). Run with --record.") from error
+        raise OptionError(
+            f"{path} is not a baseline of this release. Run with --record."
+        ) from error
     return dict(cases)
 
 
 def _is_whole(figures: Figures) -> bool:
-    def is_number(value: Any) -> bool:
-        return type(value) in (int, float)
-
-    yardstick = figures["probe_seconds" if "probe_seconds" in figures else "syrk_seconds"]
-    amounts = [figures[name] for name in ("score", "peak_bytes", "gram_seconds", "total_seconds")]
-    scores = [score for scores in figures.get("scores", {}).values() for score in scores]
-    amounts += [yardstick, figures.get("peak_rss_bytes", 0)]
-    numbers = [*amounts, *(score for score in scores if score is not None)]
-    return type(figures["metric"]) is str and all(map(is_number, numbers)) and yardstick > 0
+    names = ("score", "peak_rss_bytes", "gram_seconds", "total_seconds", "probe_seconds")
+    scores = [score for scores in figures["scores"].values() for score in scores]
+    numbers = [*(figures[name] for name in names), *(s for s in scores if s is not None)]
+    return all(type(number) in (int, float) for number in numbers) and figures["probe_seconds"] > 0
 
 
 def _printable(text: str) -> str:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import mean, median
-from typing import Any
 
-from ooc_elm.errors import OocElmWarning
 from ooc_elm.nightly import judging
 from ooc_elm.nightly.commands import CommandError, Samples, draw_samples, train
-from ooc_elm.nightly.config import DataSet, read_config
+from ooc_elm.nightly.config import DataSetConfig, read_config
 from ooc_elm.nightly.constants import constant_score
 from ooc_elm.nightly.judging import Figures
-from ooc_elm.nightly.measuring import hardware
-from ooc_elm.nightly.results import Case, Outcome, read_baseline
-from ooc_elm.nightly.yardsticks import probe_seconds, syrk_seconds_per_row
+from ooc_elm.nightly.measuring import hardware, probe_seconds
+from ooc_elm.nightly.results import Case, NightlyResult, read_baseline
 from ooc_elm.runtime.atomic import PathLike, check_output, scratch_folder
 
 
@@ -30,7 +26,7 @@ def run_nightly(
     mem: str | int | None = None,
     tmp_dir: PathLike | None = None,
     on_case: Callable[[Case], object] = lambda case: None,
-) -> Outcome:
+) -> NightlyResult:
     """Train on the samples that a config describes, and compare with a stored baseline.
 
     The result has `passed`, and `cases` with each one's `figures` and `problems`. A config,
@@ -74,7 +70,7 @@ def run_nightly(
                 on_case(case)
                 cases.append(case)
 
-    outcome = Outcome(cases, hardware())
+    outcome = NightlyResult(cases, hardware())
     if json:
         outcome.write_json(Path(json))
     if junit:
@@ -85,7 +81,7 @@ def run_nightly(
 
 
 def _cases(
-    dataset: DataSet, recorded: dict[str, Figures] | None, folder: Path, mem: str | int | None
+    dataset: DataSetConfig, recorded: dict[str, Figures] | None, folder: Path, mem: str | int | None
 ) -> Iterator[Case]:
     try:
         samples = draw_samples(dataset, folder, mem)
@@ -100,30 +96,25 @@ def _cases(
 
 
 def _judged(
-    dataset: DataSet, method: str, samples: Samples, recorded: dict[str, Figures] | None
+    dataset: DataSetConfig, method: str, samples: Samples, recorded: dict[str, Figures] | None
 ) -> Case:
     key = Case(dataset.name, method).key
     before = (recorded or {}).get(key)
-    now = _measured(dataset, method, samples, before)
+    now = _measured(dataset, method, samples)
     if recorded is None:
         return Case(dataset.name, method, now, list(judging.faults(now)))
     # Another program can slow one measurement down; a real slowdown shows twice.
     if before and any(judging.slowdowns(now, before, dataset.tolerance)):
-        again = _measured(dataset, method, samples, before)
+        again = _measured(dataset, method, samples)
         now = again | {"peak_bytes": max(now["peak_bytes"], again["peak_bytes"])}
-    if before and (metric := judging.compared_metric(now, before)) != now["metric"]:
-        message = f"The baseline of {key} holds {metric}, not {now['metric']}. Record it again."
-        warnings.warn(message, OocElmWarning, stacklevel=4)
     problems = [*judging.regressions(now, before, dataset.tolerance), *judging.faults(now)]
     return Case(dataset.name, method, now, problems)
 
 
-def _measured(dataset: DataSet, method: str, samples: Samples, before: Figures | None) -> Figures:
+def _measured(dataset: DataSetConfig, method: str, samples: Samples) -> Figures:
     """Train once for each seed, and gather what the baseline stores and the judging needs."""
-    # Release 1.0.0 recorded the first seed alone, and its spread is unknown.
-    n_seeds = 1 if before and "scores" not in before else dataset.seeds
     summaries, runs, probes = [], [], [probe_seconds()]
-    for repeat in range(n_seeds):
+    for repeat in range(dataset.seeds):
         summary, run = train(dataset, method, samples, repeat)
         summaries.append(summary)
         runs.append(run)
@@ -133,7 +124,7 @@ def _measured(dataset: DataSet, method: str, samples: Samples, before: Figures |
     # Every metric is kept, so that a baseline outlives a change of --metric.
     names = [metric, *(name for name, score in tests[0].items() if isinstance(score, float))]
     scores = {name: [test.get(name) for test in tests] for name in names}
-    figures: dict[str, Any] = {
+    return {
         "metric": metric,
         "score": None if None in scores[metric] else mean(scores[metric]),
         "constant_score": constant_score(metric, tests[0], samples.test),
@@ -145,7 +136,3 @@ def _measured(dataset: DataSet, method: str, samples: Samples, before: Figures |
         "total_seconds": median(summary["seconds"]["total"] for summary in summaries),
         "probe_seconds": median(probes),
     }
-    if before and "probe_seconds" not in before:
-        cores = first["processes"] * first["threads"]
-        figures["syrk_seconds"] = first["n_rows"] * syrk_seconds_per_row(first["n_hidden"], cores)
-    return figures

@@ -7,21 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg.blas import sgemm, ssyrk
+from scipy.linalg.blas import ssyrk
 from threadpoolctl import threadpool_limits
 
 _TILE_HEIGHTS = (512, 1024, 2048)
-_PROBE_SIZE, _PROBE_CALLS = 512, 40
-
-
-def probe_seconds() -> float:
-    """What a fixed amount of arithmetic takes now on one core, whatever else is running."""
-    tile, out = _random(_PROBE_SIZE, _PROBE_SIZE), _random(_PROBE_SIZE, _PROBE_SIZE)
-    with threadpool_limits(1):
-        start = time.perf_counter()
-        for _ in range(_PROBE_CALLS):
-            sgemm(1.0, tile, tile, c=out, overwrite_c=True)
-        return time.perf_counter() - start
 
 
 def best_seconds(call: Callable[[], Any], repeats: int = 3) -> float:

@@ -120,13 +120,6 @@ class HeldOut:
         block, counts = rows.take(first[order]), counts[order].clip(1, max(1, rows.n_rows // 50))
         return cls(block, scheme, True, counts * strata.factors(block, counts))
 
-    def at_most(self, n_rows: int, rng: np.random.Generator) -> HeldOut:
-        if self.block.n_rows <= n_rows:
-            return self
-        rows = rng.choice(self.block.n_rows, n_rows, replace=False)
-        counts = np.broadcast_to(self.counts, self.block.n_rows)[rows]
-        return replace(self, block=self.block.take(rows), counts=counts)
-
     @cached_property
     def marked(self) -> MarkedRows | None:
         if not self.distinct:

@@ -119,6 +119,20 @@ def test_a_signal_leaves_no_workers_and_no_files(train, rows, number):
     assert_only(rows)
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_lands_in_a_finaliser_still_stops_the_command(train, rows, number):
+    setup = f"""
+import time, weakref
+def offer_and_signal(*arguments):
+    weakref.finalize(set(), signal.raise_signal, {int(number)})
+    time.sleep(30)
+Checkpoints.offer = offer_and_signal
+"""
+    with train(hold_at=(), setup=setup) as command:
+        assert len(command.finish(128 + number)[1].splitlines()) == 1
+    assert_only(rows)
+
+
 @pytest.mark.parametrize(("jobs", "limit"), [(1, 12_000), (2, 1000)])
 def test_a_full_disk_keeps_the_earlier_model(train, rows, jobs, limit):
     fit(rows, seed=1, output=rows.with_name("model.h5"))

@@ -12,14 +12,14 @@ import pin_release
 import pytest
 from support import blobs, libsvm
 
-from ooc_elm import OocElmWarning, OptionError, write_dataset
+from ooc_elm import OptionError, write_dataset
+from ooc_elm.cli.main import main
 from ooc_elm.nightly import commands, judging, run_nightly
 from ooc_elm.nightly.config import Tolerance, read_config
 from ooc_elm.nightly.constants import constant_score
 from ooc_elm.nightly.results import read_baseline
 
 ROOT = Path(__file__).parents[2]
-TOOL = runpy.run_path(str(ROOT / "tools" / "nightly.py"))
 CONFIG = """
 [tolerance]
 seconds = 1e6
@@ -45,11 +45,13 @@ main()
 FIGURES = {
     "metric": "rmse",
     "score": 1.0,
+    "scores": {"rmse": [1.0]},
     "peak_bytes": 100,
+    "peak_rss_bytes": 150,
     "budget_bytes": 200,
     "gram_seconds": 10,
     "total_seconds": 40,
-    "syrk_seconds": 5,
+    "probe_seconds": 5,
 }
 
 
@@ -61,7 +63,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 def status(*words):
     with pytest.raises(SystemExit) as end:
-        TOOL["main"](list(words))
+        main(["nightly", "c.toml", *words])
     return end.value.code
 
 
@@ -77,11 +79,11 @@ def seeded(metric, *scores):
 @pytest.mark.slow
 def test_a_broken_solver_is_caught(monkeypatch):
     Path("c.toml").write_text(CONFIG.format(source='built_in = "digits"'))
-    assert status("c.toml") == 2
-    assert status("c.toml", "--record") == 0
-    assert status("c.toml") == 0
+    assert status() == 2
+    assert status("--record") == 0
+    assert status() == 0
     monkeypatch.setattr(commands, "COMMAND", [sys.executable, "-c", BROKEN])
-    assert status("c.toml") == 1
+    assert status() == 1
     assert json.loads(Path("nightly.json").read_text())["passed"] is False
     case = ElementTree.parse("nightly.xml").find("testcase")
     assert case.get("classname").startswith("digits <&>")
@@ -90,7 +92,7 @@ def test_a_broken_solver_is_caught(monkeypatch):
 
 def test_a_failed_run_is_an_error_and_is_not_recorded():
     Path("c.toml").write_text(CONFIG.format(source='path = "missing.svm"'))
-    assert status("c.toml", "--record") == 1
+    assert status("--record") == 1
     assert "missing.svm" in ElementTree.parse("nightly.xml").find("testcase/error").get("message")
     assert not Path("baseline.json").exists()
 
@@ -107,28 +109,26 @@ def test_the_example_passes_after_recording(tmp_path):
     assert {path.suffix for path in tmp_path.iterdir()} == {".py", ".toml", ".json"}
 
 
-def test_an_old_baseline_cannot_hide_a_useless_model_behind_its_accuracy():
+def test_a_useless_model_cannot_hide_behind_its_accuracy():
     """The rows are all alike, so accuracy stays that of the common class while AUC is a half."""
     Path("rows.svm").write_text(libsvm(np.ones((600, 2)), np.arange(600) % 20 // 19) + "bad\n")
     config = CONFIG.format(source='path = "rows.svm"\nstratify = true')
     flags = '["--metric", "auc", "--skip-bad-lines", '
     Path("c.toml").write_text(config.replace("flags = [", "flags = " + flags))
-    old = FIGURES | {"metric": "accuracy", "score": 0.95, "peak_bytes": 1 << 30}
-    Path("baseline.json").write_text(json.dumps({"cases": {"digits <&>\x01/rkelm": old}}))
-    with pytest.warns(OocElmWarning, match="holds accuracy, not auc"):
-        (case,) = run_nightly("c.toml").cases
+    (case,) = run_nightly("c.toml", record=True).cases
     assert case.problems == ["auc is 0.5, which is no better than a constant's 0.5"]
 
 
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({"score": 0.5}, []),
-        ({"score": 1.1}, ["rmse"]),
-        ({"peak_bytes": 130}, ["peak"]),
+        ({"scores": {"rmse": [0.5]}}, []),
+        ({"scores": {"rmse": [1.1]}}, ["rmse"]),
+        ({"peak_rss_bytes": 190}, ["peak"]),
+        ({"peak_bytes": 140}, []),  # other programs that share our libraries move this figure
         ({"budget_bytes": 90}, ["peak"]),
         ({"gram_seconds": 25}, ["gram"]),
-        ({"gram_seconds": 30, "total_seconds": 120, "syrk_seconds": 15}, []),
+        ({"gram_seconds": 30, "total_seconds": 120, "probe_seconds": 15}, []),
         ({"constant_score": 1.0}, ["rmse"]),
         ({"constant_score": 1.1}, []),
     ],
@@ -185,12 +185,6 @@ def test_a_table_is_read_by_its_flags_and_judged_by_the_metric_asked_for():
     assert 0.02 < case.figures["score"] < 0.04 < 0.4 < case.figures["constant_score"]
 
 
-def test_other_programs_that_share_our_libraries_do_not_move_the_memory_check():
-    before = FIGURES | {"peak_rss_bytes": 150}
-    assert problems(before | {"peak_bytes": 140}, before) == []
-    assert problems(before | {"peak_rss_bytes": 190}, before)[0].startswith("peak memory")
-
-
 def test_flags_for_reading_go_to_the_sampling():
     flags = ["--drop", "--sep", "-C", "1", "--sep=;", "--multilabel", "--hidden", "5"]
     reading, others = commands.take_flags(flags, commands.READING_FLAGS)
@@ -222,7 +216,7 @@ def test_a_bad_config_is_explained(old, new, message):
         run_nightly("c.toml", record=True)
 
 
-@pytest.mark.parametrize("cases", [[], {"a": {}}, {"a": FIGURES | {"syrk_seconds": 0}}])
+@pytest.mark.parametrize("cases", [[], {"a": {}}, {"a": FIGURES | {"probe_seconds": 0}}])
 def test_a_damaged_baseline_is_refused(cases):
     Path("b.json").write_text(json.dumps({"cases": cases}))
     with pytest.raises(OptionError, match="not a baseline"):
@@ -230,6 +224,6 @@ def test_a_damaged_baseline_is_refused(cases):
 
 
 def test_the_shipped_baseline_covers_the_shipped_config():
-    baseline = read_baseline(TOOL["DEFAULT_CONFIG"].with_name("baseline.json"))
-    datasets = read_config(TOOL["DEFAULT_CONFIG"])
+    baseline = read_baseline(ROOT / "tools/nightly/baseline.json")
+    datasets = read_config(ROOT / "tools/nightly/config.toml")
     assert {f"{d.name}/{method}" for d in datasets for method in d.methods} == {*baseline}
