@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,8 @@ NO_QID = -1
 # Two pointers, a label, a weight and a qid.
 ROW_OVERHEAD_BYTES = 40
 
-_ARRAYS = ("indptr", "indices", "values", "label_ptr", "label_keys", "weights", "qid")
+# What a row has in an array that only other rows came with; NaN in any other.
+_DEFAULTS = {"weights": 1.0, "qid": np.int64(NO_QID), "exposure": 1.0}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +46,9 @@ class Block:
         The index of column 0, and the number of columns, of the whole source.
     labels
         The source's summary, which `y` needs for the labels' type and names.
+    extra : float64, (n_rows,) or (n_rows, k), by name
+        ``"exposure"`` multiplies a row's expected amount. ``"targets"`` has several real targets,
+        with NaN where a row lacks one; such rows have no label keys.
     """
 
     indptr: np.ndarray
@@ -57,6 +61,10 @@ class Block:
     index_base: int
     n_features: int
     labels: LabelSummary | None = None
+    extra: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"extra": {}} | state)  # Pickles of release 1.0.0 have none.
 
     def __repr__(self) -> str:
         return f"Block(n_rows={self.n_rows}, n_features={self.n_features}, nnz={self.nnz})"
@@ -71,7 +79,14 @@ class Block:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self._arrays().values())
+        ragged = (self.indptr, self.indices, self.values, self.label_ptr, self.label_keys)
+        return sum(array.nbytes for array in (*ragged, *self.per_row.values()))
+
+    @property
+    def per_row(self) -> dict[str, np.ndarray]:
+        """The arrays that have one entry a row, by name."""
+        arrays = {"weights": self.weights, "qid": self.qid, **self.extra}
+        return {name: array for name, array in arrays.items() if array is not None}
 
     @property
     def longest_row(self) -> int:
@@ -95,6 +110,8 @@ class Block:
     @property
     def y(self) -> Any:
         """The labels as an array; a list of lists for label sets; None if there are none."""
+        if "targets" in self.extra:
+            return self.extra["targets"]
         summary = self.labels or self.count_labels()
         if summary.kind == "none" and not summary.multilabel:
             return None
@@ -118,39 +135,29 @@ class Block:
         if start == 0 and stop == self.n_rows:
             return self
         indptr, label_ptr = self.indptr[start : stop + 1], self.label_ptr[start : stop + 1]
-        return Block(
+        return self._like(
+            lambda array: array[start:stop],
             indptr - indptr[0],
             self.indices[indptr[0] : indptr[-1]],
             self.values[indptr[0] : indptr[-1]],
             label_ptr - label_ptr[0],
             self.label_keys[label_ptr[0] : label_ptr[-1]],
-            None if self.weights is None else self.weights[start:stop],
-            None if self.qid is None else self.qid[start:stop],
-            self.index_base,
-            self.n_features,
-            self.labels,
         )
 
     def take(self, row_numbers: Any) -> Block:
         """Copy the given rows, in the order given; they may repeat."""
         rows = checked_rows(row_numbers, self.n_rows)
-        indptr, indices, values = take_ragged(rows, self.indptr, self.indices, self.values)
-        label_ptr, label_keys = take_ragged(rows, self.label_ptr, self.label_keys)
-        return Block(
-            indptr,
-            indices,
-            values,
-            label_ptr,
-            label_keys,
-            None if self.weights is None else self.weights[rows],
-            None if self.qid is None else self.qid[rows],
-            self.index_base,
-            self.n_features,
-            self.labels,
-        )
+        features = take_ragged(rows, self.indptr, self.indices, self.values)
+        labels = take_ragged(rows, self.label_ptr, self.label_keys)
+        return self._like(lambda array: array[rows], *features, *labels)
 
     def copy(self) -> Block:
-        return replace(self, **{name: array.copy() for name, array in self._arrays().items()})
+        ragged = (self.indptr, self.indices, self.values, self.label_ptr, self.label_keys)
+        return self._like(np.copy, *map(np.copy, ragged))
+
+    def weighed(self, factors: np.ndarray) -> Block:
+        """These rows with their weights multiplied by `factors`."""
+        return replace(self, weights=factors * (1.0 if self.weights is None else self.weights))
 
     @staticmethod
     def concatenate(blocks: Iterable[Block]) -> Block:
@@ -158,18 +165,19 @@ class Block:
         parts = list(blocks)
         if not parts:
             return Block.empty()
-        base = min(part.index_base for part in parts)
+        base, per_row = min(part.index_base for part in parts), _join_per_row(parts)
         return Block(
             _join_pointers([part.indptr for part in parts]),
             np.concatenate([part.indices for part in parts]),
             np.concatenate([part.values for part in parts]),
             _join_pointers([part.label_ptr for part in parts]),
             np.concatenate([part.label_keys for part in parts]),
-            _join_optional(parts, "weights", 1.0),
-            _join_optional(parts, "qid", np.int64(NO_QID)),
+            per_row.pop("weights", None),
+            per_row.pop("qid", None),
             base,
             max(part.index_base + part.n_features for part in parts) - base,
             _join_summaries([part.labels for part in parts]),
+            per_row,
         )
 
     @staticmethod
@@ -186,10 +194,14 @@ class Block:
         return hashes
 
     def row_hashes(self) -> np.ndarray:
-        """Hash each row's features, label set and weight."""
+        """Hash each row's features, label set, weight and extra arrays."""
         hashes = self.feature_hashes()
         weights = np.ones(self.n_rows) if self.weights is None else self.weights + 0.0
         _rows.hash_targets(self.label_ptr, self.label_keys, weights.view(np.uint64), hashes)
+        for _, array in sorted(self.extra.items()):
+            bits = np.where(np.isnan(array), np.nan, array + 0.0).view(np.uint64)
+            for column in np.atleast_2d(bits.T):
+                hashes = mixed(hashes + column)
         return hashes
 
     def exact_hashes(self) -> np.ndarray:
@@ -213,7 +225,8 @@ class Block:
         return (
             len(self.indices) == len(self.values)
             and len(self.label_ptr) == len(self.indptr)
-            and all(part is None or len(part) == self.n_rows for part in (weights, self.qid))
+            and all(len(array) == self.n_rows for array in self.per_row.values())
+            and not any(np.isinf(array).any() for array in self.extra.values())
             and _rows.pointers_are_valid(self.indptr, self.nnz)
             and _rows.pointers_are_valid(self.label_ptr, len(keys))
             and (weights is None or bool(((weights >= 0) & (weights < np.inf)).all()))
@@ -224,8 +237,20 @@ class Block:
             < 0
         )
 
-    def _arrays(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _ARRAYS if getattr(self, name) is not None}
+    def _like(
+        self,
+        pick: Callable[[np.ndarray], np.ndarray],
+        indptr: np.ndarray,
+        indices: np.ndarray,
+        values: np.ndarray,
+        label_ptr: np.ndarray,
+        label_keys: np.ndarray,
+    ) -> Block:
+        """Other rows of this source, whose entries `pick` takes from each array of `per_row`."""
+        extra = {name: pick(array) for name, array in self.per_row.items()}
+        rows = (label_ptr, label_keys, extra.pop("weights", None), extra.pop("qid", None))
+        source = (self.index_base, self.n_features, self.labels)
+        return Block(indptr, indices, values, *rows, *source, extra)
 
 
 def mixed(values: np.ndarray) -> np.ndarray:
@@ -286,16 +311,22 @@ def _join_pointers(pointers: list[np.ndarray]) -> np.ndarray:
     return pointers_from(np.concatenate([part[1:] - part[:-1] for part in pointers]))
 
 
-def _join_optional(parts: list[Block], name: str, default: Any) -> np.ndarray | None:
-    columns = [getattr(part, name) for part in parts]
-    if all(column is None for column in columns):
-        return None
-    return np.concatenate(
-        [
-            np.full(part.n_rows, default) if column is None else column
-            for part, column in zip(parts, columns, strict=True)
-        ]
-    )
+def default_entries(name: str, n_rows: int, like: np.ndarray) -> np.ndarray:
+    """One of a block's `per_row` arrays, for rows that came without it."""
+    return np.full((n_rows, *like.shape[1:]), _DEFAULTS.get(name, np.nan))
+
+
+def _join_per_row(parts: list[Block]) -> dict[str, np.ndarray]:
+    own = [part.per_row for part in parts]
+    return {
+        name: np.concatenate(
+            [
+                arrays[name] if name in arrays else default_entries(name, part.n_rows, like)
+                for part, arrays in zip(parts, own, strict=True)
+            ]
+        )
+        for name, like in {name: arrays[name] for arrays in own for name in arrays}.items()
+    }
 
 
 def _join_summaries(summaries: list[LabelSummary | None]) -> LabelSummary | None:

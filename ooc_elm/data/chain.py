@@ -158,6 +158,7 @@ def _joined(parts: list[SourceInfo], labels: LabelSummary) -> SourceInfo:
         read_bytes=held_bytes + reading_bytes,
         weighted=any(part.weighted for part in parts),
         labels=labels,
+        extra=parts[0].extra,
         column_names=names if len(names) == n_features else (),
         schema=schema if schema and schema.n_features == n_features else None,
         labels_in_sets=sum(part.labels_in_sets for part in parts),

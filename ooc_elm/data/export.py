@@ -68,6 +68,11 @@ def export(
     with open_rows(
         data, labels=labels, index_base=1, budget=budget, tmp_dir=tmp_dir, **text_options
     ) as rows:
+        if rows.info.extra:
+            raise DataError(
+                f"{rows.info.name} has several targets or an exposure, and LIBSVM text has no "
+                "place for those. Convert the table again with one --target and no --exposure."
+            )
         budget.require(_needed_bytes(rows.info), f"Exporting {rows.info.name}")
         with _sink(output) as sink:
             _write_rows(rows, sink)

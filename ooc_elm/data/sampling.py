@@ -117,6 +117,7 @@ def _writer_like(info: SourceInfo, path: PathLike) -> Iterator[StoreWriter]:
         writer.multilabel, writer.label_kind = info.labels.multilabel, info.labels.kind
         writer.min_features, writer.is_matrix = info.n_features, info.is_matrix
         writer.schema, writer.column_names = info.schema, info.column_names
+        writer.target_names = info.target_names
         writer.labels.add(np.empty(0, np.uint64), info.labels.spellings)
         yield writer
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -12,10 +12,10 @@ import xxhash
 
 from ooc_elm.data.block import (
     INT64_MAX,
-    NO_QID,
     ROW_OVERHEAD_BYTES,
     Block,
     copy_items,
+    default_entries,
     index_dtype,
     pointers_from,
 )
@@ -31,6 +31,8 @@ BLOCK_ROWS = 16384
 ASSEMBLY_BYTES = 4 * BLOCK_BYTES
 
 Pieces = Iterable[tuple[np.ndarray, Block]]
+# The names in `Block.extra`, each with the names of its columns; none for one number a row.
+Extra = Mapping[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class SourceInfo:
         The size of a value, 4 or 8.
     schema
         How the features were made from the columns of a table, if they were.
+    extra
+        The extra arrays that every block has, such as ``{"exposure": (), "targets": ("a", "b")}``.
     """
 
     name: str
@@ -78,16 +82,27 @@ class SourceInfo:
     largest_set: int = 0
     value_bytes: int = 8
     schema: Schema | None = None
+    extra: Extra = field(default_factory=dict)
+
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        """The names of several real targets; none if the rows have labels instead."""
+        return self.extra.get("targets", ())
+
+    @property
+    def extra_width(self) -> int:
+        """The extra numbers of one row, which take 8 bytes each."""
+        return width_of(self.extra)
 
     @property
     def n_items(self) -> int:
-        """Values and the labels in sets, which take memory alike."""
-        return self.nnz + self.labels_in_sets
+        """Values, the labels in sets and extra numbers, which take memory alike."""
+        return self.nnz + self.labels_in_sets + self.n_rows * self.extra_width
 
     @property
     def most_items(self) -> int:
         """A bound on the items of one row."""
-        return self.longest_row + self.largest_set
+        return self.longest_row + self.largest_set + self.extra_width
 
 
 class RowSource(Protocol):
@@ -119,6 +134,27 @@ def is_source(data: object) -> bool:
     return hasattr(type(data), "blocks") and hasattr(type(data), "identity")
 
 
+def width_of(extra: Extra) -> int:
+    return sum(len(names) or 1 for names in extra.values())
+
+
+def extra_of(arrays: Mapping[str, np.ndarray], target_names: Sequence[str] = ()) -> Extra:
+    """Describe extra arrays. Columns are numbered, unless they are targets that have names."""
+    extra = {
+        name: tuple(map(str, range(array.shape[1]))) if array.ndim == 2 else ()
+        for name, array in sorted(arrays.items())
+    }
+    return (
+        extra | {"targets": tuple(target_names)} if "targets" in extra and target_names else extra
+    )
+
+
+def empty_extra(extra: Extra, n_rows: int) -> dict[str, np.ndarray]:
+    return {
+        name: np.empty((n_rows, len(names)) if names else n_rows) for name, names in extra.items()
+    }
+
+
 def names_bytes(names: Sequence[str]) -> int:
     """The memory that the names of columns take in a source, and in a model made from it."""
     return sum(160 + 4 * len(name) for name in names)
@@ -132,6 +168,11 @@ def require_same_features(info: SourceInfo, first: SourceInfo) -> None:
         raise DataError(
             f"The columns of {info.name} differ from those of {first.name}, in name or in order. "
             "Save both with the same columns."
+        )
+    if info.extra != first.extra:
+        raise DataError(
+            f"{info.name} and {first.name} differ in their targets, or in having an exposure. "
+            "Convert both with the same --target and --exposure."
         )
 
 
@@ -177,11 +218,15 @@ def assemble(read_pieces: Callable[[], Pieces], n_rows: int, info: SourceInfo) -
     and the result are never both held.
     """
     lengths, label_counts = np.zeros((2, n_rows), np.int64)
-    kept, seen_bytes, value_bytes, any_qid = [], 0, 4, False
+    kept, seen_bytes, value_bytes = [], 0, 4
+    per_row = empty_extra(info.extra, n_rows) | (
+        {"weights": np.ones(n_rows)} if info.weighted else {}
+    )
     for places, piece in read_pieces():
         lengths[places], label_counts[places] = np.diff(piece.indptr), np.diff(piece.label_ptr)
         value_bytes = max(value_bytes, piece.values.itemsize)
-        any_qid |= piece.qid is not None
+        if piece.qid is not None and "qid" not in per_row:
+            per_row["qid"] = default_entries("qid", n_rows, piece.qid)
         seen_bytes += piece.nbytes
         if seen_bytes <= ASSEMBLY_BYTES:
             kept.append((places, piece.copy()))
@@ -192,11 +237,12 @@ def assemble(read_pieces: Callable[[], Pieces], n_rows: int, info: SourceInfo) -
         np.empty(indptr[-1], f"f{value_bytes}"),
         label_ptr,
         np.empty(label_ptr[-1], np.uint64),
-        np.ones(n_rows) if info.weighted else None,
-        np.full(n_rows, NO_QID, np.int64) if any_qid else None,
+        per_row.get("weights"),
+        per_row.get("qid"),
         info.index_base,
         info.n_features,
         info.labels,
+        {name: per_row[name] for name in info.extra},
     )
     for places, piece in kept if seen_bytes <= ASSEMBLY_BYTES else read_pieces():
         sizes, counts = lengths[places], label_counts[places]
@@ -207,9 +253,9 @@ def assemble(read_pieces: Callable[[], Pieces], n_rows: int, info: SourceInfo) -
         copy_items(
             piece.label_keys, piece.label_ptr[:-1], whole.label_keys, label_ptr[places], counts
         )
-        for column, part in ((whole.weights, piece.weights), (whole.qid, piece.qid)):
-            if column is not None and part is not None:
-                column[places] = part
+        for name, array in piece.per_row.items():
+            if name in per_row:
+                per_row[name][places] = array
     return whole
 
 
@@ -219,9 +265,14 @@ class BlockSource:
     shareable = False
 
     def __init__(
-        self, block: Block, name: str = "the rows", labels: LabelSummary | None = None
+        self,
+        block: Block,
+        name: str = "the rows",
+        labels: LabelSummary | None = None,
+        target_names: Sequence[str] = (),
     ) -> None:
         self.block, self._name, self._labels = block, name, labels
+        self._extra = extra_of(block.extra, target_names)
 
     @cached_property
     def info(self) -> SourceInfo:
@@ -241,6 +292,7 @@ class BlockSource:
             labels_in_sets=int(set_sizes.sum()),
             largest_set=int(set_sizes.max(initial=0)),
             value_bytes=block.values.itemsize,
+            extra=self._extra,
         )
 
     def identity(self) -> str:
@@ -251,12 +303,18 @@ class BlockSource:
     ) -> Iterator[Block]:
         start, stop = row_range(start, stop, self.block.n_rows)
         item_bytes = self.block.indices.itemsize + self.block.values.itemsize
+        extra_bytes = 8 * width_of(self._extra)
         for first in range(start, stop, BLOCK_ROWS):
             part = self.block.slice(first, min(first + BLOCK_ROWS, stop))
-            if part.nnz * item_bytes + part.label_keys.nbytes <= BLOCK_BYTES:
+            if (
+                part.nnz * item_bytes + part.label_keys.nbytes + part.n_rows * extra_bytes
+                <= BLOCK_BYTES
+            ):
                 yield part
             else:
-                for run in bounded_runs(np.diff(part.indptr * item_bytes + 8 * part.label_ptr)):
+                for run in bounded_runs(
+                    np.diff(part.indptr * item_bytes + 8 * part.label_ptr) + extra_bytes
+                ):
                     yield part.slice(*run)
 
     def take(self, row_numbers: Any) -> Block:

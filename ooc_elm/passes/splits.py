@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from ooc_elm.data.block import NO_QID, Block, mixed
-from ooc_elm.data.source import BLOCK_ROWS, RowSource, SourceInfo
+from ooc_elm.data.source import RowSource
+from ooc_elm.data.view import View
 from ooc_elm.errors import OptionError
 from ooc_elm.passes.draws import SCALING_ROWS, Draw
 from ooc_elm.passes.strata import count_weighted, has_weight
@@ -53,39 +53,16 @@ class SomeGroups:
 Split = LatestRows | SomeGroups
 
 
-@dataclass(frozen=True, eq=False)
-class Side:
+def side(source: RowSource, split: Split, is_held: bool) -> View:
     """The held-out rows of a split, or the others."""
+    return View(source, f"{split} {is_held}", map=partial(_on_side, split, is_held), weighted=True)
 
-    source: RowSource
-    split: Split
-    is_held: bool
 
-    @property
-    def info(self) -> SourceInfo:
-        info = self.source.info
-        return replace(info, weighted=True, read_bytes=info.read_bytes + 64 * BLOCK_ROWS)
+Side = side
 
-    @property
-    def shareable(self) -> bool:
-        return self.source.shareable
 
-    def identity(self) -> str:
-        return f"{self.source.identity()} {self.split} {self.is_held}"
-
-    def blocks(
-        self, start: int = 0, stop: int | None = None, *, owned: bool = False
-    ) -> Iterator[Block]:
-        for block in self.source.blocks(start, stop, owned=owned):
-            yield self._weighed(block, np.arange(start, start + block.n_rows))
-            start += block.n_rows
-
-    def take(self, row_numbers: Any) -> Block:
-        return self._weighed(self.source.take(row_numbers), np.asarray(row_numbers))
-
-    def _weighed(self, block: Block, numbers: np.ndarray) -> Block:
-        is_here = self.split.holds(block, numbers) == self.is_held
-        return replace(block, weights=is_here * (1.0 if block.weights is None else block.weights))
+def _on_side(split: Split, is_held: bool, block: Block, numbers: np.ndarray) -> Block:
+    return block.weighed(split.holds(block, numbers) == is_held)
 
 
 def choose_split(source: RowSource, holdout: str | None, seed: int) -> Split | None:

@@ -11,7 +11,8 @@ from ooc_elm.data import _rows
 from ooc_elm.data.block import Block
 from ooc_elm.data.chain import ChainedSource
 from ooc_elm.data.labels import MAX_CLASSES, LabelCounter, label_key
-from ooc_elm.data.source import BlockSource, ShiftedSource
+from ooc_elm.data.source import BlockSource
+from ooc_elm.data.view import shifted
 from ooc_elm.errors import DataError
 
 GOLDEN = 0x9E3779B97F4A7C15
@@ -100,9 +101,9 @@ def test_chained_sources_read_as_their_concatenation():
 
 def test_shifting_widens_indices_and_leaves_the_source_alone():
     source = BlockSource(block_of([({2**31 - 1: 1}, [0], 1, -1)], index_dtype=np.int32))
-    shifted = ShiftedSource(source, 1)
-    assert whole(shifted).indices.tolist() == shifted.take([0]).indices.tolist() == [2**31]
-    assert shifted.info.index_base == 1 and shifted.identity() != source.identity()
+    moved = shifted(source, 1)
+    assert whole(moved).indices.tolist() == moved.take([0]).indices.tolist() == [2**31]
+    assert moved.info.index_base == 1 and moved.identity() != source.identity()
     assert source.block.indices.tolist() == [2**31 - 1]
 
 

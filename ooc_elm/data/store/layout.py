@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-VERSION = 2
-# A store with none of the `OPTIONAL` datasets is written as version 1, which had none.
-VERSION_WITHOUT_NAMES = 1
+from ooc_elm.data.source import Extra
+
+VERSION = 3
 PAGE_BYTES = 4096
 
 # Bits of a block's flags.
@@ -46,14 +46,15 @@ CATALOGUE: dict[str, np.dtype] = {
     "label_name_ptr": np.dtype("<i8"),
     "label_names": np.dtype("u1"),
 }
-# Those that follow in some stores, as JSON: a table's schema, and the names of a matrix's columns.
-OPTIONAL: dict[str, np.dtype] = {"schema": np.dtype("u1"), "column_names": np.dtype("u1")}
+# Those that follow in some stores, as JSON: a table's schema, the names of a matrix's columns,
+# and those of the rows' extra arrays.
+OPTIONAL: dict[str, np.dtype] = dict.fromkeys(("schema", "column_names", "extra"), np.dtype("u1"))
 
-# A block's arrays, in the order stored.
+# A block's arrays, in the order stored. The extra ones follow.
 SECTIONS = ("indptr", "label_ptr", "label_keys", "weights", "qid", "indices", "values")
 
 
-def section_bytes(entry: Any, value_bytes: int) -> dict[str, Any]:
+def section_bytes(entry: Any, value_bytes: int, extra: Extra) -> dict[str, Any]:
     """Return the size of each array of a block, for one table entry or an array of them."""
     n_rows, flags = entry["n_rows"], entry["flags"]
     return {
@@ -64,13 +65,14 @@ def section_bytes(entry: Any, value_bytes: int) -> dict[str, Any]:
         "qid": 8 * n_rows * (flags & HAS_QID != 0),
         "indices": entry["nnz"] * (4 + 4 * (flags & WIDE_INDICES)),
         "values": entry["nnz"] * value_bytes,
+        **{name: 8 * n_rows * (len(names) or 1) for name, names in extra.items()},
     }
 
 
-def section_starts(entry: Any, value_bytes: int) -> dict[str, Any]:
+def section_starts(entry: Any, value_bytes: int, extra: Extra) -> dict[str, Any]:
     """Return each array's offset in its block, and the block's size under ``"end"``."""
     starts, position = {}, 0 * entry["n_rows"]
-    for name, size in section_bytes(entry, value_bytes).items():
+    for name, size in section_bytes(entry, value_bytes, extra).items():
         starts[name] = position
         position = position + padded(size)
     return {**starts, "end": position}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from ooc_elm.data.block import NO_QID, Block, pointers_from
 from ooc_elm.data.labels import KINDS, LabelSummary, listing_bytes
 from ooc_elm.data.raw_file import FAULT_BYTES, WINDOW_BYTES, RawFile
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.source import BLOCK_BYTES, SourceInfo, names_bytes
+from ooc_elm.data.source import BLOCK_BYTES, Extra, SourceInfo, empty_extra, names_bytes
 from ooc_elm.data.store import layout
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.hdf5 import DATA_FORMAT, open_hdf5
@@ -78,6 +79,7 @@ class StoreReader:
         catalogue = self._read_catalogue(header)
         self._table = catalogue["table"]
         self._value_bytes = header.attributes["value_bytes"]
+        self._extra = self._extra_names(catalogue)
         self.sizes = self._checked_sizes(header.extents["blocks"])
         self.offsets = self._table["offset"] + header.extents["blocks"][0]
         self.first_rows = pointers_from(self._table["n_rows"])
@@ -88,10 +90,10 @@ class StoreReader:
         """Map a block, or copy it if `owned`, and verify it."""
         buffer = self._verified_bytes(number, owned)
         entry = dict(zip(layout.TABLE_DTYPE.names or (), self._table[number].item(), strict=True))
-        starts = layout.section_starts(entry, self._value_bytes)
+        starts = layout.section_starts(entry, self._value_bytes, self._extra)
         parts = {
             name: buffer[starts[name] : starts[name] + size]
-            for name, size in layout.section_bytes(entry, self._value_bytes).items()
+            for name, size in layout.section_bytes(entry, self._value_bytes, self._extra).items()
         }
         weights = np.ones(entry["n_rows"]) if self.info.weighted else None
         block = Block(
@@ -105,6 +107,10 @@ class StoreReader:
             self.info.index_base,
             self.info.n_features,
             self.info.labels,
+            {
+                name: parts[name].view(np.float64).reshape((-1, len(names)) if names else -1)
+                for name, names in self._extra.items()
+            },
         )
         return self._well_formed(block, f"block {number}")
 
@@ -134,6 +140,7 @@ class StoreReader:
             self.info.index_base,
             self.info.n_features,
             self.info.labels,
+            empty_extra(self._extra, len(rows)),
         )
         for places in batches:
             self._fill(block, places, rows[places], items[places], labels[places])
@@ -147,7 +154,7 @@ class StoreReader:
         """Return each row's table entry, its place in its block, and where its sections start."""
         numbers = self.block_of(rows)
         entries, offsets = self._table[numbers], self.offsets[numbers]
-        starts = layout.section_starts(entries, self._value_bytes)
+        starts = layout.section_starts(entries, self._value_bytes, self._extra)
         sections = {name: offsets + start for name, start in starts.items()}
         return entries, rows - self.first_rows[numbers], sections
 
@@ -174,7 +181,7 @@ class StoreReader:
         def fetch(
             name: str, spans: np.ndarray, out: np.ndarray, to: np.ndarray, only: np.ndarray
         ) -> None:
-            size, (starts, stops) = out.itemsize, spans[only].T
+            size, (starts, stops) = out.itemsize * math.prod(out.shape[1:]), spans[only].T
             offsets = sections[name][only] + size * starts
             if (np.diff(offsets) < 0).any():
                 raise _damaged(self.file.name, "its rows overlap")
@@ -193,6 +200,8 @@ class StoreReader:
         for name, flag in (("weights", layout.HAS_WEIGHTS), ("qid", layout.HAS_QID)):
             if getattr(block, name) is not None:
                 fetch(name, own, getattr(block, name), places, entries["flags"] & flag != 0)
+        for name, array in block.extra.items():
+            fetch(name, own, array, places, every)
 
     def _verified_bytes(self, number: int, owned: bool) -> np.ndarray:
         fetch = self.file.read if owned else self.file.view
@@ -235,7 +244,7 @@ class StoreReader:
         counts = np.stack([table["n_rows"] - 1, table["nnz"], table["n_labels"]])
         plausible = self._value_bytes in (4, 8) and ((counts >= 0) & (counts <= n_bytes)).all()
         if len(table) and plausible and offset % 8 == 0:
-            sizes = layout.section_starts(table, self._value_bytes)["end"]
+            sizes = layout.section_starts(table, self._value_bytes, self._extra)["end"]
             ends = pointers_from(sizes)
             if (
                 (ends[:-1] == table["offset"]).all()
@@ -290,6 +299,15 @@ class StoreReader:
                 return names
         raise _damaged(self.file.name, "its names of columns do not fit its features")
 
+    def _extra_names(self, catalogue: dict[str, np.ndarray]) -> Extra:
+        if "extra" not in catalogue:
+            return {}
+        with suppress(ValueError, RecursionError, AttributeError, TypeError):
+            listed = json.loads(catalogue["extra"].tobytes())
+            if not {*listed} & {*layout.SECTIONS, "end"}:
+                return {name: tuple(map(str, names)) for name, names in listed.items()}
+        raise _damaged(self.file.name, "its list of extra arrays is malformed")
+
     def _describe(self, labels: LabelSummary, catalogue: dict[str, np.ndarray]) -> SourceInfo:
         schema, column_names = self._schema(catalogue), self._column_names(catalogue)
         catalogue_bytes = sum(array.nbytes for array in catalogue.values())
@@ -319,6 +337,7 @@ class StoreReader:
             value_bytes=self._value_bytes,
             column_names=column_names,
             schema=schema,
+            extra=self._extra,
         )
 
 

@@ -18,7 +18,7 @@ from ooc_elm.data.block import NO_QID, Block, drop_zeros, index_dtype, pointers_
 from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind
 from ooc_elm.data.rounding import FLOAT64_REMEDY, rounded_column, rounded_units
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS, SourceInfo
+from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS, Extra, SourceInfo, extra_of, width_of
 from ooc_elm.data.store import layout
 from ooc_elm.data.store.sink import SINK_BYTES, Sink
 from ooc_elm.errors import DataError, OptionError, OutputError
@@ -74,6 +74,8 @@ class StoreWriter:
         Set it if the rows were made from a table.
     column_names : sequence of str
         Set it if they are those of a matrix whose columns have names.
+    target_names : sequence of str
+        Set it if the rows have several targets, which are otherwise numbered.
     """
 
     def __init__(
@@ -94,7 +96,9 @@ class StoreWriter:
         self.is_matrix = False
         self.schema: Schema | None = None
         self.column_names: Sequence[str] = ()
+        self.target_names: Sequence[str] = ()
         self.labels = LabelCounter()
+        self._extra: Extra = {}
         self.n_rows = 0
         self._table = bytearray()
         self._pending: list[Block] = []
@@ -123,12 +127,18 @@ class StoreWriter:
 
     def append(self, block: Block, names: Mapping[int, str] | None = None) -> None:
         """Add rows; `names` gives the first spelling of label keys. The block is not kept."""
-        block = self._storable(block)
+        block, extra = self._storable(block), extra_of(block.extra, self.target_names)
+        if self.n_rows and extra != self._extra:
+            raise DataError(
+                f"{self.path}: the rows from {self.n_rows + 1:,} on differ from the first in their "
+                "targets, or in having an exposure. Give all rows the same."
+            )
+        self._extra = extra
         self.labels.add(block.label_keys, names)
         self.n_rows += block.n_rows
         # Nominal sizes, which do not depend on the dtypes that the rows arrived in.
         ends = block.indptr * (4 + self.dtype.itemsize) + 8 * block.label_ptr
-        ends += 16 * np.arange(len(ends))
+        ends += (16 + 8 * width_of(extra)) * np.arange(len(ends))
         start = 0
         while start < block.n_rows:
             room = ends[start] + BLOCK_BYTES - self._pending_bytes
@@ -192,6 +202,7 @@ class StoreWriter:
         sections = {name: [getattr(rows, name)] for name in layout.SECTIONS}
         sections["indices"] = [piece.indices.astype(dtype, copy=False) for piece in pieces]
         sections["values"] = [piece.values for piece in pieces]
+        sections |= {name: [rows.extra[name].ravel()] for name in self._extra}
         for name, default, flag in _OPTIONAL_SECTIONS:
             if getattr(rows, name) is None or (getattr(rows, name) == default).all():
                 del sections[name]
@@ -240,10 +251,7 @@ class StoreWriter:
         self.sink.finish()
         attributes, catalogue = self._metadata()
         aligned = {"alignment_threshold": self._written_bytes, "alignment_interval": _BLOCKS_OFFSET}
-        version = (
-            layout.VERSION if self.schema or self.column_names else layout.VERSION_WITHOUT_NAMES
-        )
-        with write_hdf5(self._file, self.path, DATA_FORMAT, version, **aligned) as file:
+        with write_hdf5(self._file, self.path, DATA_FORMAT, layout.VERSION, **aligned) as file:
             if _adopt_bytes(file, "blocks", self._written_bytes) != _BLOCKS_OFFSET:
                 raise OutputError(
                     f"Cannot write {self.path}: this HDF5 library lays files out in an unknown "
@@ -284,6 +292,8 @@ class StoreWriter:
         if self.column_names:
             text = json.dumps(list(self.column_names))
             catalogue["column_names"] = np.frombuffer(text.encode(), np.uint8)
+        if self._extra:
+            catalogue["extra"] = np.frombuffer(json.dumps(self._extra).encode(), np.uint8)
         return attributes, catalogue
 
 

@@ -105,7 +105,7 @@ def test_version_1_stays_readable():
         ]
 
 
-def test_the_writer_still_writes_version_1(path):
+def test_the_same_rows_keep_the_identity_that_they_had_in_version_1(path):
     names = {label_key(name): name for name in ("+1", "café")}
     dataset = stored(path, block_of(VERSION_1_ROWS), names=names)
     assert dataset.identity() == Dataset(VERSION_1).identity()
@@ -175,8 +175,8 @@ def test_other_files_are_named_for_what_they_are(path):
         open_dataset(path)
     path.write_bytes(VERSION_1.read_bytes())
     with h5py.File(path, "r+") as file:
-        file.attrs["version"] = 3
-    with pytest.raises(DataError, match="version 3"):
+        file.attrs["version"] = 4
+    with pytest.raises(DataError, match="version 4"):
         open_dataset(path)
 
 
@@ -192,7 +192,7 @@ def test_wild_contents_are_refused_even_with_right_checksums(path, section, byte
     stored(path, numbered_block(4)).close()
     with h5py.File(path, "r+") as file:
         table = file["table"][:]
-        starts = layout.section_starts(table[0], 4)
+        starts = layout.section_starts(table[0], 4, {})
         file["blocks"][starts[section] + 8 : starts[section] + 16] = [0xFF, 0xFF, 0xFF, byte] * 2
         table["checksum"] = xxhash.xxh3_64_intdigest(file["blocks"][: starts["end"]].tobytes())
         file["table"][:] = table
