@@ -13,9 +13,7 @@ from ooc_elm.cli.options import (
     flag,
     input_options,
     json_option,
-    labels_option,
-    table_options,
-    text_options,
+    reading_options,
 )
 from ooc_elm.cli.printing import print_json, printable
 
@@ -48,9 +46,7 @@ if TYPE_CHECKING:
     type=FILE,
     help="Encode tables by the schema of this store or model.  [default: learn a schema]",
 )
-@labels_option
-@table_options
-@text_options
+@reading_options
 @budget_options
 @json_option
 def convert(as_json: bool, **options: Any) -> None:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import Field, fields
 from typing import Any, TypeVar
 
 import click
+
+from ooc_elm.data.reading import ReadingOptions
+from ooc_elm.options import flag_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -39,60 +43,29 @@ budget_options = option_group(
         "--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use.  [default: all]"
     ),
 )
-labels_option = click.option(
-    "--target",
-    "--labels",
-    "labels",
-    type=FILE,
-    metavar="SOURCE",
-    help="What to predict: a column of a table or of an .h5ad file's obs, file.h5:/y, or y.npy."
-    "  [default: the data's own labels, or the column that the model learned]",
-)
-table_options = option_group(
-    click.option("--weight", metavar="COLUMN", help="A table's row weights.  [default: none]"),
-    click.option(
-        "--group",
-        metavar="COLUMN",
-        help="Rows that share this column's value are held out together.  [default: none]",
-    ),
-    click.option(
-        "--drop",
-        metavar="COLUMN",
-        multiple=True,
-        help="A column not to learn from; repeatable.  [default: identifiers]",
-    ),
-    click.option(
-        "--categorical",
-        metavar="COLUMN",
-        multiple=True,
-        help="A column of categories, whatever it looks like; repeatable.  [default: by content]",
-    ),
-    click.option("--sep", metavar="CHAR", help="A table's separator, or tab.  [default: found]"),
-    click.option("--decimal", metavar=".|,", help="A table's decimal mark.  [default: found]"),
-    click.option(
-        "--encoding",
-        metavar="NAME",
-        help="A table's encoding.  [default: Unicode, else Windows-1252]",
-    ),
-    click.option(
-        "--date-format",
-        metavar="FORMAT",
-        help="How a table writes dates, such as %d/%m/%Y.  [default: found]",
-    ),
-)
-text_options = option_group(
-    flag("--label-weights", help="Read the first field of LIBSVM text as label:weight."),
-    flag("--multilabel", help="Read the labels of LIBSVM text as sets, which may be empty."),
-    flag("--skip-bad-lines", help="Skip and count the lines or rows that cannot be read."),
-)
+
+
+def _reading_option(option: Field[Any]) -> Callable[[Any], Any]:
+    names, text = [flag_of(option.name)], option.metadata["help"]
+    if option.default is False:
+        return click.option(*names, is_flag=True, help=text)
+    return click.option(
+        *names,
+        *["--labels", "labels"] * (option.name == "target"),
+        type=FILE if option.name == "target" else str,
+        metavar=option.metadata["metavar"],
+        multiple=option.default == (),
+        help=text,
+    )
+
+
+reading_options = option_group(*map(_reading_option, fields(ReadingOptions)))
 input_options = option_group(
-    labels_option,
+    reading_options,
     click.option(
         "--tmp-dir",
         type=FOLDER,
         help="Folder for the data that is converted on the way.  [default: beside the output]",
     ),
-    table_options,
-    text_options,
 )
 json_option = flag("--json", "as_json", help="Print the result as one JSON object.")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ooc_elm.data.labels import KINDS
 from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.names import default_output
 from ooc_elm.data.opening import (
-    Group,
+    convert_libsvm_files,
     convert_table_files,
     groups_of,
     open_dataset,
@@ -28,7 +29,7 @@ from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.store.writer import StoreWriter, writing_bytes
 from ooc_elm.data.tables.detection import conversion
 from ooc_elm.data.tables.options import TableRequest
-from ooc_elm.data.text.reader import convert_text
+from ooc_elm.data.tables.suitability import options_for
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT, file_format
@@ -78,52 +79,49 @@ def convert(
     like
         A store (or its path) or a `Model`, whose schema the tables are encoded by.
     **table_options
-        `target`, `weight`, `group`, `drop`, `categorical`, `sep`, `decimal`, `encoding` and
-        `date_format`, as docs/tables.md describes them.
+        `target`, `weight`, `exposure`, `group`, `drop`, `categorical`, `sep`, `decimal`,
+        `encoding` and `date_format`, as docs/tables.md describes them.
     """
-    request = TableRequest.take_from(table_options, labels)
-    if table_options:
-        raise TypeError(f"unexpected keyword argument {next(iter(table_options))!r}")
-    request = replace(request, schema=_schema_of(like), skip_bad_lines=skip_bad_lines)
     if library_of(source):
         raise OptionError(
             "convert takes files. Save the frame as Parquet, or train on it as it is."
         )
-    paths = [os.fspath(p) for p in ([source] if isinstance(source, str | os.PathLike) else source)]
+    named = [source] if isinstance(source, str | os.PathLike) else source
+    paths = [os.fspath(path) for path in named]
     if not paths:
         raise OptionError("There is nothing to convert. Name at least one file.")
     if index_base not in (None, 0, 1):
         raise OptionError(f"--index-base is {index_base!r}. Choose 0 or 1.")
-    output = _checked_output(output, paths, [*paths_in(request.options.target), *paths_in(like)])
+    options = options_for(
+        [paths],
+        labels=labels,
+        label_weights=label_weights,
+        skip_bad_lines=skip_bad_lines,
+        **table_options,
+    )
+    options = replace(options, multilabel=multilabel)  # Any labels can be stored as sets.
+    request = TableRequest(options, _schema_of(like), skip_bad_lines=skip_bad_lines)
+    output = _checked_output(output, paths, [*options.target, *paths_in(like)])
 
     budget = Budget.resolve(mem, jobs)
     groups = groups_of(paths, request, budget)
     kinds = {kind for kind, _ in groups}
-    flags = {
-        "dtype": dtype,
-        "label_weights": label_weights,
-        "multilabel": multilabel,
-        "skip_bad_lines": skip_bad_lines,
-    }
     if "table" in kinds:
         if index_base == 0:
             raise OptionError("A table's features are numbered from 1. Leave --index-base out.")
         request = replace(request, schema=request.schema or schema_among(groups))
     elif like is not None:
         raise OptionError(f"--like is for tables, and {paths[0]} is not one. Leave it out.")
-    elif request.options.target is not None and ("text" in kinds or len(paths) > 1):
+    elif options.target and ("text" in kinds or len(paths) > 1):
         raise OptionError(
             "--labels goes with tables, or one HDF5 or NumPy file. LIBSVM text has its own."
         )
     if kinds == {"table"}:
-        convert_table_files(groups[0][1], output, conversion(request, budget, output.parent, flags))
+        convert_table_files(groups[0][1], output, conversion(request, budget, output.parent, dtype))
     elif kinds == {"text"}:
-        request.refuse_without_table(paths[0])
-        convert_text(paths, output, budget, index_base=index_base, **flags)  # type: ignore[arg-type]
+        convert_libsvm_files(groups[0][1], output, request, budget, dtype, index_base)
     else:
-        reading = flags | asdict(request.options) | {"schema": request.schema}
-        reading["index_base"] = 1 if index_base is None else index_base
-        _join(groups, output, budget, reading)
+        _join(paths, output, request, budget, dtype, 1 if index_base is None else index_base)
     return Dataset(output)
 
 
@@ -148,13 +146,22 @@ def _schema_of(like: Any) -> Schema | None:
         return schema
 
 
-def _join(groups: list[Group], output: Path, budget: Budget, reading: dict[str, Any]) -> None:
+def _join(
+    paths: list[str],
+    output: Path,
+    request: TableRequest,
+    budget: Budget,
+    dtype: str,
+    index_base: int,
+) -> None:
     """Copy inputs of several kinds, one at a time."""
-    with StoreWriter(output, dtype=reading["dtype"]) as writer:
-        writer.multilabel, first = reading["multilabel"], None
-        for path in (path for _, group in groups for path in group):
-            held = budget.holding(writer.held_bytes)
-            with open_rows(path, budget=held, tmp_dir=output.parent, **reading) as rows:
+    opened = partial(
+        open_rows, request=request, index_base=index_base, tmp_dir=output.parent, dtype=dtype
+    )
+    with StoreWriter(output, dtype=dtype) as writer:
+        writer.multilabel, first = request.options.multilabel, None
+        for path in paths:
+            with opened(path, budget=budget.holding(writer.held_bytes)) as rows:
                 needed = writer.held_bytes + rows.info.read_bytes + writing_bytes(rows.info)
                 budget.require(needed, f"Converting {rows.info.name}")
                 first = first or rows.info

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ooc_elm.runtime.atomic import PathLike
+from ooc_elm.runtime.atomic import PathLike, is_stream, is_writable
 from ooc_elm.runtime.hdf5 import is_hdf5
 
 STANDARD_INPUT = "-"
@@ -54,6 +55,21 @@ def split_spec(spec: PathLike) -> tuple[Path, str | None]:
 def source_path(spec: PathLike) -> Path:
     """Return the file behind a name such as ``file.h5:/X``."""
     return split_spec(spec)[0]
+
+
+def scratch_parent(
+    tmp_dir: PathLike | None, inputs: Sequence[Any] = (), output: PathLike | None = None
+) -> Path | None:
+    """Where temporary files go: `tmp_dir`, or beside the output or the first input, or here.
+
+    Every worker can reach those. The system's folder, for which None stands, may be RAM.
+    """
+    if tmp_dir:
+        return Path(tmp_dir).absolute()
+    named = (path for data in inputs for path in paths_in(data))
+    files = [file for file in map(source_path, named) if file.exists()][:1]
+    near = [file.parent for file in [*map(Path, paths_in(output)), *files] if not is_stream(file)]
+    return next((folder.absolute() for folder in [*near, Path()] if is_writable(folder)), None)
 
 
 def is_npy(path: PathLike) -> bool:

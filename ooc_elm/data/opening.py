@@ -13,16 +13,25 @@ from typing import Any
 from ooc_elm.data.arrays.foreign import ForeignSource
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.chain import ChainedSource, listed_names
-from ooc_elm.data.locations import STANDARD_INPUT, is_text, paths_in, source_path, split_spec
+from ooc_elm.data.locations import (
+    STANDARD_INPUT,
+    is_text,
+    paths_in,
+    scratch_parent,
+    source_path,
+    split_spec,
+)
+from ooc_elm.data.reading import CELLS, CSV, ReadingOptions
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.source import RowSource, SourceInfo, is_source
+from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.tables.detection import conversion, is_table_frame, is_table_path, parquet_files
-from ooc_elm.data.tables.names import loose
 from ooc_elm.data.tables.options import Conversion, TableRequest
+from ooc_elm.data.tables.suitability import refuse_other_labels, refuse_unfollowed
 from ooc_elm.data.text.reader import convert_text
 from ooc_elm.errors import DataError, OptionError
-from ooc_elm.runtime.atomic import PathLike, is_stream, is_writable, scratch_folder
+from ooc_elm.options import flag_of
+from ooc_elm.runtime.atomic import PathLike, scratch_folder
 from ooc_elm.runtime.hdf5 import file_format
 from ooc_elm.runtime.machine import Budget, process_bytes, release_memory
 
@@ -44,11 +53,11 @@ def open_dataset(
     index_base
         For a matrix: the index of column 0.
     """
-    return _open_in_place(path, labels, index_base, None)
+    return _open_in_place(path, ReadingOptions.of(labels=labels), index_base, None)
 
 
 def _open_in_place(
-    path: PathLike, labels: PathLike | None, index_base: int, budget: Budget | None
+    path: PathLike, options: ReadingOptions, index_base: int, budget: Budget | None
 ) -> Dataset | ForeignSource:
     file, member = split_spec(path)
     _require_file(file)
@@ -59,10 +68,14 @@ def _open_in_place(
     if member is None and file_format(file):
         with ExitStack() as stack:
             store = stack.enter_context(Dataset(file, budget=budget))
-            _refuse_labels(labels, store.info)
+            refuse_other_labels(options, store.info.name, store.schema)
             stack.pop_all()
         return store
-    return ForeignSource(path, labels, index_base, budget)
+    if len(options.target) > 1:
+        raise OptionError(
+            f"{path} is a matrix, whose labels come from one place. Give one --target."
+        )
+    return ForeignSource(path, next(iter(options.target), None), index_base, budget)
 
 
 @contextmanager
@@ -70,31 +83,36 @@ def open_rows(
     data: Any,
     y: Any = None,
     *,
-    weights: Any = None,
-    labels: PathLike | None = None,
-    index_base: int = 0,
     budget: Budget,
+    request: TableRequest | None = None,
+    weights: Any = None,
+    index_base: int = 0,
     tmp_dir: PathLike | None = None,
-    **options: Any,
+    dtype: str | None = None,
+    **old: Any,
 ) -> Iterator[RowSource]:
     """Yield `data` as a row source, and close whatever was opened for it.
 
     `data` is a row source, arrays, a frame, a path, or a list of paths. LIBSVM text and tables,
-    or ``-`` for standard input, are converted to a temporary store. `index_base` applies to
-    matrices only. `options` are those for LIBSVM text, and those of `TableRequest.take_from`.
+    or ``-`` for standard input, are converted to a temporary store with values of `dtype`.
+    `index_base` applies to matrices only.
     """
-    request, paths = TableRequest.take_from(options, labels), paths_in(data)
+    if request is None:
+        wanted = {name: old.pop(name) for name in ("schema", "labelled") if name in old}
+        request = TableRequest(ReadingOptions.of(**old), **wanted)
+    options, paths = request.options, paths_in(data)
+    request = replace(request, skip_bad_lines=options.skip_bad_lines)
     if not paths and is_table_frame(data, request):
-        how = conversion(request, budget, tmp_dir or _scratch_parent([]), options)
+        how = conversion(request, budget, scratch_parent(tmp_dir), dtype)
         from ooc_elm.data.tables.converting import frame_rows
 
         with frame_rows(data, y, weights, how) as source:
             yield source
         return
     if not paths and not is_source(data):
-        if request.options.target is not None:
+        if options.target:
             raise OptionError("labels= names labels in a file. With arrays, pass them as y.")
-        request.refuse_without_table("X")
+        refuse_unfollowed(request, "X", None)
         yield ArraySource(data, y, weights, index_base)
         return
     if y is not None or weights is not None:
@@ -102,11 +120,11 @@ def open_rows(
             "y and weights go with arrays. A file has its own, or is given them by labels=."
         )
     if not paths:
-        _refuse_labels(request.options.target, data.info)
-        request.refuse_without_table(data.info.name)
+        refuse_other_labels(options, data.info.name, data.info.schema)
+        refuse_unfollowed(request, data.info.name, data.info.schema)
         yield data
         return
-    with _open_files(paths, request, index_base, budget, tmp_dir, options) as source:
+    with _open_files(paths, request, index_base, budget, tmp_dir, dtype) as source:
         yield source
 
 
@@ -117,27 +135,24 @@ def _open_files(
     index_base: int,
     budget: Budget,
     tmp_dir: PathLike | None,
-    text_options: dict[str, Any],
+    dtype: str | None,
 ) -> Iterator[RowSource]:
-    groups, labels = groups_of(paths, request, budget), request.options.target
+    groups = groups_of(paths, request, budget)
     has_tables = any(kind == "table" for kind, _ in groups)
     if has_tables and request.schema is None:
         request = replace(request, schema=schema_among(groups))
     with ExitStack() as stack:
         if to_convert := [path for kind, group in groups if kind != "binary" for path in group]:
-            parent = _scratch_parent(to_convert) if tmp_dir is None else tmp_dir
-            folder = stack.enter_context(scratch_folder(parent))
+            folder = stack.enter_context(scratch_folder(scratch_parent(tmp_dir, to_convert)))
         # Everything is converted first, since that may use the whole budget.
         stores, bytes_before = {}, process_bytes()
         for number, (kind, group) in enumerate(groups):
             if kind == "text":
-                _refuse_labels(labels, group[0])
-                request.refuse_without_table(group[0])
                 stores[number] = folder / f"rows-{number}.h5"
-                convert_text(group, stores[number], budget, **text_options)
+                convert_libsvm_files(group, stores[number], request, budget, dtype)
             elif kind == "table":
                 stores[number] = folder / f"rows-{number}.h5"
-                how = conversion(request, budget, folder, text_options)
+                how = conversion(request, budget, folder, dtype)
                 request = replace(request, schema=convert_table_files(group, stores[number], how))
             release_memory()
         # pyarrow stays loaded, and the budget was measured before it was.
@@ -150,10 +165,10 @@ def _open_files(
                     source: Any = Dataset(stores[number], _name_of(group), budget=budget)
                     source.count_as_held(left_bytes)
                 else:
-                    source = _open_in_place(group[0], labels, index_base, budget)
+                    source = _open_in_place(group[0], request.options, index_base, budget)
                 with closing(source):
-                    if number not in stores and (request.id_column or not source.info.schema):
-                        request.refuse_without_table(group[0])
+                    if number not in stores:
+                        refuse_unfollowed(request, group[0], source.info.schema)
                     yield source
 
         sources = stack.enter_context(closing(opened()))
@@ -192,14 +207,33 @@ def convert_table_files(paths: list[PathLike], output: PathLike, how: Conversion
     return convert_tables(paths, _name_of(paths), output, how)
 
 
+def convert_libsvm_files(
+    paths: list[PathLike],
+    output: PathLike,
+    request: TableRequest,
+    budget: Budget,
+    dtype: str | None,
+    index_base: int | None = None,
+) -> None:
+    options = request.options
+    refuse_other_labels(options, paths[0], None)
+    refuse_unfollowed(request, paths[0], None)
+    if idle := options.given(CELLS, CSV):
+        raise OptionError(f"{flag_of(idle[0])} is for tables, and {paths[0]} is not one.")
+    convert_text(
+        paths,
+        output,
+        budget,
+        dtype=dtype,
+        index_base=index_base,
+        label_weights=options.label_weights,
+        multilabel=options.multilabel,
+        skip_bad_lines=options.skip_bad_lines,
+    )
+
+
 def _name_of(paths: list[PathLike]) -> str:
     return listed_names(["standard input" if str(p) == STANDARD_INPUT else str(p) for p in paths])
-
-
-def _scratch_parent(paths: Sequence[PathLike]) -> Path | None:
-    """Prefer a real disk: the system's temporary folder may be RAM."""
-    files = [Path(path) for path in paths if os.path.isfile(path) and not is_stream(path)]
-    return next(filter(is_writable, [*(file.parent for file in files[:1]), Path()]), None)
 
 
 def _require_file(path: Path) -> None:
@@ -211,13 +245,3 @@ def _require_file(path: Path) -> None:
         raise DataError(f"Cannot read {path}: no such file. Check the path.")
     if not os.access(path, os.R_OK):
         raise DataError(f"Cannot read {path}: permission denied.")
-
-
-def _refuse_labels(labels: PathLike | None, data: PathLike | SourceInfo) -> None:
-    """The name of the column that a store's labels came from does no harm."""
-    name, schema = (data.name, data.schema) if isinstance(data, SourceInfo) else (data, None)
-    if labels is not None and not (schema and loose(schema.target or "") == loose(str(labels))):
-        raise OptionError(
-            f"{name} has its own labels. --labels and --target are for tables, and for HDF5 and "
-            ".npy matrices."
-        )

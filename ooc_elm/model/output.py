@@ -83,7 +83,7 @@ class Output:
     @property
     def reading(self) -> dict[str, Any]:
         """The keywords that make the reader of a table keep the ids."""
-        return {"id_column": self.ids.name, "keep_ids": self.ids.keep} if self.ids else {}
+        return {"id_columns": (self.ids.name,), "keep_ids": self.ids.keep} if self.ids else {}
 
 
 @contextmanager

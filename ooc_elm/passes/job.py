@@ -8,12 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ooc_elm.data.locations import paths_in
+from ooc_elm.data.locations import paths_in, scratch_parent
 from ooc_elm.data.opening import open_rows
-from ooc_elm.data.source import RowSource
-from ooc_elm.data.tables.options import KEYWORDS, one_target
+from ooc_elm.data.reading import ReadingOptions, column_names
+from ooc_elm.data.source import RowSource, is_source
+from ooc_elm.data.tables.options import TableRequest
+from ooc_elm.data.tables.suitability import options_for
 from ooc_elm.errors import DataError
 from ooc_elm.passes.planner import Footprint, Plan, plan_pass, require
+from ooc_elm.runtime.atomic import PathLike
 from ooc_elm.runtime.executors import Cluster, connect
 from ooc_elm.runtime.machine import Budget, release_memory
 
@@ -25,6 +28,7 @@ class Job:
     cluster: Cluster | None = None
     # Every figure that was checked against the budget; the largest is the job's planned peak.
     ledger: list[int] = field(default_factory=list)
+    reading: ReadingOptions = field(default_factory=ReadingOptions)
 
     def holding(self, n_bytes: int) -> Job:
         """This job, for steps that run while `n_bytes` more stay in memory."""
@@ -42,38 +46,72 @@ class Job:
         return plan
 
     @contextmanager
-    def rows(self, data: Any, y: Any = None, **reading: Any) -> Iterator[RowSource]:
-        with open_rows(data, y, budget=self.budget, tmp_dir=self.tmp_dir, **reading) as source:
+    def rows(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        index_base: int = 0,
+        **wanted: Any,
+    ) -> Iterator[RowSource]:
+        """Open `data` by the job's options. `wanted` has the other fields of a `TableRequest`."""
+        reading = self.reading
+        if "labels" in wanted:
+            reading = replace(reading, target=column_names("labels", wanted.pop("labels")))
+        with open_rows(
+            data,
+            y,
+            weights=weights,
+            index_base=index_base,
+            request=TableRequest(reading, **wanted),
+            budget=self.budget,
+            tmp_dir=self.tmp_dir,
+        ) as source:
             if not source.info.n_rows:
                 raise DataError(f"{source.info.name} has no rows. Give at least one.")
             if paths_in(data):  # converting text leaves freed pages behind
                 release_memory()
             yield source
 
+    def for_other_rows(self, data: Any, y: Any, is_table: bool) -> tuple[Job, Any]:
+        """The job that opens test, validation or refit rows, and the `y` to give with them.
+
+        `y` may name their labels. Otherwise the name of a column serves any table or AnnData
+        file, while a file of labels serves only the rows that it came with.
+        """
+        files, target = paths_in(data), self.reading.target
+        if paths_in(y) and (files or is_table):
+            target, y = column_names("labels", y), None
+        elif y is not None or not (is_table or any(str(f).endswith(".h5ad") for f in files)):
+            target = ()
+        return replace(self, reading=replace(self.reading, target=target)), y
+
 
 @contextmanager
-def start_job(
-    *,
+def open_job(
+    *inputs: Any,
+    output: PathLike | None = None,
     mem: str | int | None = None,
     jobs: int | None = None,
-    tmp_dir: str | Path | None = None,
+    tmp_dir: PathLike | None = None,
     cluster: Any = None,
-    labels: str | None = None,
-    label_weights: bool = False,
-    multilabel: bool = False,
-    skip_bad_lines: bool = False,
-    **table_options: Any,
-) -> Iterator[tuple[Job, dict[str, Any]]]:
-    """Take the keywords that all row-reading calls share; yield the job and those for `rows`."""
-    if unknown := [name for name in table_options if name not in KEYWORDS]:
-        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-    target = table_options.pop("target", None)
-    reading = table_options | {
-        "labels": one_target(labels, target),
-        "label_weights": label_weights,
-        "multilabel": multilabel,
-        "skip_bad_lines": skip_bad_lines,
-    }
+    **reading: Any,
+) -> Iterator[Job]:
+    """Take the keywords that all row-reading calls share.
+
+    `inputs` are all the data that the job will open, so that options which serve none of them
+    are refused at once. Temporary files go beside `output` or the first input.
+    """
+    options = options_for(inputs, **reading)
+    named = [getattr(data, "path", None) if is_source(data) else data for data in inputs]
+    folder = scratch_parent(tmp_dir, named, output)
     with connect(cluster, jobs) as connected:
-        folder = Path(tmp_dir).absolute() if tmp_dir else None
-        yield Job(Budget.resolve(mem, jobs), folder, connected), reading
+        yield Job(Budget.resolve(mem, jobs), folder, connected, reading=options)
+
+
+@contextmanager
+def start_job(**run: Any) -> Iterator[tuple[Job, dict[str, Any]]]:
+    with open_job("-", **run) as job:
+        folder = job.tmp_dir if run.get("tmp_dir") else None
+        yield replace(job, tmp_dir=folder), {"labels": job.reading.target}

@@ -12,10 +12,12 @@ from typing import Any
 
 from ooc_elm.data.frames import holds_only_numbers, library_of
 from ooc_elm.data.locations import STANDARD_INPUT, is_text
+from ooc_elm.data.reading import LIBSVM
 from ooc_elm.data.tables.options import Conversion, TableRequest
 from ooc_elm.data.text.inputs import open_input
 from ooc_elm.data.text.unpacking import open_text
 from ooc_elm.errors import OocElmError, OptionError
+from ooc_elm.options import flag_of
 from ooc_elm.runtime.atomic import PathLike
 from ooc_elm.runtime.machine import Budget
 
@@ -36,7 +38,7 @@ def is_table_frame(data: Any, request: TableRequest) -> bool:
     schema = request.schema
     if schema and not schema.columns:
         return False
-    if request.options.given() or request.id_column or (schema and not schema.is_matrix):
+    if request.names_a_table or (schema and not schema.is_matrix):
         return True
     return not holds_only_numbers(data)
 
@@ -71,7 +73,7 @@ def is_table_path(path: PathLike, request: TableRequest, budget: Budget) -> bool
     if is_parquet(path) or name.lower().endswith(".parquet"):
         return True
     schema = request.schema
-    is_named = bool(request.options.given() or request.id_column or _TABLE_NAME.search(name))
+    is_named = bool(request.names_a_table or request.options.encoding or _TABLE_NAME.search(name))
     if not (is_named or (schema and schema.columns)) or not is_text(path):
         return False
     if name == STANDARD_INPUT or not os.path.isfile(path):  # A pipe cannot be looked into.
@@ -99,17 +101,12 @@ def library_bytes() -> int:
 
 
 def conversion(
-    request: TableRequest, budget: Budget, folder: PathLike | None, text_options: dict[str, Any]
+    request: TableRequest, budget: Budget, folder: PathLike | None, dtype: str | None
 ) -> Conversion:
     """Plan the reading of tables. Call it before pyarrow is imported, whose size it counts."""
-    for name, value in text_options.items():
-        if name in ("label_weights", "multilabel"):
-            if value:
-                flag = "--" + name.replace("_", "-")
-                raise OptionError(f"{flag} is for LIBSVM text, not for tables. Leave it out.")
-        elif name not in ("dtype", "skip_bad_lines"):
-            raise TypeError(f"unexpected keyword argument {name!r}")
+    if idle := request.options.given(LIBSVM):
+        raise OptionError(f"{flag_of(idle[0])} is for LIBSVM text, not for tables. Leave it out.")
     fixed_bytes = _RESERVED_BYTES + library_bytes()
     budget.require(fixed_bytes + _MIN_WORKING_BYTES, "Reading a table")
-    dtype = text_options.get("dtype") or "float32"
-    return Conversion(request, budget.free_bytes - fixed_bytes, folder, dtype, budget.cores > 1)
+    working_bytes = budget.free_bytes - fixed_bytes
+    return Conversion(request, working_bytes, folder, dtype or "float32", budget.cores > 1)

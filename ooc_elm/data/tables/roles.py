@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass, field, replace
 
+from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.tables.kinds import is_unnamed
 from ooc_elm.data.tables.names import Header, listing, loose
-from ooc_elm.data.tables.options import TableOptions, TableRequest
+from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError, OptionError
 
 logger = logging.getLogger("ooc_elm")
@@ -88,8 +89,10 @@ class Roles:
         self.left_out[name] = reason
 
 
-def _special_columns(header: Header, options: TableOptions) -> dict[str, str]:
-    named = {role: getattr(options, role) for role in ROLES}
+def _special_columns(header: Header, options: ReadingOptions) -> dict[str, str]:
+    if len(options.target) > 1 or options.exposure:
+        raise OptionError("Give one --target, and no --exposure.")
+    named = {role: next(iter(options.columns(role)), None) for role in ROLES}
     special = {
         role: header.names[header.require(name, f"--{role}")]
         for role, name in named.items()

@@ -16,6 +16,7 @@ from table_helpers import NAMES, as_columns, as_csv, converted, orders, saved
 
 import ooc_elm
 from ooc_elm import BudgetError, DataError, OptionError
+from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.tables import table
 from ooc_elm.data.tables.delimited import DelimitedTable
 from ooc_elm.data.tables.options import TableRequest
@@ -121,7 +122,7 @@ def test_cells_and_lines_are_those_of_pythons_csv_module(pairs, line_end, size):
     text = as_csv(rows, "abc", lineterminator=line_end, quoting=csv.QUOTE_ALL)
     reader = csv.reader(io.StringIO(text, newline=""))
     last_lines = [reader.line_num for _ in reader]
-    request = TableRequest.take_from({"sep": ",", "target": "a"})
+    request = TableRequest(ReadingOptions.of(sep=",", target="a"))
     read = DelimitedTable(Stream(iter([text.encode()])), "text", request)
     batches = list(read.batches([1, 2], size * table.BATCH_COPIES))
     for position in (1, 2):
