@@ -80,7 +80,7 @@ def sign_again(path: Path, rng: Random) -> None:
         catalogue = [*layout.CATALOGUE, *optional]
         part = rng.choice(["blocks", "blocks", "attribute", *catalogue, *optional * 8])
         attributes = {name: int(file.attrs[name]) for name in layout.ATTRIBUTES}
-        size = int(layout.section_starts(file["table"][0], attributes["value_bytes"])["end"])
+        size = int(layout.section_starts(file["table"][0], attributes["value_bytes"], {})["end"])
         if part == "attribute":
             name = rng.choice(layout.ATTRIBUTES)
             attributes[name] = rng.choice([0, 1, 2, 8, 2**31, 2**63, attributes[name] + 1])

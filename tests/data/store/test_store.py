@@ -208,7 +208,7 @@ def test_counts_past_32_bits_fit(path):
     huge = 2**32 + 2
     with StoreWriter(path) as writer:
         hole = np.array((0, huge, huge, 0, 0, 0), layout.TABLE_DTYPE)
-        size = int(layout.section_starts(hole, 4)["end"])
+        size = int(layout.section_starts(hole, 4, {})["end"])
         writer._table += hole.tobytes()
         writer._file.seek(size, os.SEEK_CUR)
         writer._written_bytes, writer.n_rows = size, huge
