@@ -4,32 +4,75 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cached_property, lru_cache
-from itertools import accumulate, pairwise
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
-KINDS = ("number", "boolean", "date", "category", "text")
-CALENDAR_PARTS = ("month", "day", "weekday", "hour")
+import numpy as np
+
+from ooc_elm.data.vocabulary import Vocabulary
+
+Role = Literal["amount", "trend", "cycle", "category", "other", "missing", "words"]
+
 WORD_FEATURES = 2**16
+# Each kind, with the role and the number of the features that its columns begin with.
+KINDS: dict[str, tuple[Role, int]] = {
+    "number": ("amount", 1),
+    "boolean": ("amount", 1),
+    "vector": ("amount", 1),
+    "date": ("trend", 1),
+    "category": ("category", 0),
+    "text": ("words", WORD_FEATURES),
+}
+CALENDAR_PARTS = ("month", "day", "weekday", "hour", "yearday")
 # The index of a table's first feature, as in LIBSVM text.
 INDEX_BASE = 1
+_DESCRIBED_VALUES = 4096
+
+
+class Span(NamedTuple):
+    """A run of one column's `features`, counted from 0, that all have one role.
+
+    ========  ==================================================================================
+    amount    Numbers, or 1 and 0 for true and false. A missing one has been filled in
+    trend     A date's days from the middle of training. Later rows lie beyond all earlier ones
+    cycle     A date's calendar parts, whose values come round again
+    category  One for each value, the commonest first. A row sets at most one, to 1
+    other     1 for a value that is rare, unseen or infinite
+    missing   1 for a missing value
+    words     Hashed words, at length 1
+    ========  ==================================================================================
+    """
+
+    column: str
+    kind: str
+    role: Role
+    features: range
 
 
 @dataclass(frozen=True)
 class Column:
-    """One column, whose features are in the order of `feature_names`.
+    """One column. The defaults are what stored columns that lack a field mean.
 
     Attributes
     ----------
     fill, offset
         What stands for a missing value, and what is subtracted so that float32 keeps the digits
         that vary. Dates count seconds from 1970. Without a fill, a missing value is an error.
-    marks_missing, marks_other
-        Whether there is a feature for missing values, and one for categories not in `values`.
-    parts, date_order
-        A date's calendar parts, and whether the table wrote it as "dmy" or "mdy".
+    marks_missing, marks_other, marks_infinite
+        Whether there is a feature for missing values, for values not in `values`, and for
+        infinite numbers.
+    parts, zones
+        A date's calendar parts, and the time zones that training had.
+    length
+        The numbers in each cell of a vector.
+    limits
+        The lowest and highest finite number of training, which stand for infinite ones.
+    unit, blanks
+        What a number's cells carry, as in ``$#`` or ``#kg``, and the words that stand for none.
+    date_order, date_format, decimal
+        How training wrote dates ("dmy" or "mdy") and numbers, for files that do not show it.
     """
 
     name: str
@@ -38,32 +81,57 @@ class Column:
     offset: float = 0.0
     marks_missing: bool = False
     marks_other: bool = False
-    values: tuple[str, ...] = ()
+    values: Vocabulary = field(default=Vocabulary.of())
     parts: tuple[str, ...] = ()
-    date_order: str | None = None
+    marks_infinite: bool = False
+    zones: tuple[str, ...] = ("UTC",)
+    length: int = 1
+    limits: tuple[float, ...] = ()
+    unit: str = field(default="", compare=False)
+    blanks: tuple[str, ...] = ()
+    date_order: str | None = field(default=None, compare=False)
+    date_format: str | None = field(default=None, compare=False)
+    decimal: str | None = field(default=None, compare=False)
 
-    @property
+    def runs(self) -> list[tuple[Role, int]]:
+        """The role and the length of each run of its features, in order."""
+        role, count = KINDS[self.kind]
+        runs: list[tuple[Role, int]] = [
+            (role, count * self.length),
+            ("cycle", len(self.parts)),
+            ("category", len(self.values)),
+            ("other", self.marks_other + self.marks_infinite),
+            ("missing", int(self.marks_missing)),
+        ]
+        return [run for run in runs if run[1]]
+
+    @cached_property
     def n_features(self) -> int:
-        own = {"category": len(self.values), "text": WORD_FEATURES}.get(self.kind, 1)
-        return own + len(self.parts) + self.marks_other + self.marks_missing
+        return sum(count for _, count in self.runs())
 
     def feature_names(self) -> list[str]:
-        own = [self.name, *(f"{self.name}: {part}" for part in self.parts)]
-        if self.kind == "category":
-            own = [f"{self.name} = {value}" for value in self.values]
-        elif self.kind == "text":
-            own = [f"{self.name}: words {number}" for number in range(WORD_FEATURES)]
-        marks = ["other"] * self.marks_other + ["missing"] * self.marks_missing
-        return own + [f"{self.name}: {mark}" for mark in marks]
+        role, count = KINDS[self.kind]
+        own = [f"{self.name}: {role} {number}" for number in range(count * self.length)]
+        marks = ["other"] * self.marks_other + ["infinite"] * self.marks_infinite
+        return [
+            *([self.name] if len(own) == 1 else own),
+            *(f"{self.name}: {part}" for part in self.parts),
+            *(f"{self.name} = {value}" for value in self.values),
+            *(f"{self.name}: {mark}" for mark in marks + ["missing"] * self.marks_missing),
+        ]
 
     def is_valid(self) -> bool:
+        spelling = (self.date_order or "", self.date_format or "", self.unit, *self.blanks)
         return (
             self.kind in KINDS
-            and all(isinstance(text, str) for text in (self.name, *self.values))
-            and math.isfinite(self.offset + (self.fill or 0))
-            and isinstance(self.marks_missing & self.marks_other, bool)
+            and all(isinstance(text, str) for text in (self.name, *self.zones, *spelling))
+            and math.isfinite(self.offset + (self.fill or 0) + sum(self.limits))
+            and isinstance(self.marks_missing & self.marks_other & self.marks_infinite, bool)
             and set(self.parts) <= set(CALENDAR_PARTS if self.kind == "date" else ())
-            and (self.kind == "category" or not self.marks_other)
+            and (self.kind in ("category", "number") or not (self.marks_other or self.values))
+            and self.length in range(1, 2**20 if self.kind == "vector" else 2)
+            and len(self.limits) in (0, 2)
+            and self.decimal in (None, ".", ",")
         )
 
 
@@ -71,7 +139,17 @@ class Column:
 class Schema:
     """The columns that are features, those with a role, and those left out, each with why.
 
-    `target_kind` is "number", "boolean", "category", or "verbatim" if even NA is a class.
+    Attributes
+    ----------
+    target_kind
+        "number", "boolean", "category", or "verbatim" if even NA is a class.
+    added
+        Categories that updates brought, as columns of those values alone. Their features follow
+        all others. A row with such a value also sets its column's *other*, as it did before.
+    encoding, sep
+        The options that the training table was read with.
+    sorted_by
+        The date column in whose order the rows were, if there was one.
     """
 
     columns: tuple[Column, ...]
@@ -80,6 +158,10 @@ class Schema:
     weight: str | None = None
     group: str | None = None
     left_out: dict[str, str] = field(default_factory=dict)
+    added: tuple[Column, ...] = ()
+    encoding: str | None = None
+    sep: str | None = None
+    sorted_by: str | None = field(default=None, compare=False)
 
     @classmethod
     def of_numbers(cls, names: Sequence[str]) -> Schema:
@@ -87,19 +169,35 @@ class Schema:
         return cls(tuple(Column(name, "number") for name in names))
 
     @cached_property
-    def features(self) -> dict[str, range]:
-        """Each column's features, counted from 0."""
-        bounds = pairwise(accumulate((column.n_features for column in self.columns), initial=0))
-        return {c.name: range(*pair) for c, pair in zip(self.columns, bounds, strict=True)}
+    def spans(self) -> tuple[Span, ...]:
+        """Every feature's column and role, in the order of the features."""
+        return tuple(
+            Span(column.name, column.kind, role, range(first, first + count))
+            for column, start in self.placed()
+            for role, first, count in _runs_from(column, start)
+        )
 
-    @property
+    def placed(self) -> Iterator[tuple[Column, int]]:
+        """Each column and each addition, with its first feature."""
+        start = 0
+        for column in self.columns + self.added:
+            yield column, start
+            start += column.n_features
+
+    @cached_property
+    def features(self) -> dict[str, range]:
+        """Each column's features, counted from 0, apart from those that were added."""
+        placed = zip(self.columns, self.placed(), strict=False)
+        return {c.name: range(start, start + c.n_features) for c, (_, start) in placed}
+
+    @cached_property
     def n_features(self) -> int:
-        return sum(map(len, self.features.values()))
+        return sum(column.n_features for column in self.columns + self.added)
 
     @property
     def is_plain(self) -> bool:
         """Whether the features are the columns as they stand, so that a matrix means the same."""
-        return all(c.kind in KINDS[:2] and c.n_features == 1 and not c.offset for c in self.columns)
+        return all(c.runs() == [("amount", 1)] and not c.offset for c in self.columns)
 
     @property
     def is_matrix(self) -> bool:
@@ -108,52 +206,84 @@ class Schema:
 
     @property
     def nbytes(self) -> int:
-        """The memory that it takes as objects and as JSON."""
-        texts = (text for column in self.columns for text in (column.name, *column.values))
-        return 1024 * len(self.columns) + sum(80 + 6 * len(text) for text in texts)
+        """The memory that it takes while it is used."""
+        return sum(2048 + 6 * len(c.name) + c.values.nbytes for c in self.columns + self.added)
 
     def encodes_like(self, other: Schema) -> bool:
-        return self is other or self.columns == other.columns
+        return self is other or (self.columns, self.added) == (other.columns, other.added)
+
+    def extends(self, other: Schema) -> bool:
+        """Whether it is `other`, or what updates have made of that."""
+        return (self.columns, self.added[: len(other.added)]) == (other.columns, other.added)
 
     def describe(self) -> dict[str, Any]:
         """What `info --json` shows."""
-        columns = [
-            asdict(column) | {"first_feature": span.start, "n_features": len(span)}
-            for column, span in zip(self.columns, self.features.values(), strict=True)
+        described = [
+            _fields_of(column)
+            | {"values": column.values[:_DESCRIBED_VALUES], "n_values": len(column.values)}
+            | {"first_feature": start, "n_features": column.n_features}
+            for column, start in self.placed()
         ]
-        roles = {"target": self.target, "weight": self.weight, "group": self.group}
-        return json.loads(json.dumps({"columns": columns, **roles, "left_out": self.left_out}))
+        return json.loads(json.dumps(self._with_columns(described)))
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+    def to_array(self) -> np.ndarray:
+        """The bytes that are stored: JSON, and after a zero byte the values of the categories."""
+        columns = self.columns + self.added
+        listed = [_fields_of(column) | {"values": len(column.values)} for column in columns]
+        text = json.dumps(self._with_columns(listed), separators=(",", ":")).encode()
+        head = np.frombuffer(text + bytes(4 - len(text) % 4), np.uint8)
+        return np.concatenate([head, *(part for c in columns for part in c.values.parts())])
 
-    @staticmethod
-    @lru_cache(maxsize=4)
-    def from_json(text: str) -> Schema:
-        """The inverse of `to_json`; raises ValueError for anything else."""
+    @classmethod
+    def from_array(cls, data: np.ndarray) -> Schema:
+        """The inverse of `to_array`, whose values are views; raises ValueError for other bytes."""
         try:
-            members = json.loads(text)
-            columns = tuple(
-                Column(**item | {"values": tuple(item["values"]), "parts": tuple(item["parts"])})
-                for item in members["columns"]
-            )
-            schema = Schema(**members | {"columns": columns})
-            roles = (
-                schema.target,
-                schema.target_kind,
-                schema.weight,
-                schema.group,
-                *schema.left_out.values(),
-            )
-            if (
-                all(column.is_valid() for column in columns)
-                and all(isinstance(role, str | None) for role in roles)
-                and len(schema.features) == len(columns)
-            ):
+            end = int(data.argmin()) if data.min() == 0 else len(data)
+            members, rest = json.loads(data[:end].tobytes()), data[end + 4 - end % 4 :]
+            for key in ("columns", "added"):
+                columns = []
+                for item in members.get(key, ()):
+                    if isinstance(item["values"], list):  # as in version 2
+                        values = Vocabulary.of(item["values"])
+                    else:
+                        values = Vocabulary.at_start_of(rest, item["values"])
+                        rest = rest[sum(map(len, values.parts())) :]
+                    columns.append(Column(**_with_tuples(item) | {"values": values}))
+                members[key] = columns
+            if (schema := cls(**_with_tuples(members)))._is_valid():
                 return schema
         except (KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
             raise ValueError(f"its schema is malformed ({error})") from None
         raise ValueError("its schema is malformed")
+
+    def _with_columns(self, entries: list[dict[str, Any]]) -> dict[str, Any]:
+        n_columns = len(self.columns)
+        return _fields_of(self) | {"columns": entries[:n_columns], "added": entries[n_columns:]}
+
+    def _is_valid(self) -> bool:
+        texts = (self.target, self.target_kind, self.weight, self.group, self.encoding, self.sep)
+        counted = {column.name for column in self.columns if column.values}
+        return (
+            all(column.is_valid() for column in self.columns + self.added)
+            and all(isinstance(t, str | None) for t in (*texts, *self.left_out.values()))
+            and len(self.features) == len(self.columns)
+            and all(c.name in counted and c.n_features == len(c.values) for c in self.added)
+            and self.sorted_by in (None, *self.features)
+        )
+
+
+def _runs_from(column: Column, start: int) -> Iterator[tuple[Role, int, int]]:
+    for role, count in column.runs():
+        yield role, start, count
+        start += count
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    return {member.name: getattr(record, member.name) for member in fields(record)}
+
+
+def _with_tuples(members: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in members.items()}
 
 
 def disagreement(name: str, schema: Schema | None, other: str, expected: Schema | None) -> str:

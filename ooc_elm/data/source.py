@@ -20,7 +20,7 @@ from ooc_elm.data.block import (
     pointers_from,
 )
 from ooc_elm.data.labels import LabelSummary
-from ooc_elm.data.schema import Schema, disagreement
+from ooc_elm.data.schema import Schema, Span, disagreement
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.machine import Budget
 
@@ -83,6 +83,11 @@ class SourceInfo:
     value_bytes: int = 8
     schema: Schema | None = None
     extra: Extra = field(default_factory=dict)
+
+    @property
+    def columns(self) -> tuple[Span, ...]:
+        """Which features each of a table's columns gave; empty for LIBSVM text and matrices."""
+        return self.schema.spans if self.schema else ()
 
     @property
     def target_names(self) -> tuple[str, ...]:

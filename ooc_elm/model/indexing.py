@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from traceback import walk_stack
+
+import numpy as np
 
 from ooc_elm.data.frames import library_of
 from ooc_elm.data.realigned import RealignedSource
@@ -24,7 +26,7 @@ class Indexing:
     """A matrix's column 0 is feature `base`. Unless `known`, that says nothing about files.
 
     `dense_width` and `column_names` are those of the widest matrix learned, if any. A model of
-    a table has its schema, as JSON.
+    a table has its schema: in `schema_bytes`, or in `schema_json` if it is of version 2.
     """
 
     base: int = 0
@@ -32,21 +34,24 @@ class Indexing:
     dense_width: int = 0
     column_names: Sequence[str] = ()
     schema_json: str = ""
+    schema_bytes: np.ndarray | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, info: SourceInfo, given: int | None) -> Indexing:
         if schema := info.schema:
             names = list(schema.features) if schema.is_plain else []
-            return cls(info.index_base, True, len(names), names, schema.to_json())
+            return cls(info.index_base, True, len(names), names, "", schema.to_array())
         base, known = (info.index_base, not info.is_matrix) if given is None else (given, True)
         return cls(base, known, info.dense_width, info.column_names)
 
     def __post_init__(self) -> None:
         self.schema  # noqa: B018  (a file's schema is checked when it is loaded)
 
-    @property
+    @cached_property
     def schema(self) -> Schema | None:
-        return Schema.from_json(self.schema_json) if self.schema_json else None
+        if self.schema_json:
+            return Schema.from_array(np.frombuffer(self.schema_json.encode(), np.uint8))
+        return None if self.schema_bytes is None else Schema.from_array(self.schema_bytes)
 
     @cached_property
     def table_schema(self) -> Schema:

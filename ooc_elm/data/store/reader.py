@@ -282,7 +282,7 @@ class StoreReader:
         if "schema" not in catalogue:
             return None
         try:
-            schema = Schema.from_json(catalogue["schema"].tobytes().decode())
+            schema = Schema.from_array(catalogue["schema"])
         except ValueError as error:
             raise _damaged(self.file.name, str(error)) from None
         if schema.n_features != self._attributes["n_features"]:

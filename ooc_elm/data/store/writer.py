@@ -288,7 +288,7 @@ class StoreWriter:
             "label_names": np.frombuffer(b"".join(names), np.uint8),
         }
         if self.schema:
-            catalogue["schema"] = np.frombuffer(self.schema.to_json().encode(), np.uint8)
+            catalogue["schema"] = self.schema.to_array()
         if self.column_names:
             text = json.dumps(list(self.column_names))
             catalogue["column_names"] = np.frombuffer(text.encode(), np.uint8)

@@ -15,6 +15,7 @@ from ooc_elm.data.tables.dates import calendar_parts
 from ooc_elm.data.tables.kinds import IDENTIFIER
 from ooc_elm.data.tables.parsing import Parsed, Parser
 from ooc_elm.data.tables.roles import ROLES
+from ooc_elm.data.vocabulary import Vocabulary
 
 MAX_CATEGORIES = 4096
 # A category needs this many rows, or fewer in a table of under 400.
@@ -159,7 +160,7 @@ class Survey:
             "category",
             marks_missing=counter.n_present < self.n_rows,
             marks_other=n_covered < counter.n_present,
-            values=tuple(values),
+            values=Vocabulary.of(values),
         )
 
     def _measured(self, name: str, kind: str, sample: _Sample) -> Column:

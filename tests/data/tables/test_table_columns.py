@@ -26,7 +26,7 @@ def test_every_column_gets_its_kind(tmp_path, caplog):
     assert schema.left_out == {"order_id": "an identifier"}
     assert "left out 'order_id' (an identifier)" in caplog.text
     assert block.y.tolist() == [row[-1] for row in orders()]
-    assert Schema.from_json(schema.to_json()) == schema
+    assert Schema.from_array(schema.to_array()) == schema
 
 
 def test_a_missing_number_is_the_median_and_a_mark(tmp_path):
@@ -185,7 +185,7 @@ def test_weights_and_groups_are_not_features(tmp_path):
 @pytest.mark.parametrize("text", ["", "[]", '{"columns":[{"name":1}]}', '{"columns":[],"x":1}'])
 def test_a_malformed_schema_is_refused(text):
     with pytest.raises(ValueError):
-        Schema.from_json(text)
+        Schema.from_array(np.frombuffer(text.encode(), np.uint8))
 
 
 def test_a_column_follows_its_own_decimal_mark_before_the_files(tmp_path):
