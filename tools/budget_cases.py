@@ -13,17 +13,13 @@ from __future__ import annotations
 import argparse
 import re
 import shlex
-import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-import psutil
 from drawn_inputs import (
     DENSE_FORMATS,
     SPARSE_FORMATS,
@@ -33,6 +29,8 @@ from drawn_inputs import (
     log_uniform,
     write_inputs,
 )
+
+from ooc_elm.nightly.measuring import run_measured
 
 MIB = 1 << 20
 FORMATS = (*SPARSE_FORMATS, *DENSE_FORMATS, *TABLE_FORMATS)
@@ -208,25 +206,12 @@ def _arguments(case: Case, data: list[str], reading: list[str]) -> list[str]:
 def measure(arguments: list[str], budget_mib: int, folder: Path) -> Run:
     """The peak is the command's own highest resident size, or its tree's summed PSS if more."""
     command = [sys.executable, "-c", _COMMAND, *arguments, "--mem", f"{budget_mib}M"]
-    status, peak = folder / "status", 0
+    status = folder / "status"
     status.write_text("")
-    may_have_workers = arguments[arguments.index("--jobs") + 1] != "1"
-    deadline = time.monotonic() + _TIMEOUT_SECONDS
-    with (
-        open(folder / "errors", "w+", errors="replace") as errors,
-        psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=errors) as process,
-    ):
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                if may_have_workers and (workers := process.children(recursive=True)):
-                    peak = max(peak, sum(p.memory_full_info().pss for p in [process, *workers]))
-            if time.monotonic() > deadline:
-                process.kill()
-            time.sleep(0.1)
-        errors.seek(0)
-        highest = re.search(r"VmHWM:\s*(\d+)", status.read_text())
-        peak = max(peak, 1024 * int(highest[1]) if highest else 0)
-        return Run(arguments, budget_mib, peak, process.returncode, errors.read())
+    done = run_measured(command, timeout=_TIMEOUT_SECONDS, cwd=folder)
+    highest = re.search(r"VmHWM:\s*(\d+)", status.read_text())
+    peak = max(done.peak_bytes, 1024 * int(highest[1]) if highest else 0)
+    return Run(arguments, budget_mib, peak, done.returncode, done.stderr)
 
 
 def describe_fault(case: Case, run: Run) -> str:

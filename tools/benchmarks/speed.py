@@ -23,7 +23,6 @@ from pathlib import Path
 from typing import Any
 
 import ooc_elm
-from ooc_elm.nightly.yardsticks import best_seconds, syrk_seconds_per_row
 from tools.benchmarks.datasets import DataFolder
 from tools.benchmarks.experiment import (
     CommandError,
@@ -37,6 +36,7 @@ from tools.benchmarks.experiment import (
     train_record,
 )
 from tools.benchmarks.peers import PeerJob, time_peer
+from tools.benchmarks.yardsticks import best_seconds, syrk_seconds_per_row
 
 
 @dataclass(frozen=True)
