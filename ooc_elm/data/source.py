@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -11,7 +11,6 @@ import numpy as np
 import xxhash
 
 from ooc_elm.data.block import (
-    INT64_MAX,
     ROW_OVERHEAD_BYTES,
     Block,
     copy_items,
@@ -324,41 +323,3 @@ class BlockSource:
 
     def take(self, row_numbers: Any) -> Block:
         return self.block.take(row_numbers)
-
-
-class ShiftedSource:
-    """A source with `shift` added to every index."""
-
-    def __init__(self, source: RowSource, shift: int) -> None:
-        self.source, self.shift = source, shift
-        self.shareable = source.shareable
-
-    @property
-    def info(self) -> SourceInfo:
-        info = self.source.info
-        return replace(
-            info,
-            index_base=info.index_base + self.shift,
-            read_bytes=info.read_bytes + 2 * max(BLOCK_BYTES, 8 * info.longest_row),
-        )
-
-    def identity(self) -> str:
-        return f"{self.source.identity()}{self.shift:+d}"
-
-    def blocks(
-        self, start: int = 0, stop: int | None = None, *, owned: bool = False
-    ) -> Iterator[Block]:
-        return map(self._shifted, self.source.blocks(start, stop, owned=owned))
-
-    def take(self, row_numbers: Any) -> Block:
-        return self._shifted(self.source.take(row_numbers), in_place=True)
-
-    def _shifted(self, block: Block, in_place: bool = False) -> Block:
-        base = block.index_base + self.shift
-        highest = base + block.n_features - 1
-        if base < 0 or highest > INT64_MAX:
-            raise DataError(f"{self.info.name}: indices cannot be moved by {self.shift}.")
-        dtype = np.promote_types(block.indices.dtype, index_dtype(highest))
-        indices = block.indices.astype(dtype, copy=not in_place)
-        indices += self.shift
-        return replace(block, indices=indices, index_base=base)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from ooc_elm.data.block import INT64_MAX, Block, checked_rows, index_dtype, pointers_from
 from ooc_elm.data.source import (
@@ -25,6 +27,7 @@ from ooc_elm.errors import DataError
 
 # So many runs of neighbours cover a sorted file well, and are still quick to read.
 _RUNS = 1000
+_NAMES_SHOWN = 5
 
 
 class View:
@@ -125,6 +128,11 @@ def thinned(source: RowSource, n_rows: int) -> View:
     return View(source, f"thinned to {n_rows}", rows=runs)
 
 
+def n_left_out(source: RowSource) -> int:
+    """How many rows a view such as `thinned` passes over."""
+    return source.source.info.n_rows - source.info.n_rows if isinstance(source, View) else 0
+
+
 def faded(source: RowSource, half_life: float) -> View:
     """The last row keeps its weight, and one that is `half_life` rows before it has half."""
     fade = partial(_faded, source.info.n_rows - 1, half_life)
@@ -140,6 +148,23 @@ def shifted(source: RowSource, shift: int) -> View:
     return View(source, f"{shift:+d}", map=partial(_shifted, shift), copies=2, index_base=base)
 
 
+def realigned(source: RowSource, names: Sequence[str]) -> View:
+    """The columns of a matrix that are called `names`, in that order."""
+    info, width = source.info, len(names)
+    _require_each_once(info.name, info.column_names, names)
+    numbers = {name: number for number, name in enumerate(names)}
+    places = np.array([numbers.get(name, -1) for name in info.column_names], np.int32)
+    return View(
+        source,
+        f"in the order {xxhash.xxh3_64_hexdigest(places.data)}",
+        map=partial(_realigned, places, width),
+        copies=8,
+        n_features=width,
+        dense_width=width if info.dense_width else 0,
+        column_names=names,
+    )
+
+
 def _faded(last: int, half_life: float, block: Block, numbers: np.ndarray) -> Block:
     return block.weighed(np.exp2((numbers - last) / half_life))
 
@@ -148,3 +173,33 @@ def _shifted(shift: int, block: Block, _: np.ndarray) -> Block:
     base = block.index_base + shift
     dtype = np.promote_types(block.indices.dtype, index_dtype(base + block.n_features - 1))
     return replace(block, indices=np.add(block.indices, shift, dtype=dtype), index_base=base)
+
+
+def _realigned(places: np.ndarray, width: int, block: Block, _: np.ndarray) -> Block:
+    columns = places[block.indices - block.index_base]
+    rows = np.repeat(np.arange(block.n_rows), np.diff(block.indptr))
+    kept = np.flatnonzero(columns >= 0)
+    kept = kept[np.argsort(rows[kept] * width + columns[kept])]
+    return replace(
+        block,
+        indptr=pointers_from(np.bincount(rows[kept], minlength=block.n_rows)),
+        indices=columns[kept] + np.int32(block.index_base),
+        values=block.values[kept],
+        n_features=width,
+    )
+
+
+def _require_each_once(source: str, given: Sequence[str], wanted: Sequence[str]) -> None:
+    counts, wanted_counts = Counter(given), Counter(wanted)
+    if absent := [name for name in wanted if not counts[name]]:
+        more = f" and {len(absent) - _NAMES_SHOWN:,} more" * (len(absent) > _NAMES_SHOWN)
+        raise DataError(
+            f"{source} lacks columns that the model learned: "
+            f"{', '.join(map(repr, absent[:_NAMES_SHOWN]))}{more}. Add them, or train on the "
+            "columns that both files have."
+        )
+    if repeated := [name for name in wanted if counts[name] > 1 or wanted_counts[name] > 1]:
+        raise DataError(
+            f"The columns of {source} differ from those of training, and cannot be matched by "
+            f"name, since {repeated[0]!r} occurs twice. Give them in the order of training."
+        )

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ooc_elm.data.block import Block, pointers_from
-from ooc_elm.data.source import BLOCK_BYTES, BlockSource, RowSource, SourceInfo
+from ooc_elm.data.source import BlockSource, RowSource
+from ooc_elm.data.view import View
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.hidden.rows import count_distinct
 from ooc_elm.model.scoring import count_rows
@@ -42,52 +43,25 @@ class Effort:
                 raise OptionError(f"--{flag} is {value!r}. Give a whole number from {least} up.")
 
 
-@dataclass(frozen=True, eq=False)
-class Shuffled:
+def shuffled(source: RowSource, features: range, donors: Block) -> View:
     """A source whose row i takes `features` from row i of `donors`, which go round."""
+    longest_row = source.info.longest_row + donors.longest_row
+    swap = partial(_with_donated, features, donors)
+    return View(source, f"shuffled {features}", map=swap, copies=10, longest_row=longest_row)
 
-    source: RowSource
-    features: range
-    donors: Block
 
-    @property
-    def info(self) -> SourceInfo:
-        info = self.source.info
-        return replace(
-            info,
-            longest_row=info.longest_row + self.donors.longest_row,
-            read_bytes=info.read_bytes + 10 * max(BLOCK_BYTES, 8 * info.longest_row),
-        )
-
-    @property
-    def shareable(self) -> bool:
-        return self.source.shareable
-
-    def identity(self) -> str:
-        return f"{self.source.identity()} {self.features} {BlockSource(self.donors).identity()}"
-
-    def blocks(
-        self, start: int = 0, stop: int | None = None, *, owned: bool = False
-    ) -> Iterator[Block]:
-        for block in self.source.blocks(start, stop, owned=owned):
-            yield self._mixed(block, np.arange(start, start + block.n_rows))
-            start += block.n_rows
-
-    def take(self, row_numbers: Any) -> Block:
-        return self._mixed(self.source.take(row_numbers), np.asarray(row_numbers))
-
-    def _mixed(self, block: Block, numbers: np.ndarray) -> Block:
-        kept = _with_values(block, ~_is_among(block, self.features))
-        given = self.donors.take(numbers % self.donors.n_rows)
-        # Each given value goes where its row's features pass the range.
-        before = _with_values(kept, kept.indices < self.features.start).indptr
-        places = np.repeat(kept.indptr[:-1] + np.diff(before), np.diff(given.indptr))
-        return replace(
-            block,
-            indptr=kept.indptr + given.indptr,
-            indices=np.insert(kept.indices, places, given.indices),
-            values=np.insert(kept.values, places, given.values),
-        )
+def _with_donated(features: range, donors: Block, block: Block, numbers: np.ndarray) -> Block:
+    kept = _with_values(block, ~_is_among(block, features))
+    given = donors.take(numbers % donors.n_rows)
+    # Each given value goes where its row's features pass the range.
+    before = _with_values(kept, kept.indices < features.start).indptr
+    places = np.repeat(kept.indptr[:-1] + np.diff(before), np.diff(given.indptr))
+    return replace(
+        block,
+        indptr=kept.indptr + given.indptr,
+        indices=np.insert(kept.indices, places, given.indices),
+        values=np.insert(kept.values, places, given.values),
+    )
 
 
 def permutation_importance(
@@ -120,7 +94,7 @@ def permutation_importance(
         for name, features in columns.items():
             given = _with_values(donors, _is_among(donors, features))
             orders = (rng.permutation(given.n_rows) for _ in range(effort.repeats))
-            scores = [summary_of(Shuffled(source, features, given.take(o)))[metric] for o in orders]
+            scores = [summary_of(shuffled(source, features, given.take(o)))[metric] for o in orders]
             losses = sign * (whole[metric] - np.array(scores)) + 0.0
             spread = float(losses.std(ddof=1))
             results.append({"name": name, "importance": float(losses.mean()), "spread": spread})

@@ -13,11 +13,11 @@ from traceback import walk_stack
 import numpy as np
 
 from ooc_elm.data.frames import library_of
-from ooc_elm.data.realigned import RealignedSource
 from ooc_elm.data.schema import Schema, disagreement
-from ooc_elm.data.source import RowSource, ShiftedSource, SourceInfo
+from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.data.tables.detection import is_table_frame
 from ooc_elm.data.tables.options import TableRequest
+from ooc_elm.data.view import realigned, shifted
 from ooc_elm.errors import DataError, OocElmWarning
 
 
@@ -73,9 +73,9 @@ class Indexing:
     def aligned(self, source: RowSource) -> RowSource:
         """These rows, with indices that mean what they meant in training."""
         if self.realigns(source.info.column_names):
-            source = RealignedSource(source, self.column_names)
+            source = realigned(source, self.column_names)
         shift = self.shift_for(source.info)
-        return ShiftedSource(source, shift) if shift else source
+        return shifted(source, shift) if shift else source
 
     def realigns(self, given: Sequence[str]) -> bool:
         """Whether columns of these names must first be put in the order of training."""

@@ -58,9 +58,6 @@ def side(source: RowSource, split: Split, is_held: bool) -> View:
     return View(source, f"{split} {is_held}", map=partial(_on_side, split, is_held), weighted=True)
 
 
-Side = side
-
-
 def _on_side(split: Split, is_held: bool, block: Block, numbers: np.ndarray) -> Block:
     return block.weighed(split.holds(block, numbers) == is_held)
 

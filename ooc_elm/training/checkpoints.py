@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ooc_elm.data.source import RowSource
-from ooc_elm.data.thinned import ThinnedSource
+from ooc_elm.data.view import n_left_out
 from ooc_elm.errors import ModelError, OutputError
 from ooc_elm.head.sums import Addable, unpacked
 from ooc_elm.members.cells.fitting import PROGRESS_STAGE, CellProgress
@@ -66,7 +66,7 @@ def with_checkpoints(
         "like": template and digest([m.frozen_parts() for m in template.members.values()]),
         "centres": centres and digest(centres.row_hashes()),
         "validation": validation and validation.identity(),
-        "max_rows": source.n_rows if isinstance(source, ThinnedSource) else None,
+        "max_rows": source.info.n_rows if n_left_out(source) else None,
     }
     checkpoints = Checkpoints(Path(output), source, request, interval)
     if resume:

@@ -14,9 +14,9 @@ import numpy as np
 
 from ooc_elm import _restore
 from ooc_elm.data.block import Block
-from ooc_elm.data.faded import FadedSource
 from ooc_elm.data.labels import LabelSummary
-from ooc_elm.data.source import BlockSource, RowSource, row_range
+from ooc_elm.data.source import BlockSource, RowSource
+from ooc_elm.data.view import View, faded
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.methods.registry import METHODS
@@ -185,12 +185,12 @@ class OnlineELM:
         if n_held == most_rows or holding.n_values_in(held) >= most_values:
             model = self._fit(holding.joined(held), indexing)
             if info.n_rows > n_held - n_before:
-                self._teach(model, _Tail(source, n_held - n_before, indexing))
+                self._teach(model, _tail(source, n_held - n_before, indexing))
             self._freeze(model)
             self._indexing = indexing
             return
         if self._model and self._still_serves(self._model, held, bool(longer)):
-            self._teach_provisional(self._model, _Tail(source, 0, indexing))
+            self._teach_provisional(self._model, _tail(source, 0, indexing))
         else:
             self._model = None
         self._held, self._longer, self._indexing = held, longer, indexing
@@ -229,7 +229,7 @@ class OnlineELM:
         model = self._fit(rows.slice(0, n_fitted), self._indexing)
         if n_held > n_fitted:
             rest = BlockSource(rows.slice(n_fitted, n_held), "The held rows")
-            self._teach_provisional(model, _Tail(rest, 0, self._indexing))
+            self._teach_provisional(model, _tail(rest, 0, self._indexing))
         self._model, self._rows_at_fit = model, n_fitted
 
     def _freeze(self, model: Model) -> None:
@@ -251,10 +251,10 @@ class OnlineELM:
         if self._centres is None:
             share = min(Fraction(1), Fraction(held.n_rows, self._rows_to_hold))
             keywords["hidden"] = math.ceil(int(self._request.hidden or 1) * share)
-        source = _Tail(BlockSource(held, "The first chunk"), 0, indexing)
-        faded = FadedSource(source, self._half_life) if self._half_life else source
+        source = _tail(BlockSource(held, "The first chunk"), 0, indexing)
+        rows = faded(source, self._half_life) if self._half_life else source
         base = indexing.base if indexing.known else None
-        model = train(faded, centres=self._centres, index_base=base, dry_run=False, **keywords)
+        model = train(rows, centres=self._centres, index_base=base, dry_run=False, **keywords)
         if not self._half_life:
             return model
         # The tally is of the rows as they were given, which is how a refit names them.
@@ -263,31 +263,16 @@ class OnlineELM:
         return Model(replace(model._state, tally=tally, history=History(has_faded=True)))
 
 
-class _Tail:
+def _tail(source: RowSource, start: int, indexing: Indexing) -> View:
     """A source's rows from `start` on, whose indices already follow `indexing`."""
-
-    shareable = False
-
-    def __init__(self, source: RowSource, start: int, indexing: Indexing) -> None:
-        self._source, self._start = source, start
-        self.info = replace(
-            source.info,
-            n_rows=source.info.n_rows - start,
-            index_base=indexing.base,
-            is_matrix=not indexing.known,
-            dense_width=indexing.dense_width,
-            column_names=indexing.column_names,
-            schema=indexing.schema,
-        )
-
-    def identity(self) -> str:
-        return f"{self._source.identity()}:{self._start}"
-
-    def blocks(
-        self, start: int = 0, stop: int | None = None, *, owned: bool = False
-    ) -> Iterator[Block]:
-        start, stop = row_range(start, stop, self.info.n_rows)
-        return self._source.blocks(self._start + start, self._start + stop, owned=owned)
-
-    def take(self, row_numbers: Any) -> Block:
-        return self._source.take(np.asarray(row_numbers) + self._start)
+    return View(
+        source,
+        f"from {start}",
+        rows=[range(start, source.info.n_rows)],
+        labels=source.info.labels,
+        index_base=indexing.base,
+        is_matrix=not indexing.known,
+        dense_width=indexing.dense_width,
+        column_names=indexing.column_names,
+        schema=indexing.schema,
+    )

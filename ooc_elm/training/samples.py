@@ -13,7 +13,7 @@ from ooc_elm.members.nodes.sizes import largest_nodes
 from ooc_elm.members.registry import layered_member
 from ooc_elm.objective.criterion import Criterion
 from ooc_elm.passes.draws import Draw, HeldOut
-from ooc_elm.passes.splits import Side, choose_split
+from ooc_elm.passes.splits import choose_split, side
 from ooc_elm.passes.strata import Strata, rare_classes
 from ooc_elm.runtime.progress import step
 from ooc_elm.training.inputs import Inputs
@@ -37,8 +37,8 @@ def with_split(inputs: Inputs) -> Inputs:
     return replace(
         inputs,
         request=replace(request, holdout=split.scheme),
-        work=replace(work, source=Side(work.source, split, is_held=False), is_validated=True),
-        validation=Side(work.source, split, is_held=True),
+        work=replace(work, source=side(work.source, split, is_held=False), is_validated=True),
+        validation=side(work.source, split, is_held=True),
     )
 
 

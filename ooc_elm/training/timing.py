@@ -10,7 +10,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from ooc_elm.data.thinned import ThinnedSource
+from ooc_elm.data.view import n_left_out, thinned
 from ooc_elm.errors import BudgetError, OptionError
 from ooc_elm.members import rules
 from ooc_elm.model.state import State
@@ -65,18 +65,18 @@ def with_rows(inputs: Inputs, max_rows: int | None) -> Inputs:
 def with_rows_flag(state: State, inputs: Inputs) -> State:
     """With a report that tells of rows that were left out."""
     source, report = inputs.work.source, state.report
-    if not isinstance(source, ThinnedSource):
+    if not n_left_out(source):
         return state
     if "flags" in report:
-        report = report | {"flags": f"{report['flags']} --max-rows {source.n_rows}"}
-    return replace(state, report=report | {"n_rows_left_out": source.n_left_out})
+        report = report | {"flags": f"{report['flags']} --max-rows {source.info.n_rows}"}
+    return replace(state, report=report | {"n_rows_left_out": n_left_out(source)})
 
 
 def _thinned(inputs: Inputs, n_rows: int | None) -> Inputs:
     source = inputs.work.source
     if n_rows is None or n_rows >= source.info.n_rows:
         return inputs
-    return replace(inputs, work=replace(inputs.work, source=ThinnedSource(source, int(n_rows))))
+    return replace(inputs, work=replace(inputs.work, source=thinned(source, int(n_rows))))
 
 
 def _rows_in_time(inputs: Inputs) -> int:

@@ -14,7 +14,7 @@ from support import assert_close, blobs, dense, documents, fit, store, use_worke
 import ooc_elm
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.block import Block
-from ooc_elm.model.importance import Shuffled
+from ooc_elm.model.importance import shuffled
 from ooc_elm.sklearn import ELMClassifier
 
 
@@ -41,7 +41,7 @@ def test_shuffling_replaces_just_those_features(first, width, n_donors, seed):
     is_shuffled = (first <= np.arange(8)) & (np.arange(8) < first + width)
     block = Block.concatenate(ArraySource(donors * is_shuffled).blocks())
     mixed = Block.concatenate(
-        Shuffled(ArraySource(X), range(first, first + width), block).blocks(3)
+        shuffled(ArraySource(X), range(first, first + width), block).blocks(3)
     )
     assert mixed.is_well_formed()
     assert_close(dense(mixed.X), np.where(is_shuffled, donors[np.arange(12) % n_donors], X)[3:], 0)

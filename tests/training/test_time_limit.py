@@ -10,9 +10,9 @@ from support import blobs, fit, store
 
 from ooc_elm import OptionError, train
 from ooc_elm.cli.main import cli
+from ooc_elm.data import view
 from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.block import Block
-from ooc_elm.data.thinned import ThinnedSource
 from ooc_elm.runtime.clock import Clock, parse_duration
 from ooc_elm.training import outline, timing
 from ooc_elm.training.checkpoints import Checkpoints
@@ -140,7 +140,7 @@ def test_a_deadline_that_has_passed_still_gives_a_model():
 @pytest.mark.parametrize("n_rows", [1, 7, 1500, 4999])
 def test_thinned_rows_are_distinct_spread_and_the_same_however_read(n_rows):
     numbers = np.arange(1.0, 5001)[:, None]
-    thinned = ThinnedSource(ArraySource(numbers, numbers[:, 0] % 2), n_rows)
+    thinned = view.thinned(ArraySource(numbers, numbers[:, 0] % 2), n_rows)
     values = Block.concatenate(thinned.blocks()).values
     assert len(values) == n_rows and (np.diff(values) > 0).all()
     assert np.diff(np.r_[0, values, 5001]).max() <= 2 * 5000 / min(n_rows, 1000) + 1

@@ -9,9 +9,9 @@ from typing import cast
 
 import numpy as np
 
-from ooc_elm.data.faded import FadedSource
 from ooc_elm.data.labels import is_hashed
 from ooc_elm.data.source import RowSource, SourceInfo
+from ooc_elm.data.view import faded
 from ooc_elm.errors import ModelError
 from ooc_elm.members.member import Member, Workload, never_learned
 from ooc_elm.members.nodes.member import NodesMember
@@ -154,7 +154,7 @@ def _learned_alone(state: State, source: RowSource, job: Job, half_life: float |
     if half_life:
         factor = 0.5 ** (source.info.n_rows / half_life)
         state = replace(state, members={name: m.faded(factor) for name, m in state.members.items()})
-        source, history = FadedSource(source, half_life), replace(history, has_faded=True)
+        source, history = faded(source, half_life), replace(history, has_faded=True)
     return _learning(source)(replace(state, history=history), job)
 
 
