@@ -238,5 +238,6 @@ def _describe(rows: RowSource, writer: StoreWriter) -> None:
     writer.index_base = min(old_base, info.index_base)
     writer.min_features = end - writer.index_base
     writer.is_matrix = info.is_matrix and (is_first or writer.is_matrix)
+    writer.target_names = info.target_names
     writer.multilabel |= info.labels.multilabel
     writer.label_kind = max(writer.label_kind or "none", info.labels.kind, key=KINDS.index)

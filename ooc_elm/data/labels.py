@@ -24,6 +24,7 @@ from ooc_elm.errors import DataError
 logger = logging.getLogger("ooc_elm")
 
 MAX_CLASSES = 65536
+EXACT_INTEGERS = 2**53
 TEXT_KEY_MARK = 0x7FF8_0000_0000_0000
 
 LabelKind = Literal["none", "integer", "real", "text"]
@@ -34,19 +35,21 @@ _HASH_BITS = 51
 # A listed label's key and count, its name as a Python string, and its entry among the spellings.
 _LISTED_BYTES = 176
 _INTEGER = re.compile(r"[+-]?\d{1,308}", re.ASCII)
+_LONG_INTEGER = re.compile(r"[+-]?0*[1-9]\d{15,307}", re.ASCII)
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def label_key(value: Any) -> int:
-    """Return the key of a number, a bool or a text; ``"+1"``, ``1`` and ``1.0`` share one."""
+    """Return the key of a number, a bool or a text.
+
+    ``1``, ``1.0`` and ``"1"`` share one. Other spellings, such as ``"01"``, are other labels.
+    """
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     if isinstance(value, str):
-        if _INTEGER.fullmatch(value):
-            return label_key(int(value))
-        if _NUMBER.fullmatch(value) and math.isfinite(float(value)):
-            return _number_key(float(value))
-        return _text_key(value)
+        number = number_spelled(value)
+        is_plain = number is not None and spell_number(number) == value
+        return _number_key(float(value)) if is_plain else _text_key(value)
     if isinstance(value, Integral | np.bool_):
         whole = int(value)
         exact = whole.bit_length() < 1024 and float(whole) == whole
@@ -54,6 +57,11 @@ def label_key(value: Any) -> int:
     if isinstance(value, Real) and math.isfinite(value):
         return _number_key(float(value))
     raise DataError(f"{value!r} cannot be a label. Use a finite number or a string.")
+
+
+def number_spelled(text: str) -> float | None:
+    """The finite number that a text spells, if any."""
+    return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
 
 
 def warn_of_merged_texts(place: str, first: str, second: str) -> None:
@@ -244,7 +252,7 @@ class LabelCounter:
             name = self._names.get(key)
             if math.isnan(number):
                 name = f"label-{key:x}" if name is None else name
-                any_text = any_text or not _INTEGER.fullmatch(name)
+                any_text = any_text or not _LONG_INTEGER.fullmatch(name)
             names.append(spell_number(number) if name is None else name)
         kind = max(kind or "none", "text" if any_text else numeric, key=KINDS.index)
         return LabelSummary(kind, multilabel, self._keys, self._counts.copy(), tuple(names))

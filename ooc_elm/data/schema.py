@@ -142,7 +142,10 @@ class Schema:
     Attributes
     ----------
     target_kind
-        "number", "boolean", "category", or "verbatim" if even NA is a class.
+        "number", "boolean", "category", "code" for classes that look like numbers, or "verbatim"
+        if even NA is a class.
+    targets
+        Several targets, in place of `target`.
     added
         Categories that updates brought, as columns of those values alone. Their features follow
         all others. A row with such a value also sets its column's *other*, as it did before.
@@ -162,11 +165,17 @@ class Schema:
     encoding: str | None = None
     sep: str | None = None
     sorted_by: str | None = field(default=None, compare=False)
+    targets: tuple[str, ...] = ()
+    exposure: str | None = None
 
     @classmethod
     def of_numbers(cls, names: Sequence[str]) -> Schema:
         """The schema of a matrix whose columns have these names, or none."""
         return cls(tuple(Column(name, "number") for name in names))
+
+    @property
+    def target_columns(self) -> tuple[str, ...]:
+        return (self.target,) if self.target is not None else self.targets
 
     @cached_property
     def spans(self) -> tuple[Span, ...]:
@@ -261,7 +270,8 @@ class Schema:
         return _fields_of(self) | {"columns": entries[:n_columns], "added": entries[n_columns:]}
 
     def _is_valid(self) -> bool:
-        texts = (self.target, self.target_kind, self.weight, self.group, self.encoding, self.sep)
+        roles = (*self.target_columns, self.exposure, self.weight, self.group)
+        texts = (*roles, self.target_kind, self.encoding, self.sep)
         counted = {column.name for column in self.columns if column.values}
         return (
             all(column.is_valid() for column in self.columns + self.added)

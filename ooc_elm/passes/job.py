@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ooc_elm.data.arrays.in_memory import with_exposure
 from ooc_elm.data.locations import paths_in, scratch_parent
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.reading import ReadingOptions, column_names
@@ -29,6 +30,8 @@ class Job:
     # Every figure that was checked against the budget; the largest is the job's planned peak.
     ledger: list[int] = field(default_factory=list)
     reading: ReadingOptions = field(default_factory=ReadingOptions)
+    # The values of exposure=, where it does not name a column.
+    exposure: Any = None
 
     def holding(self, n_bytes: int) -> Job:
         """This job, for steps that run while `n_bytes` more stay in memory."""
@@ -72,7 +75,7 @@ class Job:
                 raise DataError(f"{source.info.name} has no rows. Give at least one.")
             if paths_in(data):  # converting text leaves freed pages behind
                 release_memory()
-            yield source
+            yield source if self.exposure is None else with_exposure(source, self.exposure)
 
     def for_other_rows(self, data: Any, y: Any, is_table: bool) -> tuple[Job, Any]:
         """The job that opens test, validation or refit rows, and the `y` to give with them.
@@ -85,7 +88,7 @@ class Job:
             target, y = column_names("labels", y), None
         elif y is not None or not (is_table or any(str(f).endswith(".h5ad") for f in files)):
             target = ()
-        return replace(self, reading=replace(self.reading, target=target)), y
+        return replace(self, reading=replace(self.reading, target=target), exposure=None), y
 
 
 @contextmanager
@@ -103,11 +106,12 @@ def open_job(
     `inputs` are all the data that the job will open, so that options which serve none of them
     are refused at once. Temporary files go beside `output` or the first input.
     """
+    exposure = None if isinstance(reading.get("exposure"), str) else reading.pop("exposure", None)
     options = options_for(inputs, **reading)
     named = [getattr(data, "path", None) if is_source(data) else data for data in inputs]
     folder = scratch_parent(tmp_dir, named, output)
     with connect(cluster, jobs) as connected:
-        yield Job(Budget.resolve(mem, jobs), folder, connected, reading=options)
+        yield Job(Budget.resolve(mem, jobs), folder, connected, reading=options, exposure=exposure)
 
 
 @contextmanager

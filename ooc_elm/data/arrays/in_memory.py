@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from ooc_elm.data.arrays.hdf5_layouts import matrix_at
 from ooc_elm.data.arrays.hdf5_nodes import Node
@@ -25,17 +28,20 @@ from ooc_elm.data.source import (
     BLOCK_BYTES,
     BLOCK_ROWS,
     Pieces,
+    RowSource,
     SourceInfo,
     assemble,
     content_digest,
     names_bytes,
     row_range,
 )
+from ooc_elm.data.view import View
 from ooc_elm.errors import DataError, OptionError
 
 _NO_KEYS = np.empty(0, np.uint64)
 # The block being made, the one still in use, and the temporaries of converting.
 _BLOCK_COPIES = 5
+_CHECKED_ROWS = 256
 
 _FRAME_REMEDIES = {
     "dict": "pandas.DataFrame(X), or pandas.Series(X) if it is one row",
@@ -93,6 +99,8 @@ class MatrixSource:
         in_sets = largest_set * self.n_rows
         if in_sets and labels.counts is not None:
             in_sets = int(labels.counts.sum())
+        names = tuple(self._targets.target_names) if self._targets else ()
+        block_bytes += min(8 * len(names) * self.n_rows, BLOCK_BYTES)
         block_bytes += min(8 * in_sets, max(BLOCK_BYTES, 8 * largest_set))
         kept_bytes = min(ASSEMBLY_BYTES, 16 * (nnz + in_sets) + ROW_OVERHEAD_BYTES * self.n_rows)
         if isinstance(getattr(self._matrix, "array", None), _MappedArray):
@@ -114,6 +122,7 @@ class MatrixSource:
             labels_in_sets=in_sets,
             largest_set=largest_set,
             value_bytes=self._matrix.dtype.itemsize,
+            extra={"targets": names} if names else {},
         )
 
     def identity(self) -> str:
@@ -144,23 +153,21 @@ class MatrixSource:
 
     def _runs(self, rows: RowNumbers) -> Iterator[tuple[int, int]]:
         """Cut rows into blocks by their values, and again by their labels."""
-        sets = self._targets is not None and self._targets.summary.multilabel
-        step = max(1, BLOCK_BYTES // (8 * self.info.largest_set + 1)) if sets else BLOCK_ROWS
+        labels, step = self._targets, BLOCK_ROWS
+        if labels and (labels.summary.multilabel or labels.target_names):
+            step = max(1, BLOCK_BYTES // (8 * (labels.largest_set + len(labels.target_names)) + 1))
         for start, stop in self._matrix.runs(rows):
             for first in range(start, stop, step):
                 yield first, min(first + step, stop)
 
     def _block(self, rows: RowNumbers) -> Block:
         indptr, indices, values = self._matrix.read(rows, self.index_base)
-        if self._targets:
-            (label_ptr, label_keys), labels = self._targets.read(rows), self._targets.summary
-        else:
-            label_ptr, label_keys, labels = np.zeros(len(indptr), np.int64), _NO_KEYS, NO_LABELS
         weights = None if self._weights is None else self._weights[rows].astype(np.float64)
-        base, width = self.index_base, self.n_columns
-        return Block(
-            indptr, indices, values, label_ptr, label_keys, weights, None, base, width, labels
+        unlabelled = (np.zeros(len(indptr), np.int64), _NO_KEYS, weights, None)
+        block = Block(
+            indptr, indices, values, *unlabelled, self.index_base, self.n_columns, NO_LABELS
         )
+        return self._targets.added_to(block, rows) if self._targets else block
 
 
 class ArraySource(MatrixSource):
@@ -172,7 +179,8 @@ class ArraySource(MatrixSource):
         A dense array, list, data frame or memory map, any SciPy sparse matrix, an h5py dataset,
         or the `X` of a backed AnnData object.
     y : optional
-        One number or string a row, a 0/1 matrix, or a collection of labels a row.
+        One number or string a row, a 0/1 matrix, a collection of labels a row, or a matrix of
+        several real targets.
     weights : (n_rows,), optional
         Finite and not negative.
     index_base
@@ -233,18 +241,44 @@ def _dense_of(X: Any) -> Any:
         raise DataError("The rows of X differ in length. Pad them, or use a sparse X.") from error
 
 
-def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
+def checked_weights(weights: Any, n_rows: int, what: str = "weight") -> np.ndarray:
+    """One finite number a row, which is not negative."""
     array = np.asarray(weights)
+    if array.dtype == object:  # Decimals, or pandas' own integers
+        with suppress(TypeError, ValueError):
+            array = array.astype(np.float64)
     if array.dtype.kind not in "fiub" or array.shape not in ((), (n_rows,)):
         raise DataError(
-            f"The weights have shape {array.shape} and dtype {array.dtype}, but X has "
+            f"The {what}s have shape {array.shape} and dtype {array.dtype}, but X has "
             f"{n_rows:,} rows. Give one number a row."
         )
     array = np.broadcast_to(array, (n_rows,))
     if n_rows and not 0 <= array.min() <= array.max() < np.inf:
         row = int(np.argmin((array >= 0) & (array < np.inf)))
-        raise DataError(f"Row {row} has weight {array[row]}. Weights must be finite, not negative.")
+        raise DataError(f"Row {row} has {what} {array[row]}. It must be finite, and not negative.")
     return array
+
+
+def with_exposure(source: RowSource, values: Any) -> View:
+    """The rows with an exposure that was given as one number each."""
+    info = source.info
+    exposure = checked_weights(values, info.n_rows, "exposure")
+    zeros = np.flatnonzero(exposure == 0)
+    for rows in np.split(zeros, range(_CHECKED_ROWS, len(zeros), _CHECKED_ROWS)):
+        block = source.take(rows)
+        targets = block.extra.get("targets", block.label_keys.view(np.float64))
+        for row, *_ in np.argwhere(targets > 0)[: not info.labels.multilabel]:
+            raise DataError(
+                f"Row {rows[row]} has exposure 0, yet a target above 0. Correct it or drop the row."
+            )
+    tag = f"exposure {xxhash.xxh3_64_hexdigest(np.ascontiguousarray(exposure).data)}"
+    view = View(source, tag, map=partial(_exposed, exposure), extra={"exposure": (), **info.extra})
+    view.shareable = False
+    return view
+
+
+def _exposed(exposure: np.ndarray, block: Block, numbers: np.ndarray) -> Block:
+    return replace(block, extra=block.extra | {"exposure": exposure[numbers].astype(np.float64)})
 
 
 class _FrameArray:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from decimal import Decimal
 from functools import cached_property
 from itertools import islice
 from numbers import Integral, Real
@@ -12,15 +14,17 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers, row_place
-from ooc_elm.data.block import pointers_from
+from ooc_elm.data.block import Block, pointers_from
+from ooc_elm.data.frames import column_names_of, library_of
 from ooc_elm.data.labels import (
+    EXACT_INTEGERS,
     KINDS,
     MAX_CLASSES,
+    NO_LABELS,
     LabelCounter,
     LabelKind,
     LabelSummary,
     label_key,
-    warn_of_merged_texts,
 )
 from ooc_elm.data.source import BLOCK_ROWS
 from ooc_elm.errors import DataError
@@ -30,7 +34,6 @@ logger = logging.getLogger("ooc_elm")
 Names = dict[int, str]
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
-_EXACT_INTEGERS = 2**53
 
 
 class LabelLayout:
@@ -41,11 +44,15 @@ class LabelLayout:
     kind: LabelKind = "none"
     multilabel = False
     largest_set = 0  # Known once `summary` is.
-    _merged_texts: tuple[str, str] | None = None
+    target_names: Sequence[str] = ()
 
     def read(self, rows: RowNumbers, names: Names | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' label pointers and keys, and note spellings in `names`."""
         raise NotImplementedError
+
+    def added_to(self, block: Block, rows: RowNumbers) -> Block:
+        label_ptr, label_keys = self.read(rows)
+        return replace(block, label_ptr=label_ptr, label_keys=label_keys, labels=self.summary)
 
     @cached_property
     def summary(self) -> LabelSummary:
@@ -62,14 +69,13 @@ class LabelLayout:
             pointers, keys = self.read(rows, names)
             self.largest_set = max(self.largest_set, int(np.diff(pointers).max()))
             counter.add(keys, dict(islice(names.items(), n_known, None)))
-        if self._merged_texts:
-            warn_of_merged_texts(self.name, *self._merged_texts)
 
     def _batches(self) -> Iterator[slice]:
         for start in range(0, self.n_rows, BLOCK_ROWS):
             yield slice(start, min(start + BLOCK_ROWS, self.n_rows))
 
     def _key(self, label: Any, names: Names | None, rows: RowNumbers, position: int) -> int:
+        label = _plain(label) if isinstance(label, Decimal) else label
         try:
             key = label_key(label)
         except DataError as error:
@@ -83,9 +89,7 @@ class LabelLayout:
         if names is not None:
             self.kind = max(self.kind, kind, key=KINDS.index)
             if kind != "real":
-                first = names.setdefault(key, str(label))
-                if first != str(label):
-                    self._merged_texts = self._merged_texts or (first, str(label))
+                names.setdefault(key, str(label))
         return key
 
 
@@ -109,7 +113,7 @@ class LabelColumn(LabelLayout):
         if labels.dtype.kind in "fiub":
             numbers = labels.astype(np.float64) + 0.0
             self._require(np.isfinite(numbers), rows, "NaN or infinite")
-            if labels.dtype.kind == "f" or (np.abs(numbers) < _EXACT_INTEGERS).all():
+            if labels.dtype.kind == "f" or (np.abs(numbers) < EXACT_INTEGERS).all():
                 return pointers, numbers.view(np.uint64)
         known: dict[Any, int] = {}
         keys = []
@@ -167,7 +171,7 @@ class LabelIndicators(LabelLayout):
                 position = int(np.searchsorted(pointers, np.argmax(values != 1), side="right")) - 1
                 raise DataError(
                     f"{row_place(self.name, part, position)}: labels in several columns must all "
-                    "be 0 or 1. For several real targets, train one model a column."
+                    "be 0 or 1. Give several real targets as a dense y, or as a table."
                 )
             counts.append(np.diff(pointers))
             columns.append(indices.astype(np.float64))
@@ -182,6 +186,25 @@ class LabelIndicators(LabelLayout):
                 self.multilabel = self.multilabel or bool((np.diff(pointers) != 1).any())
                 self.largest_set = max(self.largest_set, int(np.diff(pointers).max()))
                 counter.add(keys)
+
+
+class SeveralTargets(LabelLayout):
+    """A real number for each row and target, with NaN where a row lacks one."""
+
+    summary = NO_LABELS
+
+    def __init__(self, array: np.ndarray, names: Sequence[str]) -> None:
+        self.n_rows, self.name, self._array, self.target_names = len(array), "y", array, names
+        for rows in self._batches():
+            for row, column in np.argwhere(np.isinf(array[rows]))[:1]:
+                raise DataError(
+                    f"{row_place('y', rows, row)}: target {names[column]} is infinite. Use NaN "
+                    "where a row lacks a target."
+                )
+
+    def added_to(self, block: Block, rows: RowNumbers) -> Block:
+        targets = np.array(self._array[rows], np.float64, order="C")
+        return replace(block, extra=block.extra | {"targets": targets})
 
 
 def sub_rows(rows: RowNumbers, start: int, stop: int) -> RowNumbers:
@@ -214,7 +237,12 @@ def labels_of(y: Any) -> LabelLayout:
         # As objects, since NumPy would round large integers and turn a NaN among strings to text.
         array = np.array(y) if all(isinstance(item, float) for item in y) else np.array(y, object)
         return LabelColumn(array, "y")
-    array = np.atleast_1d(np.asarray(y))
+    array = np.atleast_1d(_array_of(y))
+    if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "fiu":
+        parts = (array[start : start + BLOCK_ROWS] for start in range(0, len(array), BLOCK_ROWS))
+        if any(((part != 0) & (part != 1)).any() for part in parts):
+            names = column_names_of(y) if library_of(y) else map(str, range(array.shape[1]))
+            return SeveralTargets(array, tuple(names))
     if (
         array.dtype == object
         and array.ndim == 1
@@ -222,6 +250,18 @@ def labels_of(y: Any) -> LabelLayout:
     ):
         return _nested_labels(array)
     return array_labels(array, "y")
+
+
+def _plain(number: Decimal) -> int | float:
+    return int(number) if number.is_finite() and number == int(number) else float(number)
+
+
+def _array_of(y: Any) -> np.ndarray:
+    if getattr(y, "null_count", 0) and type(y).__module__.startswith("pyarrow"):
+        return np.array(y.to_pylist(), object)  # NumPy would be given a value for each null.
+    if library_of(y) == "pandas" and y.ndim == 2 and all(t.kind in "fiu" for t in y.dtypes):
+        return np.asarray(y.to_numpy(np.float64, na_value=np.nan) if y.shape[1] > 1 else y)
+    return np.asarray(y)
 
 
 def _nested_labels(rows: Sequence[Any] | np.ndarray) -> LabelLayout:
@@ -242,5 +282,5 @@ def _nested_labels(rows: Sequence[Any] | np.ndarray) -> LabelLayout:
             "{0, 1} to say so, or give a NumPy array if it is a row of a 0/1 matrix."
         )
     elif np.isin(table, (0, 1)).all() or (table != np.floor(table)).any():
-        return array_labels(table, "y")  # which refuses several real targets
+        return labels_of(table)
     return LabelSets(rows, "y")

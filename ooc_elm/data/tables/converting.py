@@ -59,6 +59,7 @@ class _Rows:
     spellings: dict[int, str]
     label_kind: LabelKind | None = None
     multilabel: bool = False
+    target_names: Sequence[str] = ()
 
 
 def convert_tables(
@@ -142,7 +143,8 @@ def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterat
             blocks = _from_spool(spool, Encoder(schema, how.dtype), n_rows, how.threaded)
         with closing(blocks):
             kind: LabelKind | None = "text" if schema.target_kind == "category" else None
-            yield _Rows(schema, blocks, parser.labels.spellings, kind)
+            labels = parser.labels
+            yield _Rows(schema, blocks, labels.spellings, kind, False, labels.target_names)
 
 
 def _learn(
@@ -214,16 +216,15 @@ def _with_targets(rows: _Rows, n_rows: int, y: Any, weights: Any) -> _Rows:
         for block in rows.blocks:
             span = slice(span.stop, span.stop + block.n_rows)
             if labels:
-                label_ptr, label_keys = labels.read(span)
-                block = replace(block, label_ptr=label_ptr, label_keys=label_keys)
+                block = labels.added_to(block, span)
             yield (
                 block if weights is None else replace(block, weights=np.array(weights[span], "f8"))
             )
 
     if labels is None:
         return replace(rows, blocks=blocks())
-    summary = labels.summary
-    return _Rows(rows.schema, blocks(), summary.spellings, summary.kind, summary.multilabel)
+    summary, names = labels.summary, labels.target_names
+    return _Rows(rows.schema, blocks(), summary.spellings, summary.kind, summary.multilabel, names)
 
 
 def _store(rows: _Rows, output: PathLike, how: Conversion) -> None:
@@ -234,6 +235,7 @@ def _store(rows: _Rows, output: PathLike, how: Conversion) -> None:
             rows.label_kind,
             rows.multilabel,
         )
+        writer.target_names = rows.target_names
         for block in rows.blocks:
             writer.append(block)
         writer.labels.add(np.empty(0, np.uint64), rows.spellings)
@@ -243,7 +245,7 @@ def _in_memory(blocks: list[Block], rows: _Rows, name: str) -> BlockSource:
     block, counter = Block.concatenate(blocks), LabelCounter()
     counter.add(block.label_keys, rows.spellings)
     labels = counter.summary(rows.label_kind, rows.multilabel)
-    source = BlockSource(replace(block, labels=labels), name, labels)
+    source = BlockSource(replace(block, labels=labels), name, labels, rows.target_names)
     read_bytes = source.info.read_bytes + block.nbytes
     source.info = replace(source.info, is_matrix=True, read_bytes=read_bytes, schema=rows.schema)
     return source

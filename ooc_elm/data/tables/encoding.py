@@ -23,6 +23,7 @@ from ooc_elm.data.tables.arrow import (
 from ooc_elm.data.tables.cells import loosened, spread, tidied, without_missing
 from ooc_elm.data.tables.dates import DAY_SECONDS, calendar_parts
 from ooc_elm.data.tables.parsing import Parsed
+from ooc_elm.data.tables.targets import block_fields
 
 logger = logging.getLogger("ooc_elm")
 
@@ -65,11 +66,9 @@ class Encoder:
         cursors = indptr[:-1].copy()
         for part in parts:
             place_values(*part, cursors, indices, values)
-        keys = parsed.special.get("target", np.empty(0, np.uint64))
-        label_ptr = np.arange(n_rows + 1, dtype=np.int64) * bool(len(keys))
-        weights, qid = parsed.special.get("weight"), parsed.special.get("group")
+        roles = block_fields(parsed.special, n_rows, self.schema)
         width = self.schema.n_features
-        return Block(indptr, indices, values, label_ptr, keys, weights, qid, INDEX_BASE, width)
+        return Block(indptr, indices, values, **roles, index_base=INDEX_BASE, n_features=width)
 
     def report(self, name: str) -> None:
         for (column, what), count in self._surprises.most_common(_SURPRISES_SHOWN):

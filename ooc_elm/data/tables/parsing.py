@@ -27,7 +27,7 @@ from ooc_elm.data.tables.numbers import Notation, read_booleans
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.roles import Roles
 from ooc_elm.data.tables.table import Batch, Table, left_for_batches, one_ahead
-from ooc_elm.data.tables.targets import LabelReader, read_groups, read_weights
+from ooc_elm.data.tables.targets import RoleReader
 from ooc_elm.errors import DataError
 
 logger = logging.getLogger("ooc_elm")
@@ -44,7 +44,7 @@ class Parsed:
 
     `columns` has float64 with NaN for numbers, booleans and dates, dictionary arrays for
     categories and strings for text; it lacks a column that has not shown a value yet. `special`
-    has the label keys, weights and qids, under the names of their roles.
+    has what `RoleReader` read.
     """
 
     n_rows: int
@@ -58,7 +58,7 @@ class Parser:
     def __init__(self, request: TableRequest, has_labels: bool) -> None:
         self.request, self._has_labels = request, has_labels
         self.roles = Roles({}, {})
-        self.labels = LabelReader()
+        self.labels = RoleReader()
         learned = request.schema.columns if request.schema else ()
         self.date_orders = {column.name: column.date_order for column in learned}
         self._unfilled = {c.name for c in learned if c.kind == "number" and c.fill is None}
@@ -70,7 +70,7 @@ class Parser:
         self._table, self._notation = table, Notation(request.options.decimal, table.sep)
         self._notations: dict[str, Notation] = {}
         self._calendars: dict[str, Calendar] = {}
-        self._locate(table)
+        self._locate(table, working_bytes)
         ids = self._id_position
         wanted = sorted({*self._positions.values(), *([] if ids is None else [ids])})
         self._working_bytes = left_for_batches(table, len(wanted), working_bytes)
@@ -91,7 +91,7 @@ class Parser:
                 *(table.name, f"{n_skipped:,}", table.unit, f"{first_skipped[0]:,}"),
             )
 
-    def _locate(self, table: Table) -> None:
+    def _locate(self, table: Table, working_bytes: int) -> None:
         request, schema = self.request, self.request.schema
         header = Header(table.name, table.column_names, schema.features if schema else ())
         if self._is_first:
@@ -102,7 +102,8 @@ class Parser:
                 else Roles.chosen(header, request, self._has_labels)
             )
             if self._has_labels:
-                self.roles.special.pop("target", None)
+                self.roles.forget_targets()
+            self.labels.start(self.roles, working_bytes)
         self._positions = header.require_all([*self.roles.kinds, *self.roles.special.values()])
         named = request.id_column
         self._id_position = None if named is None else header.require(named, "--id")
@@ -133,16 +134,16 @@ class Parser:
             if (head := _first_cells(parts, n_rows)) is not None:
                 heads[name] = head
                 self._decide(name, head)
-        if (target := roles.special.get("target")) in heads and not roles.target_kind:
-            roles.target_kind = self.labels.kind_of(heads[target])
         numeric = [name for name, kind in roles.kinds.items() if kind == "number"]
-        numeric += [roles.special.get("weight", "")]
-        numeric += [target or ""] * (roles.target_kind == "number")
+        numeric += self.labels.judge(heads)
         self._notations = self._notation.for_columns({n: heads[n] for n in numeric if n in heads})
         plain = {
             self._positions[n] for n, found in self._notations.items() if found.has_plain_points
         }
-        self._table.plain_numbers = plain - {self._id_position}
+        self._table.plain_numbers = plain - {
+            self._id_position,
+            self._positions.get(self.labels.wanted_as_text or ""),
+        }
         places = np.concatenate([batch.places for batch in batches])
         for name, kind in roles.kinds.items():
             if kind == "date" and name in heads:
@@ -155,7 +156,7 @@ class Parser:
                 self.roles.leave_out(name, kind)
 
     def _parse_batch(self, batch: Batch) -> tuple[Parsed, np.ndarray]:
-        roles, columns, special = self.roles, {}, {}
+        roles, columns = self.roles, {}
         faults: list[tuple[str, Faults | None]] = []
         if not len(batch.places):
             return Parsed(0, {}, {}), np.zeros(0, bool)
@@ -168,17 +169,11 @@ class Parser:
             if roles.kinds.get(name):
                 columns[name], found = self._read_feature(name, batch)
                 faults.append((name, found))
-        for role, name in roles.special.items():
-            cells, found = self._cells(name, batch), None
-            notation = self._notations.get(name, self._notation)
-            if role == "target":
-                roles.target_kind = roles.target_kind or self.labels.kind_of(cells)
-                special[role], found = self.labels.read(cells, roles.target_kind, notation)
-            elif role == "weight":
-                special[role], found = read_weights(cells, notation)
-            else:
-                special[role] = read_groups(cells)
-            faults.append((name, found))
+        special, role_faults = self.labels.read(
+            lambda name: self._cells(name, batch),
+            lambda name: self._notations.get(name, self._notation),
+        )
+        faults += role_faults
         bad = self._bad_rows(batch, [(name, found) for name, found in faults if found])
         return Parsed(
             int((~bad).sum()),

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from ooc_elm.data.reading import ReadingOptions
+from ooc_elm.data.reading import ROLES, ReadingOptions
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.tables.kinds import is_unnamed
 from ooc_elm.data.tables.names import Header, listing, loose
@@ -13,8 +14,6 @@ from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError, OptionError
 
 logger = logging.getLogger("ooc_elm")
-
-ROLES = ("target", "weight", "group")
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Roles:
         """Every column is a feature unless the options say otherwise."""
         options, names = request.options, header.names
         special = _special_columns(header, options)
-        if request.labelled and not has_labels and "target" not in special:
+        if request.labelled and not has_labels and not options.target:
             raise OptionError(
                 f"Name the column of {header.table} to predict with --target. It has "
                 f"{listing(names)}."
@@ -42,6 +41,11 @@ class Roles:
         dropped = {names[at] for name in options.drop for at in header.find_all(name)}
         forced = {names[header.require(name, "--categorical")] for name in options.categorical}
         roles = cls({}, special, "verbatim" if special.get("target") in forced else None)
+        if classes := forced.intersection(roles.targets):
+            raise OptionError(
+                f"Several targets must all be numbers, but --categorical names {classes.pop()!r}. "
+                "Train a model of its own for that column."
+            )
         for name in names:
             if name in special.values():
                 continue
@@ -65,24 +69,44 @@ class Roles:
                         f"--{flag} {name} contradicts the training table, where it is a "
                         f"{schema.columns[at].kind} column. Leave the option out, or train again."
                     )
-        if not request.labelled:
-            return cls(kinds, {})
         # Test rows need not have the weights and groups of training, though the flags reach them.
-        remembered = {
+        options = request.options
+        same: dict[str, Any] = {
             role: None
-            for role in ROLES[1:]
-            if loose(getattr(request.options, role) or "") == loose(getattr(schema, role) or "")
+            for role in ROLES
+            if loose(getattr(options, role) or "") == loose(getattr(schema, role) or "")
         }
-        special = _special_columns(header, replace(request.options, **remembered))  # type: ignore[arg-type]
-        for role in ROLES:
+        options = replace(options, **same)
+        if not request.labelled:
+            options = replace(options, target=(), weight=None, group=None)
+        elif not options.target:
+            learned = schema.target_columns
+            is_there = any(header.find(name) is not None for name in learned)
+            options = replace(options, target=learned if is_there else ())
+        special = _special_columns(header, options)
+        for role in ROLES if request.labelled else ("exposure",):
             name = getattr(schema, role)
-            if role not in special and name is not None and name not in request.options.drop:
-                if header.find(name) is not None:
-                    special[role] = name
-                elif role == "weight" and "target" in special:
-                    logger.warning("%s has no column %r, so each row weighs 1.", header.table, name)
+            if role in special or name is None or name in options.drop:
+                continue
+            if header.find(name) is not None:
+                special[role] = name
+            elif role == "exposure":
+                raise DataError(
+                    f"{header.table} has no column {name!r}, the exposure by which the model "
+                    "multiplies its predictions. Add it; an exposure of 1 gives the rate."
+                )
+            elif role == "weight" and options.target:
+                logger.warning("%s has no column %r, so each row weighs 1.", header.table, name)
         is_same = loose(special.get("target", "")) == loose(schema.target or "")
         return cls(kinds, special, schema.target_kind if is_same else None)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The columns of several targets, whose roles are "target 0", "target 1" and so on."""
+        return tuple(name for role, name in self.special.items() if role.startswith("target "))
+
+    def forget_targets(self) -> None:
+        self.special = {role: name for role, name in self.special.items() if role in ROLES}
 
     def leave_out(self, name: str, reason: str) -> None:
         del self.kinds[name]
@@ -90,14 +114,15 @@ class Roles:
 
 
 def _special_columns(header: Header, options: ReadingOptions) -> dict[str, str]:
-    if len(options.target) > 1 or options.exposure:
-        raise OptionError("Give one --target, and no --exposure.")
-    named = {role: next(iter(options.columns(role)), None) for role in ROLES}
+    named = {f"target {number}": name for number, name in enumerate(options.target)}
+    named = {"target": options.target[0]} if len(named) == 1 else named
+    named |= {role: name for role in ROLES for name in options.columns(role)}
     special = {
-        role: header.names[header.require(name, f"--{role}")]
+        role: header.names[header.require(name, f"--{role.split()[0]}")]
         for role, name in named.items()
-        if name is not None
     }
     if len(set(special.values())) < len(special):
-        raise DataError(f"{header.table}: --target, --weight and --group need different columns.")
+        raise DataError(
+            f"{header.table}: --target, --exposure, --weight and --group need different columns."
+        )
     return special

@@ -52,7 +52,7 @@ def refuse_unfollowed(request: TableRequest, name: object, schema: Schema | None
         raise OptionError(f"{flag} is for tables, and {name} is not one. Leave it out.")
     if not schema:
         return
-    targets = [schema.target]
+    targets = list(schema.target_columns)
     followed: dict[str, Any] = {role: [getattr(schema, role, None)] for role in ROLES}
     followed["drop"] = schema.left_out
     followed["categorical"] = [c.name for c in schema.columns if c.kind == "category"] + targets
@@ -68,7 +68,7 @@ def refuse_unfollowed(request: TableRequest, name: object, schema: Schema | None
 
 def refuse_other_labels(options: ReadingOptions, name: object, schema: Schema | None) -> None:
     """The names of the columns that a store's labels came from do no harm."""
-    own = [loose(schema.target)] if schema and schema.target else []
+    own = list(map(loose, schema.target_columns)) if schema else []
     if options.target and list(map(loose, options.target)) != own:
         raise OptionError(
             f"{name} has its own labels. --labels and --target are for tables, and for HDF5 and "

@@ -14,7 +14,6 @@ from ooc_elm.data.tables.cells import loosened
 from ooc_elm.data.tables.dates import calendar_parts
 from ooc_elm.data.tables.kinds import IDENTIFIER
 from ooc_elm.data.tables.parsing import Parsed, Parser
-from ooc_elm.data.tables.roles import ROLES
 from ooc_elm.data.vocabulary import Vocabulary
 
 MAX_CATEGORIES = 4096
@@ -148,8 +147,7 @@ class Survey:
                 columns.append(column)
             else:
                 left_out[name] = f"{IDENTIFIER}, or only rare values"
-        target, weight, group = map(roles.special.get, ROLES)
-        return Schema(tuple(columns), target, roles.target_kind, weight, group, left_out)
+        return self._parser.labels.described(Schema(tuple(columns), left_out=left_out))
 
     def _counted(self, name: str, counter: _Counter) -> Column:
         limit = min(MAX_CATEGORIES, max(_KEPT // len(self._counters), 32))

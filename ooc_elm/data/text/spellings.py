@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from ooc_elm.data.labels import MAX_CLASSES, label_key
@@ -65,7 +67,8 @@ class Spellings:
 
     def _text_key(self, text: bytes, file_name: str) -> int:
         if text not in self._text_keys:
-            self._text_keys[text] = label_key(text)
+            is_whole = re.fullmatch(rb"[-+]?\d{1,308}", text)  # and too long for float64
+            self._text_keys[text] = label_key(int(text) if is_whole else text)
             self._text_bytes += len(text)
             if len(self._text_keys) > MAX_CLASSES or self._text_bytes > MAX_TEXT_BYTES:
                 raise _too_many(file_name)

@@ -67,19 +67,14 @@ def test_lists_that_are_label_sets_or_several_targets(caplog):
     assert not caplog.messages
     assert whole(ArraySource(X[:1], [[0, 1]])).y == [[0, 1]]
     assert "Every row of y is [0, 1]" in caplog.text
-    with pytest.raises(DataError, match="several real targets"):
-        whole(ArraySource(X, (X / 7).tolist()))
+    np.testing.assert_array_equal(whole(ArraySource(X, (X / 7).tolist())).y, X / 7)
 
 
 @pytest.mark.parametrize("pair", [("3.1", "3.10"), ("7", "007"), ("1000", "1e3")])
 @pytest.mark.parametrize("gap", [0, 20_000])
-def test_texts_that_spell_one_number_are_reported(pair, gap, caplog):
+def test_texts_that_spell_one_number_stay_apart(pair, gap):
     y = [pair[0], *["other"] * gap, pair[1]]
-    assert pair[0] in ArraySource(np.ones((len(y), 1)), y).info.labels.names
-    (message,) = caplog.messages
-    assert f"{pair[0]!r} and {pair[1]!r}" in message
-    lettered = ArraySource(np.ones((2, 1)), [f"v{label}" for label in pair])
-    assert len(lettered.info.labels.names) == 2 and len(caplog.messages) == 1
+    assert whole(ArraySource(np.ones((len(y), 1)), y)).y.tolist() == y
 
 
 @pytest.mark.parametrize("column", [1718000000 + np.arange(50), 40.7128 + 1e-7 * np.arange(50)])
@@ -103,12 +98,3 @@ def test_rows_that_differ_only_beyond_float32_are_all_learned():
     assert len(set(block.row_hashes())) < 5 and len(set(block.exact_hashes())) == 300
     exact = whole(ArraySource(X, np.arange(6)))
     assert (exact.exact_hashes() == exact.row_hashes()).all()
-
-
-def test_classes_of_a_table_that_spell_one_number_are_reported(tmp_path, caplog):
-    pytest.importorskip("pyarrow")
-    labels = ["3.1", "3.10", "3.100", "other"] * 5
-    (tmp_path / "a.csv").write_text("x,y\n" + "".join(f"{n}.5,{y}\n" for n, y in enumerate(labels)))
-    ooc_elm.convert(tmp_path / "a.csv", labels="y", categorical=["y"]).close()
-    (message,) = caplog.messages
-    assert "'3.1' and '3.10'" in message

@@ -109,7 +109,6 @@ def spoiled(array, value):
         ((X[:2], ["a", None]), "row 1"),
         ((X, [1, 2]), "5,000 rows but y has 2"),
         ((X, None, [1, 2]), "one number a row"),
-        ((X, X), "0 or 1"),
         (([[1, 2], [3]],), "differ in length"),
         (([["a"]],), "real numbers"),
         ((X + 1j,), "Complex"),
