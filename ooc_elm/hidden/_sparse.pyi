@@ -18,6 +18,15 @@ def subtract_row(
     new_indices: ndarray,
     new_values: ndarray,
 ) -> None: ...
+def squash(values: ndarray, slots: ndarray, fences: ndarray, most_widths: float) -> None: ...
+def complete_columns(
+    indptr: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    factors: ndarray,
+    columns: ndarray,
+    totals: ndarray,
+) -> None: ...
 def densify(indptr: ndarray, slots: ndarray, values: ndarray, out: ndarray) -> None: ...
 def add_weight_rows(
     indptr: ndarray, slots: ndarray, values: ndarray, weights: ndarray, out: ndarray, first: int = 0

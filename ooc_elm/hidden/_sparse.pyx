@@ -180,6 +180,50 @@ def subtract_row(const int64_t[::1] indptr, const int64_t[::1] indices, const do
             new_indptr[r + 1] = at
 
 
+def squash(double[::1] values, const int32_t[::1] slots, const double[:, ::1] fences,
+           double most_widths):
+    """Apply each value's fence in place; see `fences`. Any other slot has the last fence."""
+    cdef Py_ssize_t k
+    cdef uint32_t last = fences.shape[0] - 1
+    cdef const double* fence
+    cdef double x, edge
+    require(slots.shape[0] == values.shape[0] and fences.shape[0] > 0 and fences.shape[1] == 7)
+    with nogil:
+        for k in range(values.shape[0]):
+            x, fence = values[k], &fences[min(<uint32_t>slots[k], last), 0]
+            if x < fence[0] or x > fence[1]:
+                x = fence[4] if x < fence[2] else fence[5] if x > fence[3] else x
+                edge = min(max(x, fence[0]), fence[1])
+                values[k] = edge + fence[6] * copysign(
+                    min(log1p(fabs(x - edge) / fence[6]), most_widths), x - edge)
+
+
+def complete_columns(const int64_t[::1] indptr, const int64_t[::1] indices, double[::1] values,
+                     const double[::1] factors, const int64_t[:, ::1] columns,
+                     const double[::1] totals):
+    """Give each column's stand-in what a row's values lack of the column's total.
+
+    `columns` has sorted (start, stop, stand-in) indices. Values whose factor is 0 do not count.
+    """
+    cdef Py_ssize_t r, c, k, at
+    cdef double lacking
+    require(indices.shape[0] == values.shape[0] == factors.shape[0])
+    require(columns.shape[0] == totals.shape[0] and columns.shape[1] == 3)
+    with nogil:
+        for r in range(indptr.shape[0] - 1):
+            k = indptr[r]
+            for c in range(columns.shape[0]):
+                lacking, at = totals[c], -1
+                while k < indptr[r + 1] and indices[k] < columns[c, 1]:
+                    if indices[k] >= columns[c, 0] and factors[k] != 0:
+                        lacking -= values[k]
+                    if indices[k] == columns[c, 2]:
+                        at = k
+                    k += 1
+                if at >= 0:
+                    values[at] += lacking
+
+
 def densify(const int64_t[::1] indptr, const int32_t[::1] slots, const double[::1] values,
             floating[:, ::1] out):
     """Write the values whose slots are columns of `out`."""

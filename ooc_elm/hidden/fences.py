@@ -1,9 +1,9 @@
-"""Fences around a feature's ordinary values, so that wild ones cannot set its scale.
+"""Fences around a feature's ordinary values, so that wild or new ones cannot spoil a row.
 
 A fence is (low, high, lowest, highest, low stand-in, high stand-in, width). Values from low to high
 pass unchanged. A value at a distance d beyond them is moved to width * log(1 + d / width), which
 keeps the values in order. Past lowest and highest lies nothing that the sample had, so a model can
-only extrapolate wildly; such a value is replaced by the stand-in, an ordinary value of that side.
+only extrapolate wildly. Such a value is replaced by the stand-in, one near that end of the sample.
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ooc_elm.hidden import _sparse
+
 # No value lands further than this many widths beyond a fence.
-_MOST_WIDTHS = 12
+MOST_WIDTHS = 12
 # Values are wild behind a gap this many times the range of those before it. A few levels, such as
 # 0, 1 and 5, say little about the range, and need the second figure.
 _GAP, _GAP_AFTER_FEW_LEVELS, _FEW_LEVELS = 3, 30, 10
@@ -25,29 +27,21 @@ _LEVEL_SHARE = 0.1
 _MARGIN, _WILD_MARGIN, _WIDTH = 0.5, 0.1, 0.02
 # The margin grows for features with fewer values than this, whose range is not yet known.
 _SETTLED_COUNT = 200
-_STAND_IN_QUANTILES = [0.02, 0.98]
+# A side's stand-in is the value of this rank from the end, or at this share of a small sample.
+_STAND_IN_RANK, _STAND_IN_SHARE = 10, 0.1
 # Values span orders of magnitude if the top and bottom deciles differ so in distance to the median.
 _SKEW = 10
 
 
-def squash(values: np.ndarray, fences: np.ndarray) -> np.ndarray:
-    """Apply one fence, or (n_values, 7) fences."""
-    low, high, lowest, highest, low_stand_in, high_stand_in, width = fences.T
-    values = np.select([values < lowest, values > highest], [low_stand_in, high_stand_in], values)
-    inside = values.clip(low, high)
-    with np.errstate(over="ignore"):
-        beyond = (values - inside) / width
-    return inside + width * np.copysign(np.log1p(np.abs(beyond)).clip(0, _MOST_WIDTHS), beyond)
+def squashed(values: np.ndarray, fence: np.ndarray) -> np.ndarray:
+    out = values.astype(np.float64)
+    _sparse.squash(out, np.zeros(len(out), np.int32), fence[None], MOST_WIDTHS)
+    return out
 
 
 def rescaled(fence: np.ndarray, centre: float, factor: float) -> np.ndarray:
     """The fence of (x - centre) * factor."""
     return np.r_[fence[:-1] - centre, fence[-1]] * factor
-
-
-def widest(fences: np.ndarray) -> np.ndarray:
-    """One fence that passes whatever any of (n, 7) fences pass."""
-    return np.where([True, False] * 3 + [False], fences.min(axis=0), fences.max(axis=0))
 
 
 def around_zero(reach: float) -> np.ndarray:
@@ -93,25 +87,33 @@ class FeatureValues:
         low, high = self.levels[0], self.levels[-1]
         return (min(low, 0), max(high, 0)) if self.keeps_zero else (low, high)
 
-    def fence(self) -> np.ndarray:
-        """A fence that every ordinary value passes, with room to spare."""
-        low, high = self.range
-        span = high - low or abs(high) or 1.0
-        doubt = max(1, _SETTLED_COUNT / self.counts.sum())
-        gap = _GAP_AFTER_FEW_LEVELS if len(self.levels) < _FEW_LEVELS else _GAP
-        sides = np.array([-span, span])
-        is_seen = np.array([(self.wild < low).any(), (self.wild > high).any()])
-        stand_ins = self.levels[_quantile_positions(self.counts, _STAND_IN_QUANTILES)]
+    def fence(self, is_tight: bool) -> np.ndarray:
+        """A fence that every ordinary value passes.
+
+        A tight one leaves as much room beyond the last value as that has beyond the stand-in. So a
+        thin tail gets room, and a constant, the last of a few levels or the latest date gets none.
+        """
+        ends, running = np.array(self.range), self.counts.cumsum()
+        rank = min(_STAND_IN_RANK, 1 + int(_STAND_IN_SHARE * running[-1]))
+        stand_ins = self.levels[running.searchsorted([rank, running[-1] + 1 - rank])]
         if self.keeps_zero:
             stand_ins = np.array([min(stand_ins[0], 0), max(stand_ins[1], 0)])
+        span = ends[1] - ends[0] or abs(ends[1]) or 1.0
+        sides = np.array([-span, span])
+        margins = gaps = ends - stand_ins
+        if not is_tight:
+            room = sides * max(1, _SETTLED_COUNT / running[-1])
+            gap = _GAP_AFTER_FEW_LEVELS if len(self.levels) < _FEW_LEVELS else _GAP
+            margins, gaps = _MARGIN * room, gap * room
+        has_wild = np.array([(self.wild < ends[0]).any(), (self.wild > ends[1]).any()])
         return np.r_[
-            [low, high] + sides * np.where(is_seen, _WILD_MARGIN, _MARGIN * doubt),
-            [low, high] + sides * np.where(is_seen, np.inf, gap * doubt),
+            ends + np.where(has_wild, _WILD_MARGIN * sides, margins),
+            ends + np.where(has_wild, np.inf * sides, gaps),
             stand_ins,
             _WIDTH * span,
         ]
 
-    def tail_fence(self) -> np.ndarray | None:
+    def tail_fence(self, is_tight: bool) -> np.ndarray | None:
         """Tukey's fences, if the tails are so heavy that they would decide the deviation.
 
         Where values span orders of magnitude, those would leave half of them crowded together. The
@@ -125,14 +127,14 @@ class FeatureValues:
             squares = ((self.levels - median) / (highest - lowest)) ** 2
             if squares @ self.counts <= self.counts.sum():
                 return None
-        fence, width = self.fence(), upper - lower
+        fence, width = self.fence(is_tight), upper - lower
         low, high = lower - 1.5 * width, upper + 1.5 * width
         near, far = sorted([median - lowest, highest - median])
         if far > _SKEW * near > 0:
             low, high = (low, lowest) if highest - median == far else (highest, high)
             # The furthest percentile must still be told from the values before it.
             reach = np.ptp(self.levels[_quantile_positions(self.counts, [0.01, 0.99])])
-            width = max(near * (near / (far - near)), reach / np.exp(_MOST_WIDTHS))
+            width = max(near * (near / (far - near)), reach / np.exp(MOST_WIDTHS))
         if self.keeps_zero:
             low, high = min(low, 0), max(high, 0)
         # The ordinary fence may be tighter on the side that has no tail.

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from ooc_elm.hidden import _sparse
-from ooc_elm.hidden.fences import FeatureValues, around_zero, rescaled, squash, widest
+from ooc_elm.hidden.fences import MOST_WIDTHS, FeatureValues, around_zero, rescaled, squashed
 from ooc_elm.hidden.rows import SLICE_VALUES, Csr, FeatureTable, Rows, count_distinct, slices
+from ooc_elm.hidden.stand_ins import category_columns, features_with_role
+
+if TYPE_CHECKING:
+    from ooc_elm.data.schema import Span
 
 # Only features present in this share of the rows are centred, which at most doubles a row.
 _CENTRED_SHARE = 0.5
@@ -19,6 +23,8 @@ _CENTRED_SHARE = 0.5
 _SPARSE_DENSITY = 0.03
 # The commonest features get fences of their own, if they have enough values to judge by.
 _FENCED_FEATURES, _FENCED_COUNT = 2048, 16
+# A mark such as "missing" that has fewer rows in the sample is not learned by nodes.
+_FEWEST_MARKED = 5
 
 
 def _no_features() -> np.ndarray:
@@ -55,6 +61,11 @@ class Scaling:
     # `fences` has a row for each feature in `fenced`, and last the fence of all others.
     fenced: np.ndarray | None = None
     fences: np.ndarray | None = None
+    # (start, stop, stand-in) for each column of categories. A row that has none of those features,
+    # or only one whose factor is 0, gets the stand-in. Stand-ins are among the `centred`.
+    categories: np.ndarray | None = None
+    # Later features are ignored.
+    last_feature: int | None = None
 
     @cached_property
     def _table(self) -> FeatureTable:
@@ -63,6 +74,13 @@ class Scaling:
     @cached_property
     def _fence_table(self) -> FeatureTable:
         return FeatureTable(_no_features() if self.fenced is None else self.fenced)
+
+    @cached_property
+    def _category_totals(self) -> np.ndarray:
+        """What each column's values add up to in a centred row."""
+        assert self.categories is not None
+        running = np.r_[0, self.centres.cumsum()]
+        return 1 - np.diff(running[self.centred.searchsorted(self.categories[:, :2])]).ravel()
 
     def apply(self, raw: Csr) -> Rows:
         """The scaled rows, with int64 indices and float64 values."""
@@ -73,19 +91,27 @@ class Scaling:
         if len(self.centred):
             rows = self._centre(rows)
         if len(self.features):
+            factors = self.factors.take(self._table.slots(rows.indices))
+            if self.last_feature is not None:
+                factors[rows.indices > self.last_feature] = 0
+            if self.categories is not None:
+                columns = self.categories, self._category_totals
+                _sparse.complete_columns(rows.indptr, rows.indices, rows.values, factors, *columns)
             with np.errstate(over="ignore"):
-                rows.values *= self.factors.take(self._table.slots(rows.indices))
+                rows.values *= factors
         if self.fences is not None:
-            self._squash(rows, self.fences)
+            slots = self._fence_table.slots(rows.indices)
+            _sparse.squash(rows.values, slots, self.fences, MOST_WIDTHS)
         if self.kind in ("unit", "tfidf"):
             _sparse.normalise(rows.indptr, rows.values)
         return rows
 
-    def _squash(self, rows: Rows, fences: np.ndarray) -> None:
-        values = rows.values
-        far = np.flatnonzero((values < fences[:, 0].max()) | (values > fences[:, 1].min()))
-        if len(far):
-            values[far] = squash(values[far], fences[self._fence_table.slots(rows.indices[far])])
+    def including(self, features: np.ndarray) -> Scaling:
+        """The same, but every row has these features, so that a 0 can be replaced too."""
+        centred = np.union1d(self.centred, features)
+        centres = np.zeros(len(centred))
+        centres[centred.searchsorted(self.centred)] = self.centres
+        return replace(self, centred=centred, centres=centres)
 
     def _centre(self, rows: Rows) -> Rows:
         room = len(rows.values) + len(rows) * len(self.centred)
@@ -110,11 +136,14 @@ class Scaling:
 class FeatureStatistics:
     """Counts, ranges, means and deviations of the features in a sample of rows, zeros included.
 
-    Wild values count for none of them but the counts.
+    Wild values count for none of them but the counts. A table's sample has its `spans`, by the
+    features' indices, and `label_keys`, which tell what category is typical.
     """
 
-    def __init__(self, sample: Csr) -> None:
-        self._sample = sample
+    def __init__(
+        self, sample: Csr, spans: Sequence[Span] = (), label_keys: np.ndarray | None = None
+    ) -> None:
+        self._sample, self._spans, self._label_keys = sample, spans, label_keys
         self.n_rows = len(sample.indptr) - 1
         self.features, self.counts = count_distinct(sample.indices)
 
@@ -170,7 +199,7 @@ class FeatureStatistics:
             if at < 0 or not (len(column.wild) or at in tails):
                 continue
             levels, counts = column.levels, column.counts
-            levels = squash(levels, tails[at]) if at in tails else levels
+            levels = squashed(levels, tails[at]) if at in tails else levels
             if column.keeps_zero:
                 levels, counts = np.r_[levels, 0], np.r_[counts, self.n_rows - self.counts[at]]
             unit = np.abs(levels).max() or 1.0
@@ -179,23 +208,27 @@ class FeatureStatistics:
             moments[:, at] = levels.min(), levels.max(), unit * mean, unit * deviation
         return moments
 
-    def scaling(self, kind: str) -> Scaling:
+    def scaling(self, kind: str, is_tight: bool = False) -> Scaling:
+        """Values may go well beyond the sample's, unless the fences are tight. A trend's is."""
         # Rows of unit length are bounded already.
         if kind == "unit" or not len(self.features):
             return Scaling(kind)
         if kind == "tfidf":
             rarity = np.log((1 + self.n_rows) / (1 + np.r_[self.counts, 0])) + 1
             return Scaling(kind, self.features, rarity)
-        if kind == "none":
-            # Features that need no scaling share a unit, and so a fence.
-            shared = widest(np.array([column.fence() for column in self._columns.values()]))
-            return Scaling(kind, fences=shared[None])
         own = {at: column for at, column in self._columns.items() if at >= 0}
+        tight = is_tight | np.isin(self.features, features_with_role(self._spans, "trend"))
+        if kind == "none":
+            # Rare features that need no scaling share a unit, and so a fence.
+            reach = max(np.abs(column.range).max() for column in self._columns.values()) or 1.0
+            own = {at: column for at, column in own.items() if not column.keeps_zero}
+            fences = [*(column.fence(tight[at]) for at, column in own.items()), around_zero(reach)]
+            return Scaling(kind, fenced=self.features[list(own)], fences=np.array(fences))
         # The other kinds stay linear in the tails, for targets that are.
         tails = {
             at: fence
             for at, column in own.items()
-            if kind == "standard" and (fence := column.tail_fence()) is not None
+            if kind == "standard" and (fence := column.tail_fence(tight[at])) is not None
         }
         low, high, mean, deviation = self._moments(tails)
         magnitude = np.maximum(np.maximum(-low, high), 1e-300)
@@ -214,7 +247,9 @@ class FeatureStatistics:
         centres = np.where(common, centres, 0)
         reach = np.maximum(high * factors - centres * factors, centres * factors - low * factors)
         fences = [
-            rescaled(tails[at] if at in tails else column.fence(), centres[at], factors[at])
+            rescaled(
+                tails[at] if at in tails else column.fence(tight[at]), centres[at], factors[at]
+            )
             for at, column in own.items()
         ]
         fences.append(around_zero(max(1, reach.max())))
@@ -227,6 +262,43 @@ class FeatureStatistics:
             self.features[list(own)],
             np.array(fences),
         )
+
+    def scaling_for_nodes(self, kind: str) -> Scaling:
+        """As `scaling`, but whatever is new in a row is replaced by something that the sample has.
+
+        A linear model merely misses the effect of what is new. Nodes would lose sight of the row's
+        other features, since it would lie far from every row that they were fitted to.
+        """
+        if kind == "tfidf" or (kind == "unit" and self.is_sparse) or not len(self.features):
+            return self.scaling(kind)
+        scaling = replace(self.scaling("none" if kind == "unit" else kind, True), kind=kind)
+        # Where a feature is never 0, that value is new too.
+        scaling = scaling.including(self.features[self.counts == self.n_rows])
+        if self.is_sparse and not self._spans:
+            return scaling  # most rows have some feature that the sample lacks
+        factors = scaling.factors if len(scaling.features) else np.ones(len(self.features) + 1)
+        if not self._spans:
+            return replace(scaling, features=self.features, factors=np.r_[factors[:-1], 0])
+        marks = features_with_role(self._spans, "other", "missing")
+        measures = features_with_role(self._spans, "amount", "trend", "cycle")
+        ignored = np.r_[
+            np.setdiff1d(marks, self.features[self.counts >= _FEWEST_MARKED]),
+            np.setdiff1d(measures, self.features),
+        ]
+        features = np.union1d(self.features, ignored)
+        factors = factors[np.r_[FeatureTable(self.features).slots(features), -1]]
+        factors[features.searchsorted(ignored)] = 0
+        return replace(
+            scaling.including(self._categories[:, 2]),
+            features=features,
+            factors=factors,
+            categories=self._categories,
+            last_feature=self._spans[-1].features[-1],
+        )
+
+    @cached_property
+    def _categories(self) -> np.ndarray:
+        return category_columns(self._sample, self.features, self._spans, self._label_keys)
 
     def likely_kinds(self) -> list[str]:
         """The scalings worth trying on such rows, the best guess first."""
@@ -245,6 +317,13 @@ class FeatureStatistics:
         return ["standard", "minmax", "maxabs", "none"]
 
     def _kinds_for_sparse_rows(self) -> list[str]:
+        common = self.features[self.counts >= _CENTRED_SHARE * self.n_rows]
+        if np.isin(features_with_role(self._spans, "amount", "trend"), common).any():
+            # In a row of unit length, one large or growing number would drown the rest.
+            kinds = ["standard", "maxabs"]
+            if not any(span.role == "words" for span in self._spans):
+                return kinds
+            return kinds[::-1] + ["tfidf"] * (not len(features_with_role(self._spans, "trend")))
         first = Scaling().apply(Rows.of(self._sample, *next(slices(self._sample))))
         with np.errstate(all="ignore"):
             norms = first.squared_norms()

@@ -200,7 +200,12 @@ class Draw:
 
     @cached_property
     def statistics(self) -> FeatureStatistics:
-        return FeatureStatistics(self.statistics_rows)
+        rows, base, schema = self.statistics_rows, self.info.index_base, self.info.schema
+        spans = [
+            span._replace(features=range(base + span.features.start, base + span.features.stop))
+            for span in (schema.spans if schema and not schema.is_matrix else ())
+        ]
+        return FeatureStatistics(rows, spans, rows.label_keys)
 
     @cached_property
     def calibration(self) -> Block:
