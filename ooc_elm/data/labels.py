@@ -6,7 +6,6 @@ its hash, and so is that of an integer which float64 cannot hold.
 
 from __future__ import annotations
 
-import logging
 import math
 import re
 import struct
@@ -20,8 +19,6 @@ import numpy as np
 import xxhash
 
 from ooc_elm.errors import DataError
-
-logger = logging.getLogger("ooc_elm")
 
 MAX_CLASSES = 65536
 EXACT_INTEGERS = 2**53
@@ -62,17 +59,6 @@ def label_key(value: Any) -> int:
 def number_spelled(text: str) -> float | None:
     """The finite number that a text spells, if any."""
     return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
-
-
-def warn_of_merged_texts(place: str, first: str, second: str) -> None:
-    """Report two texts that share a key. Keys cannot depend on which other labels a file has."""
-    logger.warning(
-        "%s: the labels %r and %r spell the same number, so they are one class. If they are "
-        "different classes, put a letter before every label.",
-        place,
-        first,
-        second,
-    )
 
 
 def is_hashed(keys: np.ndarray) -> np.ndarray:

@@ -16,21 +16,7 @@ STANDARD_INPUT = "-"
 _NPY_SIGNATURE = b"\x93NUMPY"
 _HEAD_BYTES = 256
 # A zip archive names its first member from byte 30 on.
-_ADVICE = {
-    rb"(?s)PK\x03\x04.{26}(indices|row|offsets)\.npy": (
-        "a matrix from scipy.sparse.save_npz, whose rows cannot be read in place. In Python, make "
-        "a store of it and its labels y: ooc_elm.write_dataset([(scipy.sparse.load_npz(path), y)], "
-        '"data.h5").'
-    ),
-    rb"(?s)PK\x03\x04.{26}[ -~]+\.npy(\x01\0|\x93NUMPY)": (
-        "a NumPy .npz archive, whose rows cannot be read in place. Unzip it, and name the .npy "
-        "files in it."
-    ),
-    rb"MATLAB 5\.0 MAT-file": (
-        "a MATLAB file of version 7 or older, whose rows cannot be read in place. Save it with "
-        "-v7.3, or load it with scipy.io.loadmat and call ooc_elm.write_dataset."
-    ),
-}
+_NPZ_OR_OLD_MAT = rb"(?s)PK\x03\x04.{26}[ -~]+\.npy(\x01\0|\x93NUMPY)|MATLAB 5\.0 MAT-file"
 
 
 def paths_in(data: Any) -> list[PathLike]:
@@ -76,10 +62,9 @@ def is_npy(path: PathLike) -> bool:
     return _head(path).startswith(_NPY_SIGNATURE)
 
 
-def advice_on_arrays(path: PathLike) -> str | None:
-    """Say what a file of arrays is that cannot be read in place, and what to do about it."""
-    head = _head(path)
-    return next((advice for start, advice in _ADVICE.items() if re.match(start, head)), None)
+def is_packed_arrays(path: PathLike) -> bool:
+    """Whether this is a file of arrays whose rows cannot be read in place."""
+    return bool(re.match(_NPZ_OR_OLD_MAT, _head(path)))
 
 
 def _head(path: PathLike) -> bytes:
@@ -97,4 +82,4 @@ def is_text(path: PathLike) -> bool:
     if os.fspath(path) == STANDARD_INPUT:
         return True
     file, member = split_spec(path)
-    return member is None and not (is_hdf5(file) or is_npy(file) or advice_on_arrays(file))
+    return member is None and not (is_hdf5(file) or is_npy(file) or is_packed_arrays(file))

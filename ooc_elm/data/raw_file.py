@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import mmap
 import os
-import threading
-import weakref
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +12,7 @@ import numpy as np
 
 from ooc_elm.data import _rows
 from ooc_elm.errors import DataError
+from ooc_elm.runtime.open_file import OpenFile, Stamp, changed, stamp_of
 
 # Touching one page can map its neighbours, up to a huge page.
 FAULT_BYTES = 2 * 1024**2
@@ -24,52 +23,41 @@ _READ_COST_BYTES = 16 * 1024
 _SPANS_AT_ONCE = 4096
 
 
-class RawFile:
-    """An open file, which keeps its content if its name is given to another."""
+class RawFile(OpenFile):
+    """A file of rows, of which a missing part is an error."""
 
     def __init__(self, path: Path, name: str) -> None:
-        self.name = name
         try:
-            self.handle = open(path, "rb", buffering=0)  # noqa: SIM115
+            super().__init__(open(path, "rb", buffering=0), name)  # noqa: SIM115
         except OSError as error:
             raise DataError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
-        self._close_handle = weakref.finalize(self, self.handle.close)
         self._mapping: mmap.mmap | None = None
-        self._seek_lock = threading.Lock()
-        self.stamp = self._stamp()
+        self.stamp = stamp_of(self.handle.fileno()) or (0, 0)
 
     @property
     def size(self) -> int:
         return os.fstat(self.handle.fileno()).st_size
 
-    def check_unchanged(self, stamp: tuple[int, int] | None = None) -> None:
-        """Refuse a file whose size or time of change is not `stamp`, or not what it was."""
-        if self._stamp() != (stamp or self.stamp):
-            raise DataError(f"{self.name} was changed or replaced while in use. Run the job again.")
+    def check_unchanged(self, stamp: Stamp | None = None) -> None:
+        """Refuse a file whose stamp is not `stamp`, or not what it was."""
+        if stamp_of(self.handle.fileno()) != (stamp or self.stamp):
+            raise changed(self.name)
 
     def close(self) -> None:
         self._mapping = None  # It is unmapped when the last block that uses it goes.
-        self._close_handle()
+        super().close()
 
     def read(self, offset: int, n_bytes: int) -> np.ndarray:
         buffer = np.empty(n_bytes, np.uint8)
-        self.read_into(buffer.data, offset)
+        self.fill(buffer.data, offset)
         return buffer
 
-    def read_into(self, buffer: memoryview, offset: int) -> None:
-        while len(buffer):
-            try:
-                if hasattr(os, "preadv"):
-                    filled = os.preadv(self.handle.fileno(), [buffer], offset)
-                else:
-                    with self._seek_lock:
-                        self.handle.seek(offset)
-                        filled = self.handle.readinto(buffer)
-            except OSError as error:
-                raise DataError(f"Cannot read {self.name}: {error.strerror}.") from error
-            if not filled:
+    def fill(self, target: memoryview, offset: int) -> None:
+        try:
+            if not self.read_into(target, offset):
                 raise self._cut_short()
-            buffer, offset = buffer[filled:], offset + filled
+        except OSError as error:
+            raise DataError(f"Cannot read {self.name}: {error.strerror}.") from error
 
     def gather(
         self, offsets: np.ndarray, lengths: np.ndarray, target: np.ndarray, to: np.ndarray
@@ -97,7 +85,7 @@ class RawFile:
         view, places = target.data, to.tolist()
         for start, size, (first, last) in reads:
             if last - first == 1:
-                self.read_into(view[places[first] : places[first] + size], start)
+                self.fill(view[places[first] : places[first] + size], start)
             else:
                 run = slice(first, last)
                 window = self.read(start, size)
@@ -125,10 +113,6 @@ class RawFile:
         if n_bytes > 0 and hasattr(os, "posix_fadvise"):
             with suppress(OSError):
                 os.posix_fadvise(self.handle.fileno(), offset, n_bytes, os.POSIX_FADV_WILLNEED)
-
-    def _stamp(self) -> tuple[int, int]:
-        status = os.fstat(self.handle.fileno())
-        return status.st_size, status.st_mtime_ns
 
     def _cut_short(self) -> DataError:
         return DataError(

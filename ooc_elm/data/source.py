@@ -22,6 +22,7 @@ from ooc_elm.data.labels import LabelSummary
 from ooc_elm.data.schema import Schema, Span, disagreement
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.open_file import changed
 
 # Every source aims at blocks of this size, which stay in a core's cache.
 BLOCK_BYTES = 1024**2
@@ -251,7 +252,7 @@ def assemble(read_pieces: Callable[[], Pieces], n_rows: int, info: SourceInfo) -
     for places, piece in kept if seen_bytes <= ASSEMBLY_BYTES else read_pieces():
         sizes, counts = lengths[places], label_counts[places]
         if (np.diff(piece.indptr) != sizes).any() or (np.diff(piece.label_ptr) != counts).any():
-            raise DataError(f"{info.name} changed while it was being read. Run the job again.")
+            raise changed(info.name)
         copy_items(piece.indices, piece.indptr[:-1], whole.indices, indptr[places], sizes)
         copy_items(piece.values, piece.indptr[:-1], whole.values, indptr[places], sizes)
         copy_items(

@@ -9,7 +9,7 @@ from itertools import count
 
 import numpy as np
 
-from ooc_elm.data.block import Block
+from ooc_elm.data.block import Block, mixed
 from ooc_elm.data.source import RowSource
 from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.hidden.scaling import FeatureStatistics
@@ -34,12 +34,6 @@ _MIXED_SHARE = 0.05
 _HELD_RUN, _SCALING_RUN = 16, 4
 
 
-def _mix(values: np.ndarray) -> np.ndarray:
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
-
-
 def shuffled(positions: np.ndarray, n_rows: int, key: np.ndarray) -> np.ndarray:
     """The rows at some positions of a random order of all rows, which is never stored.
 
@@ -51,7 +45,7 @@ def shuffled(positions: np.ndarray, n_rows: int, key: np.ndarray) -> np.ndarray:
     def permuted(values: np.ndarray) -> np.ndarray:
         left, right = values >> half, values & mask
         for round_key in key:
-            left, right = right, left ^ (_mix(right + round_key) & mask)
+            left, right = right, left ^ (mixed(right + round_key) & mask)
         return (left << half) | right
 
     # For few rows, one table is quicker than the many short repeats.
@@ -288,7 +282,7 @@ class Draw:
             chunk = self.source.take(numbers[numbers < n_rows])
             chunk = _where(chunk, self.strata.is_ordinary(chunk))
             if held is not None and self._holds_out:
-                below = _mix(chunk.row_hashes() ^ key[0]) < np.uint64(HELD_SHARE * 2.0**64)
+                below = mixed(chunk.row_hashes() ^ key[0]) < np.uint64(HELD_SHARE * 2.0**64)
                 chunk = _where(chunk, below == held)
             if chunk.n_rows:
                 yield chunk

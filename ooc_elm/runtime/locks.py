@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ooc_elm.runtime.atomic import PathLike, is_stream, output_error
+from ooc_elm.runtime.open_file import Stamp, stamp_of
 
 if sys.platform != "win32":
     import fcntl
@@ -23,20 +24,19 @@ class Edition:
     """One content of a file. An output that replaces it makes another edition."""
 
     path: str
-    stamp: tuple[int, int, int]
+    inode: int
+    stamp: Stamp | None
 
     @classmethod
     def of(cls, path: PathLike) -> Edition | None:
-        try:
-            status = os.stat(path)
-        except OSError:
-            return None
-        stamp = status.st_ino, status.st_mtime_ns, status.st_size
-        return None if is_stream(path) else cls(os.path.realpath(path), stamp)
+        with suppress(OSError):
+            if not is_stream(path):
+                return cls(os.path.realpath(path), os.stat(path).st_ino, stamp_of(path))
+        return None
 
     def is_superseded_at(self, path: PathLike) -> bool:
         now = Edition.of(path)
-        return now is not None and now.path == self.path and now.stamp != self.stamp
+        return now is not None and now.path == self.path and now != self
 
 
 @contextmanager
@@ -44,7 +44,8 @@ def turn_to_write(path: PathLike) -> Iterator[None]:
     """Wait until no other job is in this block for `path`. A killed job's turn ends with it.
 
     The lock is a hidden file beside it, because HDF5 readers lock the file itself. Windows
-    refuses to replace a file that another job has open, and takes no turns.
+    refuses to replace a file that another job has open, and takes no turns. The filelock
+    package will not do: it leaves its file behind, and fails on that of another user.
     """
     if sys.platform == "win32" or is_stream(path):
         yield
@@ -66,7 +67,11 @@ def turn_to_write(path: PathLike) -> Iterator[None]:
 def _acquire(lock: Path, name: PathLike) -> int:
     """Lock the file, again if the job before removed it while this one waited."""
     while True:
-        descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
+        # Another user's file may only be read, which is enough for a lock except on NFS.
+        try:
+            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
+        except PermissionError:
+            descriptor = os.open(lock, os.O_RDONLY | os.O_CREAT, 0o666)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -105,7 +105,10 @@ def memory_limit() -> int:
 
 
 def usable_cores() -> int:
-    """Return the smaller of the CPU affinity and the cgroup quota."""
+    """Return the smaller of the CPU affinity and the cgroup quota.
+
+    `loky.cpu_count` reads only the root's quota, and so misses that of a service or a batch job.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, cgroup_cores() or cores or 1)
 

@@ -1,36 +1,67 @@
-"""A file that stays open while anything refers to it, even if its name is taken over."""
+"""A file that stays open while anything refers to it, and the sign that a file has changed."""
 
 from __future__ import annotations
 
 import os
+import stat
 import threading
 import weakref
-from typing import BinaryIO
+from typing import Any
 
 import numpy as np
 
+from ooc_elm.errors import DataError
+
+# A file's size and time of change.
+Stamp = tuple[int, int]
+
+
+def stamp_of(file: int | str | os.PathLike[str]) -> Stamp | None:
+    """The stamp of a descriptor or a path; None for a pipe or a device."""
+    status = os.stat(file)
+    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
+def changed(name: object) -> DataError:
+    return DataError(
+        f"{name} changed while it was being read. Wait until it is complete, or copy it, and run "
+        "the job again."
+    )
+
 
 class OpenFile:
-    """Reads at given offsets, from any thread. It is never mapped, so it holds no memory."""
+    """Reads at given offsets, from any thread, even if the file's name is taken over."""
 
-    def __init__(self, file: BinaryIO, name: str) -> None:
-        self.name, self._file, self._lock = name, file, threading.Lock()
-        self.close = weakref.finalize(self, file.close)
+    def __init__(self, handle: Any, name: str) -> None:
+        self.name, self.handle, self._lock = name, handle, threading.Lock()
+        self._close_handle = weakref.finalize(self, handle.close)
 
-    @classmethod
-    def sharing(cls, file: BinaryIO) -> OpenFile:
+    @staticmethod
+    def sharing(file: Any) -> OpenFile:
         """A handle of its own on a file that the caller will close."""
-        return cls(os.fdopen(os.dup(file.fileno()), "rb", buffering=0), file.name)
+        return OpenFile(os.fdopen(os.dup(file.fileno()), "rb", buffering=0), file.name)
 
-    def read_into(self, array: np.ndarray, offset: int) -> None:
-        """What lies past the file's end is left as it is, for a checksum to find."""
-        with self._lock:
-            self._file.seek(offset)
-            self._file.readinto(array.data)  # type: ignore[attr-defined]
+    def close(self) -> None:
+        self._close_handle()
+
+    def read_into(self, target: np.ndarray | memoryview, offset: int) -> bool:
+        """Return whether `target` was filled. What lies past the file's end is left as it is."""
+        rest = np.frombuffer(target, np.uint8).data
+        while len(rest):
+            if hasattr(os, "preadv"):
+                filled = os.preadv(self.handle.fileno(), [rest], offset)
+            else:
+                with self._lock:
+                    self.handle.seek(offset)
+                    filled = self.handle.readinto(rest)
+            if not filled:
+                return False
+            rest, offset = rest[filled:], offset + filled
+        return True
 
     def write(self, array: np.ndarray, offset: int) -> None:
         rest = array.data
         with self._lock:
-            self._file.seek(offset)
+            self.handle.seek(offset)
             while len(rest):
-                rest = rest[self._file.write(rest) :]
+                rest = rest[self.handle.write(rest) :]

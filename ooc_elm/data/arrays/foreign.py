@@ -19,7 +19,7 @@ from ooc_elm.data.arrays.label_layouts import LabelLayout, array_labels
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, dense_matrix
 from ooc_elm.data.block import Block
 from ooc_elm.data.labels import LabelSummary
-from ooc_elm.data.locations import advice_on_arrays, is_npy, split_spec
+from ooc_elm.data.locations import is_npy, is_packed_arrays, split_spec
 from ooc_elm.data.source import content_digest, require_opening
 from ooc_elm.errors import DataError, OocElmError
 from ooc_elm.runtime.atomic import PathLike
@@ -125,7 +125,7 @@ class ForeignSource:
     def _locate_labels(self, labels: PathLike) -> tuple[Path, str | None]:
         """Take `labels` for a file if it is one of a kind we read, else for a name in ours."""
         path, member = split_spec(labels)
-        if is_hdf5(path) or is_npy(path) or advice_on_arrays(path):
+        if is_hdf5(path) or is_npy(path) or is_packed_arrays(path):
             self._file_names.setdefault(path.absolute(), str(path))
             return path.absolute(), member
         if is_npy(self.path):
@@ -166,8 +166,12 @@ class ForeignSource:
     def _root(self, path: Path, member: str | None) -> Node:
         name = self._file_names[path]
         self._files.open(path, name)  # A file that has gone or changed is named as such.
-        if advice := advice_on_arrays(path):
-            raise DataError(f"{name} is {advice}")
+        if is_packed_arrays(path):
+            raise DataError(
+                f"{name} is an .npz archive or a MATLAB file older than -v7.3, whose rows cannot "
+                "be read in place. Load it with numpy.load, scipy.sparse.load_npz or "
+                'scipy.io.loadmat, and call ooc_elm.write_dataset([(X, y)], "data.h5").'
+            )
         if not is_hdf5(path):
             raise DataError(f"{name} is not an HDF5 file, so it has no {member!r} in it.")
         return Node.root_of(self._files, path, name)

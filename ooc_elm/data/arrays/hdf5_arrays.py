@@ -143,11 +143,15 @@ class _VirtualDataset:
         parts = node.item.id.get_create_plist()
         self._mappings = [self._verified(parts, n) for n in range(parts.get_virtual_count())]
         self.shape, self.dtype = node.item.shape, node.item.dtype
-        if sum(math.prod(_extents(m.target)) for m in self._mappings) != math.prod(self.shape):
-            raise self._unsupported("has parts that no source fills, or that two do")
         self.held_bytes = len(self._mappings) * _SOURCE_OVERHEAD_BYTES
         self._starts = np.array([[axis.start for axis in m.target] for m in self._mappings])
         self._stops = np.array([[axis.stop for axis in m.target] for m in self._mappings])
+        n_filled = sum(math.prod(_extents(mapping.target)) for mapping in self._mappings)
+        if n_filled != math.prod(self.shape) or any(
+            ((self._starts < stop) & (self._stops > start)).all(axis=1).sum() > 1
+            for start, stop in zip(self._starts, self._stops, strict=True)
+        ):
+            raise self._unsupported("has parts that no source fills, or that two do")
 
     def read(self, box: Box) -> np.ndarray:
         if self._node.file:

@@ -14,6 +14,8 @@ from ooc_elm.errors import DataError
 
 _NAMES_SHOWN = 12
 _CSR_PARTS = ("indptr", "indices", "data")
+# As loompy and AnnData write them.
+_LOOM_GENES = ("Gene", "var_names", "Accession")
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 
 
@@ -48,7 +50,7 @@ def matrix_at(node: Node, name: str) -> DenseMatrix | CsrMatrix:
 
 
 def gene_names(matrix: Node) -> list[str]:
-    """The names of the columns of an AnnData or 10x matrix; otherwise none."""
+    """The names of the columns of an AnnData, Loom or 10x matrix; otherwise none."""
     column = _gene_column(matrix)
     names = [] if column is None else column[0 : column.shape[0]].tolist()
     return [
@@ -60,6 +62,8 @@ def _gene_column(matrix: Node) -> Any:
     root, path, index = matrix.root, matrix.item.name, None
     if _is_10x(matrix):
         index = matrix.find("features/name") or matrix.find("gene_names")
+    elif _is_loom(root) and path.startswith(("/matrix", "/layers/")):
+        index = next(filter(None, (root.find(f"row_attrs/{n}") for n in _LOOM_GENES)), None)
     elif _is_anndata(root) and (path in ("/X", "/raw/X") or path.startswith("/layers/")):
         var = root.find("raw/var" if path == "/raw/X" else "var")
         if var and var.is_dataset:

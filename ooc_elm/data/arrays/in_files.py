@@ -19,6 +19,7 @@ from ooc_elm.data.raw_file import WINDOW_BYTES, RawFile
 from ooc_elm.data.source import BLOCK_BYTES
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.hdf5 import H5PY_FAILURES
+from ooc_elm.runtime.open_file import Stamp, changed, stamp_of
 
 # Rows that are cheap only when read together are kept in bands of up to this size.
 BAND_BYTES = 32 * 1024**2
@@ -28,8 +29,7 @@ _COLUMNS_AT_ONCE = 4096
 _METADATA_CACHE_BYTES = 256 * 1024
 _READ_AHEAD_BYTES = 8 * 1024**2
 
-# A file's size and time of change.
-Stamps = dict[Path, tuple[int, int]]
+Stamps = dict[Path, Stamp]
 
 
 class ForeignFile(RawFile):
@@ -53,7 +53,7 @@ class ForeignFile(RawFile):
         # Given a handle, HDF5 takes no lock, and does not tie the caller's own opening to ours.
         handle = self._opened.enter_context(open(self.path, "rb", buffering=0))  # noqa: SIM115
         if not os.path.sameopenfile(handle.fileno(), self.handle.fileno()):
-            raise _changed(self.name)
+            raise changed(self.name)
         try:
             file = self._opened.enter_context(h5py.File(handle, "r", rdcc_nbytes=0))
         except H5PY_FAILURES as error:
@@ -92,10 +92,9 @@ class ForeignFiles:
 
     def watch(self, path: Path) -> None:
         """Check a file that something else reads."""
-        status = os.stat(path)
-        stamp = status.st_size, status.st_mtime_ns
+        stamp = stamp_of(path) or (0, 0)
         if self.stamps.setdefault(path, stamp) != stamp:
-            raise _changed(str(path))
+            raise changed(str(path))
 
     def subset(self) -> ForeignFiles:
         """Return a set of files that can be closed by itself, and is closed with these."""
@@ -163,7 +162,7 @@ class RawArray:
         size = part.nbytes // n_rows
         if isinstance(rows, slice):
             start = self._offset + size * rows.start
-            self._file.read_into(part.reshape(-1).view(np.uint8).data, start)
+            self._file.fill(part.reshape(-1).view(np.uint8).data, start)
             self._file.prefetch(start + part.nbytes, min(8 * part.nbytes, _READ_AHEAD_BYTES))
         else:
             firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
@@ -251,7 +250,3 @@ def damaged(name: str, error: Exception) -> DataError:
         f"{name} is damaged or cut short ({error}). Copy or make it again, or close it in the "
         "program that is writing it."
     )
-
-
-def _changed(name: str) -> DataError:
-    return DataError(f"{name} was changed or replaced while in use. Run the job again.")

@@ -43,6 +43,7 @@ def scan_lines(
     blank_rows: bool,
     skip_bad_lines: bool,
     unwanted_kinds: Iterable[str],
+    padded_as_text: bool = False,
 ) -> Chunk:
     """Scan `text[:size]` without the GIL. The PADDING bytes after it are overwritten."""
 

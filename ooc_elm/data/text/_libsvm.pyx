@@ -37,7 +37,7 @@ cdef extern from "scan_rows.h" nogil:
     ctypedef struct Scan:
         const uint8_t *text
         int64_t size
-        int single, wide, label_weights, multilabel, blank_rows, skip_bad_lines
+        int single, wide, label_weights, multilabel, blank_rows, skip_bad_lines, padded_as_text
         unsigned unwanted_kinds
         int64_t *indptr
         int64_t *label_ptr
@@ -125,6 +125,7 @@ cdef class Chunk:
 def scan_lines(
     uint8_t[::1] text, int64_t size, *, bint single, bint label_weights, bint multilabel,
     bint blank_rows, bint skip_bad_lines, unwanted_kinds,
+    bint padded_as_text=False,
 ):
     cdef Census census
     cdef Scan start, scan
@@ -150,6 +151,7 @@ def scan_lines(
     start.text, start.size, start.single = &text[0], size, single
     start.label_weights, start.multilabel = label_weights, multilabel
     start.blank_rows, start.skip_bad_lines = blank_rows, skip_bad_lines
+    start.padded_as_text = padded_as_text
     for kind in unwanted_kinds:
         start.unwanted_kinds |= 1 << ROW_KINDS.index(kind)
     start.indptr, start.label_ptr = <int64_t *>address(indptr), <int64_t *>address(label_ptr)

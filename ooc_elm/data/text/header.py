@@ -11,16 +11,15 @@ _SEARCHED_BYTES = 64 << 10
 _START = rb"(?:\xef\xbb\xbf)*[ \t]*"
 _END = rb"[ \t]*(?:#[^\r\n\0]*)?(?:\r*\n|\r)"
 _REMARK = re.compile(_START + rb"(?:#[^\r\n\0]*)?(?:\r*\n|\r)")
-_HEADER = re.compile(_START + rb"(\d{1,18})[ \t]+(\d{1,19})[ \t]+\d{1,19}" + _END)
+_HEADER = re.compile(_START + rb"(\d{1,18})[ \t]+\d{1,19}[ \t]+\d{1,19}" + _END)
 
 
-class Header(NamedTuple):
+class CountsLine(NamedTuple):
     line: int
     n_rows: int
-    n_features: int
 
 
-def take_header(stream: Stream) -> Header | None:
+def take_header(stream: Stream) -> CountsLine | None:
     """If the first line that is no comment is a header, read up to its end."""
     head = stream.peek(_SEARCHED_BYTES)
     line, start = 1, 0
@@ -30,4 +29,4 @@ def take_header(stream: Stream) -> Header | None:
     if not header:
         return None
     stream.read(header.end())
-    return Header(line, int(header[1]), int(header[2]))
+    return CountsLine(line, int(header[1]))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
-import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +11,7 @@ from typing import Any, cast
 from ooc_elm.data.locations import STANDARD_INPUT
 from ooc_elm.data.text.streams import File
 from ooc_elm.errors import DataError, OocElmError
+from ooc_elm.runtime.open_file import Stamp, changed, stamp_of
 
 
 def regular_size(path: str) -> int | None:
@@ -20,8 +19,8 @@ def regular_size(path: str) -> int | None:
     if path == STANDARD_INPUT:
         return None
     with _blaming_input(path):
-        status = os.stat(path)
-    return status.st_size if stat.S_ISREG(status.st_mode) else None
+        stamp = stamp_of(path)
+    return stamp[0] if stamp else None
 
 
 @contextmanager
@@ -32,25 +31,17 @@ def open_input(path: str, name: str) -> Iterator[File]:
         try:
             yield file
         except DataError:
-            _require_unchanged(file, stamp, name)  # the better explanation of a broken line
-            raise
-        _require_unchanged(file, stamp, name)
+            if _stamp(file) == stamp:  # A change is the better explanation of a broken line.
+                raise
+        if _stamp(file) != stamp:
+            raise changed(name)
 
 
-def _require_unchanged(file: File, stamp: tuple[int, int] | None, name: str) -> None:
-    if _stamp(file) != stamp:
-        raise DataError(
-            f"{name} changed while it was being read. Wait until it is complete, or copy it, "
-            "and run the job again."
-        ) from None
-
-
-def _stamp(file: File) -> tuple[int, int] | None:
+def _stamp(file: File) -> Stamp | None:
     try:
-        status = os.fstat(file.fileno())
+        return stamp_of(file.fileno())
     except io.UnsupportedOperation:  # standard input that a program has replaced
         return None
-    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
 @contextmanager

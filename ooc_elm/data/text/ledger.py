@@ -10,8 +10,7 @@ import numpy as np
 
 from ooc_elm.data.text._libsvm import FAULTS_LISTED, Chunk
 from ooc_elm.data.text.diagnosis import CSV_HINT, NUL_HINT, TABLE_HINT, Fault, explain
-from ooc_elm.data.text.header import Header
-from ooc_elm.data.text.lookalikes import KernelFormat
+from ooc_elm.data.text.header import CountsLine
 from ooc_elm.errors import DataError
 
 logger = logging.getLogger("ooc_elm")
@@ -55,15 +54,13 @@ class LineLedger:
     def multilabel(self) -> bool:
         return self._declared_sets or "set" in self._first
 
-    def start_file(self, name: str, header: Header | None) -> None:
+    def start_file(self, name: str, header: CountsLine | None) -> None:
         self._names.append(name)
         self._header = header
         self._declared_sets |= header is not None
         self._n_lines = header.line if header else 0
         self._file_rows = 0  # skipped lines included
         self._file_first: dict[str, Place] = {}
-        self._max_index, self._has_index_zero = -1, False
-        self._kernel_format = KernelFormat()
 
     def warn(self, topic: str, message: str) -> None:
         """Keep the first warning on a topic for `finish`, since the input may be read again."""
@@ -85,9 +82,6 @@ class LineLedger:
                 raise DataError(self._blame(fault))
             if len(self._skipped) < FAULTS_LISTED:
                 self._skipped.append(f"{self.place(fault.line)}: {explain(fault)}")
-        self._max_index = max(self._max_index, chunk.max_index)
-        self._has_index_zero |= bool(chunk.zero_line)
-        self._kernel_format.add(chunk)
         self._n_skipped += chunk.n_faults
         self._file_rows += chunk.n_faults
         n_kept = self._without_trailing_blanks(chunk)
@@ -103,15 +97,6 @@ class LineLedger:
                 f"rows, but {self._file_rows:,} follow. The file may be cut short; fetch it again, "
                 "or correct the header."
             )
-        if header and header.n_features < self._max_index + self._has_index_zero:
-            self.warn(
-                "header",
-                f"{self._names[-1]}, line {header.line}: the header declares "
-                f"{header.n_features:,} features, but the rows use index {self._max_index}. All "
-                "are kept. Check that the header belongs to these rows.",
-            )
-        if self._kernel_format.is_likely():
-            self.warn("kernel", f"{self._names[-1]}: {KernelFormat.WARNING}")
 
     def finish(self, text_labels: list[bytes]) -> None:
         """Refuse what does not add up to a data set, and report what was skipped."""

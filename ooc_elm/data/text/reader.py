@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
+from typing import Any
 
 import numpy as np
 
@@ -58,10 +59,16 @@ class TextOptions:
     skip_bad_lines: bool = False
     unwanted_kinds: tuple[str, ...] = ()
     temporary: bool = False
+    dtype: str = "float32"
+    encoding: str | None = None
+    padded_as_text: bool = False
 
 
-class _NeedsFloat64(Exception):
-    """The files must be read again from their start, keeping more digits."""
+class _ReadAgain(Exception):
+    """The files must be read again from their start, with these options changed."""
+
+    def __init__(self, **changes: Any) -> None:
+        self.changes = changes
 
 
 def convert_text(
@@ -74,19 +81,21 @@ def convert_text(
     label_weights: bool = False,
     multilabel: bool = False,
     skip_bad_lines: bool = False,
+    encoding: str | None = None,
 ) -> None:
     """Write the rows of LIBSVM files to the store `output`; the options are those of `convert`.
 
     A temporary store is given no `dtype`. Its values are float32, unless that would merge them.
     """
     names = [os.fspath(path) for path in paths]
-    options = TextOptions(label_weights, multilabel, skip_bad_lines, temporary=dtype is None)
+    options = TextOptions(label_weights, multilabel, skip_bad_lines, (), dtype is None)
+    options = replace(options, dtype="float32" if dtype is None else dtype, encoding=encoding)
     while True:
         try:
-            with StoreWriter(output, index_base, "float32" if dtype is None else dtype) as writer:
+            with StoreWriter(output, index_base, options.dtype) as writer:
                 return TextReader(writer, budget, options).read(names)
-        except _NeedsFloat64:
-            dtype = "float64"
+        except _ReadAgain as again:
+            options = replace(options, **again.changes)
         except OddRowsError as odd:
             if not skip_bad_lines:
                 raise DataError(str(odd)) from None
@@ -125,16 +134,20 @@ class TextReader:
             for path in paths:
                 name = "standard input" if path == STANDARD_INPUT else path
                 with open_input(path, name) as file:
-                    text, held_bytes = open_text(file, name, self._working_bytes // 2, advance)
+                    text, held_bytes = open_text(
+                        file, name, self._working_bytes // 2, advance, self._options.encoding
+                    )
                     self._read_text(text, name, self._working_bytes - held_bytes)
                 del text
                 release_memory()
         if number := self._spellings.padded_fraction:
-            self._ledger.warn(
-                "labels",
-                f"The label {number} is written with and without a trailing zero, and read as one "
-                f"number. If those are different classes, put a letter first: v{number}.",
-            )
+            if not self._can_read_again:
+                raise DataError(
+                    f"The label {number} is written with and without a trailing zero, as classes "
+                    "may be. Keeping those apart takes a second reading: give a file, not a pipe."
+                )
+            if not self._options.padded_as_text:
+                raise _ReadAgain(padded_as_text=True)
         self._ledger.finish(self._spellings.texts)
         writer = self._writer
         writer.multilabel = self._ledger.multilabel
@@ -152,6 +165,7 @@ class TextReader:
             blank_rows=header is not None,
             skip_bad_lines=self._options.skip_bad_lines,
             unwanted_kinds=self._options.unwanted_kinds,
+            padded_as_text=self._options.padded_as_text,
         )
         if self._writer.dtype.itemsize == 4 and (rounded := _rounded_in_head(text, scan)):
             self._avoid_or_report(rounded, name, is_scanning=False)
@@ -185,7 +199,7 @@ class TextReader:
         if self._options.temporary and not (is_scanning or self._writer.n_rows):
             self._writer.dtype = np.dtype(np.float64)
         elif self._options.temporary and self._can_read_again:
-            raise _NeedsFloat64
+            raise _ReadAgain(dtype="float64")
         else:
             self._ledger.warn("rounding", f"{place}: {rounded}. {FLOAT64_REMEDY}")
 

@@ -60,6 +60,7 @@ typedef struct {
     const uint8_t *text;
     int64_t size;
     int single, wide, label_weights, multilabel, blank_rows, skip_bad_lines;
+    int padded_as_text;      /* whether 3.10 is another label than 3.1 */
     unsigned unwanted_kinds; /* a bit for each kind of row that counts as a bad line */
 
     /* Output, sized by the caller from a Census. */

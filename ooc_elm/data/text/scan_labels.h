@@ -92,6 +92,7 @@ static Cause scan_labels(Scan *scan, Row *row) {
                         number != floor(number);
             if (number == 0) number = 0; /* -0 and 0 are one class */
             if (fabs(number) >= 9007199254740992.0 && is_integer(start, p)) number = NAN;
+            if (scan->padded_as_text && p[-1] == '0' && number != floor(number)) number = NAN;
             row->kinds |= 1 << NUMBERED;
         } else { /* here '#' is a letter, as in "C#" */
             for (p = start; *p > ' ' && *p != ',' && *p != ':' && *p != 0x7F;) p++;

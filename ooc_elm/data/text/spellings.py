@@ -8,6 +8,7 @@ import numpy as np
 
 from ooc_elm.data.labels import MAX_CLASSES, label_key
 from ooc_elm.data.text._libsvm import Chunk
+from ooc_elm.data.text.diagnosis import ENCODING_HINT
 from ooc_elm.errors import DataError
 
 MAX_TEXT_BYTES = 4 << 20  # of all distinct text labels together
@@ -41,8 +42,7 @@ class Spellings:
                 self._seen = merged[np.append(True, merged[1:] != merged[:-1])]
             if len(self._seen) <= MAX_CLASSES:
                 for at in new[is_text[new] | (lengths[new] <= _MAX_NUMBER_BYTES)].tolist():
-                    name = _spelling(chunk, at).decode(errors="surrogateescape")
-                    names.setdefault(int(keys[at]), name)
+                    names.setdefault(int(keys[at]), _spelling(chunk, at).decode())
         if self._text_keys and len(self._seen) > MAX_CLASSES:
             raise _too_many(file_name)
         if len(self._seen) <= _FEW_LABELS:
@@ -67,6 +67,12 @@ class Spellings:
 
     def _text_key(self, text: bytes, file_name: str) -> int:
         if text not in self._text_keys:
+            try:
+                text.decode()
+            except UnicodeDecodeError:
+                raise DataError(
+                    f"{file_name}: cannot read the label {text!r}. {ENCODING_HINT}"
+                ) from None
             is_whole = re.fullmatch(rb"[-+]?\d{1,308}", text)  # and too long for float64
             self._text_keys[text] = label_key(int(text) if is_whole else text)
             self._text_bytes += len(text)

@@ -7,10 +7,11 @@ import lzma
 import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from io import BufferedIOBase, RawIOBase
 from typing import Any
 
-from zlib_ng import zlib_ng
+from zlib_ng import gzip_ng, zlib_ng
 
 from ooc_elm.errors import BudgetError, DataError
 from ooc_elm.runtime.sizes import format_size
@@ -94,21 +95,8 @@ class FileStream(Stream):
         return count or None
 
 
-def _cut_short(name: str, kind: str) -> DataError:
-    return DataError(
-        f"{name}: the {kind} data ends early, as after a cut download or copy. Fetch it again."
-    )
-
-
-def _damaged(name: str, kind: str, detail: object) -> DataError:
-    return DataError(f"{name}: the {kind} data is damaged ({detail}). Fetch it again.")
-
-
-def _window_too_large(name: str, kind: str, window_bytes: int) -> BudgetError:
-    return BudgetError(
-        f"{name}: its {kind} dictionary needs more than the {format_size(window_bytes)} that the "
-        f"budget leaves for it. Raise --mem, or pipe `{kind} -dc` into `ooc-elm convert -`."
-    )
+def _damaged(name: str, kind: str, detail: object = "it ends early") -> DataError:
+    return DataError(f"{name}: the {kind} data is damaged or cut short ({detail}). Fetch it again.")
 
 
 def compression_of(head: bytes) -> str | None:
@@ -119,34 +107,22 @@ def compression_of(head: bytes) -> str | None:
 def decompress(stream: Stream, kind: str, name: str, window_bytes: int) -> Iterator[bytes]:
     """Yield bounded pieces of every member. Anything but zeros after a member must be another.
 
-    The standard library's file classes would end silently at a damaged later member.
+    Only gzip has a file class that will do. Those of bzip2 and xz, which xopen uses too, end
+    silently at a damaged later member, and xopen bounds no dictionary.
     """
-    while True:
-        if kind == "gzip":
-            yield from _gzip_member(stream, name)
-        else:
-            yield from _buffering_member(stream, kind, name, window_bytes)
+    if kind == "gzip":
+        try:
+            with gzip_ng.open(stream) as file:
+                yield from iter(partial(file.read, 2 * PIECE_BYTES), b"")
+        except (gzip_ng.BadGzipFile, zlib_ng.error, EOFError) as error:  # type: ignore[misc, unused-ignore]
+            raise _damaged(name, kind, error) from None
+    while stream.peek(1):
+        yield from _member(stream, kind, name, window_bytes)
         while stream.peek(1) == b"\0":
             stream.unread(stream.read(_PACKED_BYTES).lstrip(b"\0"))
-        if not stream.peek(1):
-            return
 
 
-def _gzip_member(stream: Stream, name: str) -> Iterator[bytes]:
-    member = zlib_ng.decompressobj(wbits=16 + zlib_ng.MAX_WBITS)
-    while not member.eof:
-        packed = member.unconsumed_tail or stream.read(_PACKED_BYTES)
-        try:
-            piece = member.decompress(packed, 2 * PIECE_BYTES)
-        except zlib_ng.error as error:  # type: ignore[misc, unused-ignore]
-            raise _damaged(name, "gzip", error) from None
-        if not (packed or piece or member.eof):
-            raise _cut_short(name, "gzip")
-        yield piece
-    stream.unread(member.unused_data)
-
-
-def _buffering_member(stream: Stream, kind: str, name: str, window_bytes: int) -> Iterator[bytes]:
+def _member(stream: Stream, kind: str, name: str, window_bytes: int) -> Iterator[bytes]:
     member, failure = _decompressor(kind, window_bytes)
     while not member.eof:
         hungry = member.needs_input
@@ -154,11 +130,14 @@ def _buffering_member(stream: Stream, kind: str, name: str, window_bytes: int) -
         try:
             piece = member.decompress(packed, PIECE_BYTES)
         except failure as error:
-            if "memory" in str(error).lower():
-                raise _window_too_large(name, kind, window_bytes) from None
-            raise _damaged(name, kind, error) from None
+            if "memory" not in str(error).lower():
+                raise _damaged(name, kind, error) from None
+            raise BudgetError(
+                f"{name}: its {kind} dictionary needs more than the {format_size(window_bytes)} "
+                f"left for it. Raise --mem, or pipe `{kind} -dc` into `ooc-elm convert -`."
+            ) from None
         if hungry and not (packed or piece or member.eof):
-            raise _cut_short(name, kind)
+            raise _damaged(name, kind)
         yield piece
     stream.unread(member.unused_data)
 

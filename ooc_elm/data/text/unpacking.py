@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import json
-import re
 from collections.abc import Callable, Iterator
 
 from ooc_elm.data.text.streams import (
@@ -20,27 +18,20 @@ from ooc_elm.errors import DataError
 MAX_WRAPPINGS = 4
 _HEAD_BYTES = 512
 _BZIP2_BYTES = 5 << 20
-
-_FOREIGN = {
-    rb"(?i)\s*<(!doctype|html|head|body|\?xml|!--|title|meta|h1|script|error)\b": (
-        "a web page, probably saved from a failed download. Fetch the data again"
-    ),
-    rb"[45]0\d:? [A-Z][a-z]+\s": "a server's error message. Fetch the data again",
-    rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to fetch the data",
-    rb"\s*(\{\s*\"|\[\s*[\[{])": "JSON, perhaps a server's error message. Check the download",
-    rb"(?i)(\s*%[^\n]*\n)*\s*@relation\s": "an ARFF file. Save it as LIBSVM text",
-    rb"%%MatrixMarket": "a Matrix Market file. Load it and call ooc_elm.write_dataset",
-    rb"(svm|solver)_type ": "a LIBSVM or LIBLINEAR model. Give the data instead",
-    rb"\x89HDF\r\n|\x93NUMPY": "HDF5 or NumPy data. Give it alone, unpacked and by its own name",
-    rb"PAR1\x15": "a Parquet file. Load it and call ooc_elm.write_dataset",
-    rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|\x1f\x9d": (
-        "a 7z, RAR, LZ4 or .Z archive. Unpack it first"
-    ),
+# UTF-32's little-endian mark starts with that of UTF-16.
+_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8": (codecs.BOM_UTF8,),
 }
 
 
 def open_text(
-    file: File, name: str, window_bytes: int, advance: Callable[[int], object]
+    file: File,
+    name: str,
+    window_bytes: int,
+    advance: Callable[[int], object],
+    encoding: str | None = None,
 ) -> tuple[Stream, int]:
     """Strip compression, archive and encoding from `file`, which is called `name` in messages.
 
@@ -71,34 +62,30 @@ def open_text(
 
             stream = Stream(zip_member(file, name, advance))
         else:
-            stream = _as_utf8(stream, name)
-            _refuse_foreign(stream.peek(_HEAD_BYTES), name)
-            return stream, held_bytes
+            return transcoded(stream, encoding, name), held_bytes
     raise DataError(f"{name}: it is packed more than {MAX_WRAPPINGS} times over. Unpack it first.")
 
 
-def _as_utf8(stream: Stream, name: str) -> Stream:
-    # Like JSON, the text starts with a byte-order mark or with ASCII. Only zeros are damage.
+def transcoded(stream: Stream, encoding: str | None, name: str) -> Stream:
+    """The text as UTF-8. A byte-order mark overrules `encoding`, and UTF-8 is not checked."""
     head = stream.peek(4)
-    encoding = json.detect_encoding(head) if any(head) else "utf-8"
-    return stream if encoding.startswith("utf-8") else Stream(_transcode(stream, encoding, name))
+    marked = (codec for codec, marks in _MARKS.items() if head.startswith(marks))
+    encoding = codecs.lookup(next(marked, encoding or "utf-8")).name
+    return stream if encoding.startswith("utf-8") else Stream(_recoded(stream, encoding, name))
 
 
-def _transcode(stream: Stream, encoding: str, name: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)()
+def _recoded(stream: Stream, encoding: str, name: str) -> Iterator[bytes]:
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
     try:
         while piece := stream.read(PIECE_BYTES):
-            yield decoder.decode(piece).encode()
+            text = decoder.decode(piece).encode()
+            line += text.count(b"\n")
+            yield text
         yield decoder.decode(b"", final=True).encode()
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object.count(b"\n", 0, error.start)
         raise DataError(
-            f"{name}: it starts as {error.encoding.upper()} text but does not go on so "
-            f"({error.reason}). It may be cut short, or joined from files of different encodings. "
-            "Save it as UTF-8."
+            f"{name}, line {line}: this is not {encoding.upper()} text, or it is cut short. Name "
+            "its encoding with --encoding, or save it as UTF-8."
         ) from None
-
-
-def _refuse_foreign(head: bytes, name: str) -> None:
-    for start, description in _FOREIGN.items():
-        if re.match(start, head.removeprefix(codecs.BOM_UTF8)):
-            raise DataError(f"{name}, line 1: this is not LIBSVM text but {description}.")

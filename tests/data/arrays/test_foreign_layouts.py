@@ -115,7 +115,7 @@ def test_external_storage_must_be_whole_and_stay_so():
     assert_reads("x.h5:/X", "/y", Y)
     with open_dataset("x.h5:/X") as opened:
         os.truncate("b.bin", X.nbytes - 100_004)
-        with pytest.raises(DataError, match=r"b\.bin was changed"):
+        with pytest.raises(DataError, match=r"b\.bin changed while"):
             whole(opened)
     with pytest.raises(DataError, match=r"b\.bin, which is missing or cut short"):
         open_dataset("x.h5:/X")
@@ -134,7 +134,7 @@ def test_the_target_of_an_external_link_is_watched(options):
         with h5py.File("data/target.h5", "r+") as file:
             file["X"][0] = 7
         for reader in (opened, pickle.loads(pickle.dumps(opened))):
-            with pytest.raises(DataError, match=r"target\.h5 was changed"):
+            with pytest.raises(DataError, match=r"target\.h5 changed while"):
                 whole(reader)
     os.remove("data/target.h5")
     for name, message in (("soft", r"target\.h5, which is missing"), ("circle", "in a circle")):
@@ -235,8 +235,8 @@ def test_the_matrix_of_a_backed_anndata_object(layout):
     [
         (lambda file: sparse.save_npz(file, sparse.csr_array(X)), "load_npz"),
         (lambda file: sparse.save_npz(file, sparse.coo_array(X), compressed=False), "load_npz"),
-        (lambda file: np.savez_compressed(file, X=X, y=Y), "Unzip it"),
-        (lambda file: np.savez(file, X), "Unzip it"),
+        (lambda file: np.savez_compressed(file, X=X, y=Y), "numpy.load"),
+        (lambda file: np.savez(file, X), "numpy.load"),
         (lambda file: io.savemat(file, {"X": X}), r"-v7\.3"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Text that can be read, but not as it was meant: rounded values, look-alikes, changing files."""
+"""Text that can be read, but not as it was meant: rounded values, padded labels, changing files."""
 
 import gzip
 import io
@@ -91,25 +91,14 @@ def test_a_model_learns_which_day_it_is():
 
 @pytest.mark.parametrize("chunk_bytes", [8, 1 << 16])
 @pytest.mark.parametrize(
-    ("text", "warning"),
-    [
-        ("2 3 5\n1 0:1\n2 3:1\n", "declares 3 features, but the rows use index 3"),
-        ("2 3 5\n1 1:1\n2 9:1\n", "declares 3 features, but the rows use index 9"),
-        ("2 3 5\n1 0:1\n2 2:1\n", ""),
-        ("2 3 5\n1 1:1\n2 3:1\n", ""),
-        ("15 0:1 1:4 2:6 3:1\n45 0:2 1:6 2:18 3:0\n25 0:3 1:1 2:0 3:1\n", "precomputed kernel"),
-        ("".join(f"1 0:{30 - row} 40:0.5\n" for row in range(12)), "precomputed kernel"),
-        ("15 0:1 1:4 2:6 3:1\n45 0:1 1:6 2:18 3:0\n25 0:3 1:1 2:0 3:1\n", ""),
-        ("".join(f"1 0:{row + 1} 4:0.5\n" for row in range(12)), ""),
-        ("3.1 1:1\n3.2 1:1\n3.10 1:1\n", "label 3.1 is written with and without"),
-        ("+1 1:1\n1.0 1:1\n1.00 1:1\n0.5 1:1\n.5 1:1\n", ""),
-    ],
+    ("labels", "expected"),
+    [("3.1 3.2 3.10", ["3.1", "3.2", "3.10"]), ("+1 1.0 1.00 0.5 .5", [1, 1, 1, 0.5, 0.5])],
 )
-def test_warnings(text, warning, chunk_bytes, monkeypatch, caplog):
+def test_a_trailing_zero_sets_a_fraction_apart(labels, expected, chunk_bytes, monkeypatch):
     plan = chunks.ReadPlan(chunk_bytes, 0, 1 << 20)
     monkeypatch.setattr(reader, "plan_reading", lambda free_bytes, cores: plan)
-    ooc_elm.convert(written(text)).close()
-    assert len(caplog.messages) == bool(warning) and warning in caplog.text
+    with ooc_elm.convert(written("".join(f"{y} 1:1\n" for y in labels.split()))) as store:
+        assert whole(store).y.tolist() == expected
 
 
 def overwrite(path):

@@ -73,7 +73,7 @@ QUIRKS = [
     (b"1 qid:7 cost:0.5 3:1 2:0 1:4\n", b"1 qid:7 cost:0.5 1:4 3:1\n"),
     (b"1 9223372036854775807:1 2147483647:2\n", b"1 2147483647:2 9223372036854775807:1\n"),
     (b"2 , 3 1:1\n 1:5\n", b"2,3 1:1\n 1:5\n"),
-    (b"C# 1:1#x\ncaf\xe9 1:1\n", b"C# 1:1\ncaf\xe9 1:1\n"),
+    (b"C# 1:1#\xe9\ncaf\xc3\xa9 1:1\n", b"C# 1:1\ncaf\xc3\xa9 1:1\n"),
     (b"9007199254740993 1:1\n9007199254740992 1:1\n",) * 2,
 ]
 
@@ -118,7 +118,7 @@ def test_the_last_of_a_million_lines(tmp_path):
         (b"-1:0.5 1:2\n", "line 1: .*--label-weights"),
         (b"1 1:1\n1 cost:-1 1:1\n", "line 2: .*weight"),
         (b"1 qid:x 1:1\n", "line 1: .*qid"),
-        (b"1 1:1\n1 1:2\xc2\xa02:3\n", "line 2: .*Unicode space"),
+        (b"1 1:1\n1 1:2\xc2\xa02:3\n", "line 2: .*no-break space"),
         (b"1 1:1\n\xe2\x88\x921 1:2\n", "line 2: .*minus"),
         (b"1 1:1\n# \0\0\0", "line 2: .*NUL"),
         (b"1 1:1\nNA 1:2\n", "line 2: .*missing value"),
@@ -126,7 +126,7 @@ def test_the_last_of_a_million_lines(tmp_path):
         (b"1 1:1\n1 1:1e\n", "line 2: .*cut short"),
         (b"1 1:1\n1e999 1:1\n", "line 2: .*finite"),
         (b"x" * 1001 + b" 1:1\n", "line 1: .*limit"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "line 1: .*git lfs pull"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "line 1: .*failed download"),
         (b"1 2 2\n0 0:1\n1 1:1\n", "line 1: .*promises 1 rows, but 2"),
     ],
     ids=lambda value: repr(value[:24]),
@@ -137,12 +137,17 @@ def test_refusals_name_line_and_cause(text, message, read):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-def test_wide_encodings(encoding, mark, read):
-    text = f"{mark}1,é 1:2\r\n{mark}0 2:3\r\n".encode(encoding)
+def test_wide_encodings_are_known_by_their_mark(encoding, read):
+    text = "\ufeff1,é 1:2\r\n\ufeff0 2:3\r\n".encode(encoding)
     assert read(text) == "1,é 1:2\n0 2:3\n".encode()
-    with pytest.raises(DataError, match=encoding.upper()):
+    with pytest.raises(DataError, match=encoding[:6].upper()):
         read(text[:-1])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32-be", "cp1252"])
+def test_other_encodings_must_be_named(encoding, read):
+    with pytest.raises(DataError, match="--encoding"):
+        read("é 1:2\n".encode(encoding))
 
 
 def test_declared_label_sets(read):

@@ -25,8 +25,8 @@ COMPRESSORS = {
 each_compressor = pytest.mark.parametrize("compress", COMPRESSORS.values(), ids=COMPRESSORS)
 
 
-def unpack(data, window_bytes=16 << 20):
-    stream, _ = open_text(io.BytesIO(data), "data", window_bytes, lambda n_bytes: None)
+def unpack(data, window_bytes=16 << 20, encoding=None):
+    stream, _ = open_text(io.BytesIO(data), "data", window_bytes, lambda n_bytes: None, encoding)
     target = memoryview(bytearray(4 << 20))
     return bytes(target[: stream.readinto(target)])
 
@@ -126,13 +126,16 @@ def test_a_large_file_is_read_but_a_huge_listing_is_not(pack):
         unpack(pack({f"{number}{'x' * 1000}/": b"" for number in range(1500)}))
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
-@pytest.mark.parametrize("order", ["", "-le", "-be"])
-def test_wide_encodings_with_and_without_a_mark(encoding, order):
-    text = "#猫\n1 1:2\n"
-    assert unpack(text.encode(encoding + order)).decode() == text
-    with pytest.raises(DataError, match="cut short"):
-        unpack(text.encode(encoding + order)[:-1])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32-be", "shift_jis", "iso2022_jp"])
+def test_an_encoding_that_is_named(encoding):
+    text = "#猫\n1 1:2\n猫"
+    assert unpack(text.encode(encoding), encoding=encoding).decode() == text
+    with pytest.raises(DataError, match=r"line 3: .*--encoding"):
+        unpack(text.encode(encoding).removesuffix(b"\x1b(B")[:-1], encoding=encoding)
+
+
+def test_a_byte_order_mark_overrules_the_encoding_named():
+    assert unpack("é".encode("utf-16"), encoding="cp1252").decode() == "é"
 
 
 def test_endless_wrapping():
