@@ -209,7 +209,9 @@ def train(
 @click.option(
     "--id",
     metavar="COLUMN",
-    help="Write CSV with a header, and this column of the table first.  [default: none]",
+    multiple=True,
+    help="Write CSV with a header, and this column of the table first; repeatable."
+    "  [default: none]",
 )
 @flag("--scores", help="Write one score for each class, in sorted order.")
 @flag("--proba", help="Write one probability for each class, in sorted order.")
@@ -237,7 +239,7 @@ def predict(
     loaded = ooc_elm.load_model(model, mem=run["mem"])
     if output is None:
         refuse_output_given_as_data(data, loaded.info()["classes"])
-    loaded.write_predictions(list(data), output, what=what, **beside_output(output, run))
+    loaded.write_predictions(list(data), output, what=what, **run)
 
 
 @click.command()

@@ -21,12 +21,13 @@ from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.head.sums import Addable, with_cross
 from ooc_elm.model import format1, scoring
+from ooc_elm.model.answers import Answer
 from ooc_elm.model.archive import read_archive, write_archive
 from ooc_elm.model.changes import learning
 from ooc_elm.model.changes.changing import checked_half_life, rows_to_refit
 from ooc_elm.model.changes.watching import Watch
 from ooc_elm.model.importance import Effort, permutation_importance
-from ooc_elm.model.output import Answer, planned_output, prediction_writer
+from ooc_elm.model.output import write_predictions
 from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.state import RECORDS, State
 from ooc_elm.passes.job import Job, start_job
@@ -184,27 +185,19 @@ class Model:
         output: str | Path | None = None,
         *,
         what: str = "labels",
-        id: str | None = None,
+        id: str | list[str] | None = None,
         interval: float | None = None,
         unshifted: bool = False,
         **run: Any,
     ) -> None:
         """Stream "labels", "scores" or "proba" to text, HDF5 (`.h5`), Parquet or standard output.
 
-        With `id`, a column of the table `data`, text is CSV with a header and that column first.
+        With `id`, columns of the table `data`, text is CSV with a header and those columns first.
         `interval` and `unshifted` are those of `predict_interval` and `predict_proba`.
         """
-        state = self._snapshot()
-        answer = Answer(state, what, interval, unshifted)
-        if output is not None:
-            check_output(output, input_paths(data, run.get("labels")))
-        with start_job(**run) as (job, reading), planned_output(output, id, job) as out:
-            job, reading = job.holding(out.held_bytes), reading | out.reading
-            with (
-                scoring.rows_for(state.indexing, job, data, labelled=False, **reading) as source,
-                prediction_writer(answer, out, source.info.n_rows) as write,
-            ):
-                scoring.stream_rows(state, source, job, write)
+        write_predictions(
+            Answer(self._snapshot(), what, interval, unshifted), data, output, id, **run
+        )
 
     def evaluate(self, data: Any, y: Any = None, **run: Any) -> dict[str, Any]:
         """The task's metrics, as `ooc-elm evaluate --json` prints them. Every row counts once."""

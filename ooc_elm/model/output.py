@@ -1,108 +1,106 @@
-"""Writing predictions as they come: text with one line a row, HDF5, CSV or Parquet."""
+"""Writing predictions as they come: text with one line a row, CSV, Parquet or HDF5."""
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 import h5py
 import numpy as np
 
+from ooc_elm.data.reading import column_names
+from ooc_elm.data.source import RowSource
 from ooc_elm.data.tables.detection import library_bytes
-from ooc_elm.errors import ModelError, OptionError, OutputError
-from ooc_elm.model.state import State
-from ooc_elm.objective.intervals import with_bounds
-from ooc_elm.objective.probabilities import unshifted
-from ooc_elm.passes.job import Job
-from ooc_elm.runtime.atomic import atomic_output
+from ooc_elm.errors import OptionError, OutputError
+from ooc_elm.model import scoring
+from ooc_elm.model.answers import Answer
+from ooc_elm.passes.job import Job, open_job
+from ooc_elm.runtime.atomic import PathLike, atomic_output
 from ooc_elm.runtime.hdf5 import create_hdf5
 
 if TYPE_CHECKING:
-    from ooc_elm.data.tables.predictions import Ids
+    from ooc_elm.data.tables.predictions import Cells, Ids
 
-Writer = Callable[[np.ndarray], None]
-_LINES_AT_ONCE_VALUES = 1 << 14
+_PIECE_BYTES, _NUMBER_BYTES = 512 << 10, 32
 _FORMS = {".h5": "hdf5", ".hdf5": "hdf5", ".parquet": "parquet"}
-# The ids that wait in memory, and for Parquet its writer's code and a row group.
-_TABLE_BYTES = {"csv": 8 << 20, "parquet": 40 << 20}
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+# The ids that wait in memory, and a batch of them as text.
+_IDS_BYTES = 20 << 20
+_FORMULA = re.compile(r"(?![-+][\d.]+([eE][-+]?\d+)?\Z)\s*[-=+@]|[\t\r]")
 
 
-@dataclass(frozen=True)
-class Answer:
-    """What is made of a model's scores: "labels", "scores" or "proba".
-
-    With `interval`, a regression's values come with their bounds. With `unshifted`, probabilities
-    are those that the classes would have without their weights.
-    """
-
-    state: State
-    what: str = "labels"
-    interval: float | None = None
-    unshifted: bool = False
-
-    def __post_init__(self) -> None:
-        task = self.state.targets.task
-        if self.what not in ("labels", "scores", "proba"):
-            raise OptionError(f"what is {self.what!r}. Use 'labels', 'scores' or 'proba'.")
-        if self.what == "proba" and task == "regression":
-            raise ModelError("A regression model has no probabilities. Predict its values instead.")
-        if self.unshifted and self.what != "proba":
-            raise OptionError("--unshifted changes probabilities. Give --proba with it.")
-        if self.interval is not None and task != "regression":
-            raise OptionError(f"--interval is for regression, and the task is {task}. See --proba.")
-        if self.interval is not None:
-            self(np.zeros((1, 1)))  # refuses a share that the residuals cannot support
-
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
-        decision, targets = self.state.decision, self.state.targets
-        if self.interval is not None:
-            return with_bounds(decision.residuals, scores[:, 0], self.interval)
-        if self.what != "proba":
-            return decision.chosen(scores) if self.what == "labels" else scores
-        probabilities = decision.probabilities(scores)
-        if not (self.unshifted and len(targets.class_weights)):
-            return probabilities
-        weights = np.ones(targets.n_outputs + 1)
-        weights[targets.columns(targets.weighted_keys)] = targets.class_weights
-        return unshifted(probabilities, weights[:-1])
+class Writer(Protocol):
+    def __call__(self, scores: np.ndarray, *further: Cells) -> None:
+        """Write the next rows' answers, and their cells in each of the further columns."""
 
 
-@dataclass(frozen=True)
-class Output:
-    """Where predictions go, as "text", "hdf5", "csv" or "parquet", and the rows' ids, if wanted."""
-
-    path: str | Path | None
-    form: str
-    ids: Ids | None = None
-    held_bytes: int = 0
-
-    @property
-    def reading(self) -> dict[str, Any]:
-        """The keywords that make the reader of a table keep the ids."""
-        return {"id_columns": (self.ids.name,), "keep_ids": self.ids.keep} if self.ids else {}
+def write_predictions(
+    answer: Answer, data: Any, output: PathLike | None, ids: Any, **run: Any
+) -> None:
+    with open_predictions(answer, data, output, ids, **run) as (source, job, write):
+        scoring.stream_rows(answer.state, source, job, write)
 
 
 @contextmanager
-def planned_output(path: str | Path | None, id_column: str | None, job: Job) -> Iterator[Output]:
-    form = _FORMS.get(Path(path or "").suffix.lower(), "text" if id_column is None else "csv")
-    if form == "hdf5" and id_column is not None:
-        raise OptionError(f"--id writes CSV or Parquet, and {path} would be HDF5. Rename it.")
-    if form in ("text", "hdf5"):
-        yield Output(path, form)
-        return
-    held_bytes = library_bytes() + _TABLE_BYTES[form]
-    job.budget.require(held_bytes, "Writing a table")
-    from ooc_elm.data.tables.predictions import Ids
+def open_predictions(
+    answer: Answer,
+    data: Any,
+    output: PathLike | None,
+    ids: Any,
+    further: Sequence[str] = (),
+    **run: Any,
+) -> Iterator[tuple[RowSource, Job, Writer]]:
+    """Yield the rows to score, the job that is left for that, and what writes them in order.
 
-    with closing(Ids(str(id_column), job.tmp_dir)) as ids:
-        yield Output(path, form, None if id_column is None else ids, held_bytes)
+    A table has the columns of `data` that `ids` names, the answer's, and then the `further` ones.
+    """
+    id_names, suffix = column_names("id", ids), Path(output or "").suffix.lower()
+    form = _FORMS.get(suffix, "csv" if id_names or further or answer.has_header else "text")
+    if form == "hdf5" and (id_names or further):
+        raise OptionError(
+            f"{output} would be HDF5, which has no place for the column "
+            f"{(*id_names, *further)[0]!r}. Name a .csv or .parquet file."
+        )
+    with open_job(data, output=output, **run) as job, ExitStack() as stack:
+        kept = None
+        if id_names or form == "parquet":
+            held_bytes = library_bytes() + _IDS_BYTES * bool(id_names)
+            job.budget.require(held_bytes, "Writing a table")
+            job = job.holding(held_bytes)
+            from ooc_elm.data.tables.predictions import Ids, ParquetPlan
+
+            kept = stack.enter_context(closing(Ids(id_names, job.tmp_dir))) if id_names else None
+        opened = scoring.rows_for(answer.state.indexing, job, data, labelled=False, ids=kept)
+        source = stack.enter_context(opened)
+        own = [f"{name}_predicted" if name in id_names else name for name in answer.columns]
+        table = _Table(answer, [*id_names, *own, *further], kept)
+        writer: AbstractContextManager[Writer]
+        if form == "hdf5":
+            writer = _hdf5_writer(answer, output or "", source.info.n_rows)
+        elif form == "text":
+            writer = _text_writer(answer, output, _SEPARATORS.get(suffix))
+        elif form == "csv":
+            writer = _csv_writer(table, output, _SEPARATORS.get(suffix, ","))
+        else:
+            plan = ParquetPlan(source.info.n_rows, len(table.header), kept.nbytes if kept else 0)
+            job.budget.require(plan.held_bytes, "Writing Parquet", ", or write .h5 or text")
+            job, writer = job.holding(plan.held_bytes), _parquet_writer(table, output, plan.writer)
+        yield source, job, stack.enter_context(writer)
 
 
-def _lines(names: list[str], values: np.ndarray) -> list[str]:
+def _piece_rows(answer: Answer) -> int:
+    """So many rows are made text at once."""
+    longest_name = max(map(len, answer.class_names), default=0) * (answer.what == "labels")
+    n_values = max(answer.state.targets.n_outputs, len(answer.columns))
+    return max(1, _PIECE_BYTES // (n_values * max(_NUMBER_BYTES, longest_name)))
+
+
+def _lines(names: Sequence[str], values: np.ndarray) -> list[str]:
     if values.dtype == bool:
         return [",".join(names[i] for i in np.flatnonzero(row)) for row in values]
     if values.dtype.kind == "i":
@@ -112,27 +110,16 @@ def _lines(names: list[str], values: np.ndarray) -> list[str]:
     return [layout % tuple(row) for row in rows.tolist()]
 
 
-def _columns(answer: Answer, scores: np.ndarray, typed: bool) -> dict[str, Any]:
-    """One column `prediction`, or one for each class. If `typed`, numeric classes are numbers."""
-    values, targets = answer(scores), answer.state.targets
-    if answer.interval is not None:
-        return dict(zip(("prediction", "low", "high"), values.T, strict=True))
-    if targets.task == "regression":
-        return {"prediction": values.reshape(-1)}
-    if answer.what != "labels":
-        return dict(zip(targets.names, values.T, strict=True))
-    if typed and targets.task == "classification" and targets.classes.dtype.kind in "iuf":
-        return {"prediction": targets.classes[values]}
-    return {"prediction": _lines(targets.names, values)}
-
-
-def _pieces(scores: np.ndarray) -> Iterator[np.ndarray]:
-    step = max(1, _LINES_AT_ONCE_VALUES // scores.shape[1])
-    return (scores[start : start + step] for start in range(0, len(scores), step))
+def _csv_cell(text: str, sep: str) -> str:
+    """Quoted if need be, and behind an apostrophe if a spreadsheet would run it as a formula."""
+    text = f"'{text}" if _FORMULA.match(text) else text
+    if sep in text or '"' in text or "\n" in text or "\r" in text:
+        return '"' + text.replace('"', '""') + '"'
+    return text
 
 
 @contextmanager
-def _opened(output: str | Path | None) -> Iterator[BinaryIO]:
+def _opened(output: PathLike | None) -> Iterator[BinaryIO]:
     if output is not None:
         with atomic_output(output) as path, path.open("wb") as file:
             yield file
@@ -143,41 +130,79 @@ def _opened(output: str | Path | None) -> Iterator[BinaryIO]:
         sys.stdout.buffer.flush()
 
 
+def _write_lines(stream: BinaryIO, lines: list[str]) -> None:
+    stream.write(("\n".join(lines) + "\n").encode(errors="surrogateescape"))
+
+
 @contextmanager
-def _text_writer(answer: Answer, output: str | Path | None) -> Iterator[Writer]:
+def _text_writer(answer: Answer, output: PathLike | None, sep: str | None) -> Iterator[Writer]:
+    """With `sep`, the file's name says that a spreadsheet will open it."""
     # A label that came from an array may hold line ends, and a row must stay one line.
-    names = [name.replace("\n", "\\n").replace("\r", "\\r") for name in answer.state.targets.names]
+    names = [name.replace("\n", "\\n").replace("\r", "\\r") for name in answer.class_names]
+    names, step = [_csv_cell(name, sep) for name in names] if sep else names, _piece_rows(answer)
     with _opened(output) as stream:
 
-        def write(scores: np.ndarray) -> None:
-            for piece in _pieces(scores):
-                lines = _lines(names, answer(piece))
-                stream.write(("\n".join(lines) + "\n").encode(errors="surrogateescape"))
+        def write(scores: np.ndarray, *_: Cells) -> None:
+            for start in range(0, len(scores), step):
+                _write_lines(stream, _lines(names, answer(scores[start : start + step])))
 
         yield write
 
 
+@dataclass(frozen=True)
+class _Table:
+    answer: Answer
+    header: list[str]
+    ids: Ids | None
+
+    def writer(self, write_columns: Callable[[list[Any]], None], typed: bool) -> Writer:
+        """If `typed`, ids and numeric classes keep their types, and otherwise they are text."""
+        step = _piece_rows(self.answer)
+
+        def write(scores: np.ndarray, *further: Cells) -> None:
+            rows = slice(0, 0)
+            while rows.stop < len(scores):
+                n_rows = min(step, len(scores) - rows.stop)
+                ids = self.ids.take(n_rows, typed) if self.ids else []
+                rows = slice(rows.stop, rows.stop + (len(ids[0]) if ids else n_rows))
+                own = self._columns(self.answer(scores[rows]), typed)
+                write_columns([*ids, *own, *(cells[rows] for cells in further)])
+
+        return write
+
+    def _columns(self, values: np.ndarray, typed: bool) -> list[Cells]:
+        if values.dtype.kind == "f":
+            return list(values.reshape(len(values), -1).T)
+        if typed and values.dtype.kind == "i" and self.answer.classes.dtype.kind in "iuf":
+            return [self.answer.classes[values]]
+        return [_lines(self.answer.class_names, values)]
+
+
 @contextmanager
-def _table_writer(answer: Answer, output: Output) -> Iterator[Writer]:
-    from ooc_elm.data.tables.predictions import csv_writer, parquet_writer
+def _csv_writer(table: _Table, output: PathLike | None, sep: str) -> Iterator[Writer]:
+    def texts(cells: Cells) -> list[str]:
+        if isinstance(cells, np.ndarray):
+            return [f"{value:.12g}" for value in cells.tolist()]
+        return [_csv_cell(cell, sep) for cell in cells]
 
-    is_parquet = output.form == "parquet"
-    writer = parquet_writer if is_parquet else csv_writer
-    with _opened(output.path) as stream, writer(stream, output.ids) as write_columns:
+    def write_columns(columns: list[Cells]) -> None:
+        _write_lines(stream, list(map(sep.join, zip(*map(texts, columns), strict=True))))
 
-        def write(scores: np.ndarray) -> None:
-            for piece in _pieces(scores):
-                write_columns(_columns(answer, piece, typed=is_parquet))
-
-        yield write
+    with _opened(output) as stream:
+        write_columns([[name] for name in table.header])
+        yield table.writer(write_columns, typed=False)
 
 
 @contextmanager
-def _hdf5_writer(answer: Answer, output: str | Path, n_rows: int) -> Iterator[Writer]:
-    classes = answer.state.targets.classes
-    if classes.dtype.kind in "UO":
-        encoded = [name.encode(errors="surrogateescape") for name in answer.state.targets.names]
-        classes = np.array(encoded, h5py.string_dtype("utf-8", max(1, *map(len, encoded))))
+def _parquet_writer(table: _Table, output: PathLike | None, writer: Any) -> Iterator[Writer]:
+    with _opened(output) as stream, writer(stream, table.header) as write_columns:
+        yield table.writer(write_columns, typed=True)
+
+
+@contextmanager
+def _hdf5_writer(answer: Answer, output: PathLike, n_rows: int) -> Iterator[Writer]:
+    are_texts = answer.classes.dtype.kind in "UO"
+    classes = _fixed_width(answer.class_names) if are_texts else answer.classes
 
     def stored(scores: np.ndarray) -> np.ndarray:
         values = answer(scores)
@@ -188,22 +213,21 @@ def _hdf5_writer(answer: Answer, output: str | Path, n_rows: int) -> Iterator[Wr
     with create_hdf5(output, "ooc-elm-predictions", 1, example.nbytes * n_rows) as file:
         if len(classes):
             file["classes"] = classes
+        if answer.has_header:
+            file["columns"] = _fixed_width(answer.columns)
         dataset, n_done = file.create_dataset(name, (n_rows, *example.shape[1:]), example.dtype), 0
+        step = max(1, 8 * _PIECE_BYTES // example.nbytes)
 
-        def write(scores: np.ndarray) -> None:
+        def write(scores: np.ndarray, *_: Cells) -> None:
             nonlocal n_done
-            dataset[n_done : n_done + len(scores)] = stored(scores)
-            n_done += len(scores)
+            for start in range(0, len(scores), step):
+                values = stored(scores[start : start + step])
+                dataset[n_done : n_done + len(values)] = values
+                n_done += len(values)
 
         yield write
 
 
-def prediction_writer(
-    answer: Answer, output: Output, n_rows: int
-) -> AbstractContextManager[Writer]:
-    """A function that takes scores and writes the answers."""
-    if output.form == "hdf5":
-        return _hdf5_writer(answer, output.path or "", n_rows)
-    if output.form == "text":
-        return _text_writer(answer, output.path)
-    return _table_writer(answer, output)
+def _fixed_width(names: Sequence[str]) -> np.ndarray:
+    encoded = [name.encode(errors="surrogateescape") for name in names]
+    return np.array(encoded, h5py.string_dtype("utf-8", max([1, *map(len, encoded)])))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ooc_elm.data.arrays.in_memory import with_exposure
-from ooc_elm.data.locations import paths_in, scratch_parent
+from ooc_elm.data.locations import paths_in, scratch_parent, source_path
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.reading import ReadingOptions, column_names
 from ooc_elm.data.source import RowSource, is_source
@@ -17,7 +17,7 @@ from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.suitability import options_for
 from ooc_elm.errors import DataError
 from ooc_elm.passes.planner import Footprint, Plan, plan_pass, require
-from ooc_elm.runtime.atomic import PathLike
+from ooc_elm.runtime.atomic import PathLike, check_output
 from ooc_elm.runtime.executors import Cluster, connect
 from ooc_elm.runtime.machine import Budget, release_memory
 
@@ -104,11 +104,17 @@ def open_job(
     """Take the keywords that all row-reading calls share.
 
     `inputs` are all the data that the job will open, so that options which serve none of them
-    are refused at once. Temporary files go beside `output` or the first input.
+    are refused at once, as is an `output` that would replace one. Temporary files go beside
+    `output` or the first input.
     """
     exposure = None if isinstance(reading.get("exposure"), str) else reading.pop("exposure", None)
     options = options_for(inputs, **reading)
     named = [getattr(data, "path", None) if is_source(data) else data for data in inputs]
+    if output is not None:
+        # A pair of rows and labels may name two files.
+        parts = [part for data in named for part in (data if isinstance(data, tuple) else [data])]
+        files = [source_path(path) for data in [*parts, options.target] for path in paths_in(data)]
+        check_output(output, files)
     folder = scratch_parent(tmp_dir, named, output)
     with connect(cluster, jobs) as connected:
         yield Job(Budget.resolve(mem, jobs), folder, connected, reading=options, exposure=exposure)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ooc_elm.data.reading import ROLES, ReadingOptions
 from ooc_elm.data.schema import Schema
 from ooc_elm.runtime.atomic import PathLike
+
+if TYPE_CHECKING:
+    from ooc_elm.data.tables.predictions import Ids
 
 MAX_COLUMNS = 20_000
 MAX_ROW_BYTES = 1 << 20
@@ -24,16 +27,23 @@ class TableRequest:
         The encoding to follow; without one, it is learned from the table.
     labelled
         Whether the target, weight and group are read, which predicting does not need.
-    id_columns, keep_ids
-        Columns whose cells are handed to `keep_ids` as they were written, a batch at a time.
+    ids
+        What keeps the cells of the columns that identify the rows.
     """
 
     options: ReadingOptions = field(default_factory=ReadingOptions)
     schema: Schema | None = None
     labelled: bool = True
     skip_bad_lines: bool = False
-    id_columns: tuple[str, ...] = ()
-    keep_ids: Callable[[Any], None] | None = None
+    ids: Ids | None = None
+
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        return self.ids.names if self.ids else ()
+
+    @property
+    def keep_ids(self) -> Callable[[Any], None] | None:
+        return self.ids.keep if self.ids else None
 
     @property
     def id_column(self) -> str | None:

@@ -1,125 +1,120 @@
-"""Predictions as a table: CSV with a header, or Parquet, with each row's id if one is asked for."""
+"""What tables of predictions need of Arrow: each row's ids, and Parquet."""
 
 from __future__ import annotations
 
-import csv
-import io
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 import numpy as np
 
-from ooc_elm.data.tables.arrow import Array, from_numpy, from_strings, pa
+from ooc_elm.data.tables.arrow import Array, from_numpy, from_strings, pa, system_allocator
 from ooc_elm.data.tables.cells import as_strings, simplified
 from ooc_elm.data.tables.spool import Spool
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.atomic import PathLike
 
-# Numbers as an array, or texts as a list, under each column's name.
-Columns = Mapping[str, "np.ndarray | list[str]"]
+# One column of some rows: numbers, or texts.
+Cells = np.ndarray | list[str]
 
-_ROW_GROUP_BYTES = 2 << 20
-_FORMULA = re.compile(r"(?![-+][\d.]+([eE][-+]?\d+)?\Z)\s*[-=+@]|[\t\r]")
+_WRITER_BYTES, _MIN_GROUP_BYTES = 28 << 20, 2 << 20
+# What the writer keeps for each column of each row group, until the footer is written.
+_CHUNK_BYTES = 2 << 10
+# What an Arrow array takes beside its values.
+_ARRAY_BYTES = 512
 
 
 class Ids:
-    """The cells of the id column, kept while a table is read and handed out in order."""
+    """The cells of the id columns, kept while a table is read and handed out in order."""
 
-    def __init__(self, name: str, folder: PathLike | None) -> None:
-        self.name, self.n_rows, self._spool = name, 0, Spool(folder)
-        self._type: Any = None
-        self._batches, self._rest = self._spool.read(), from_strings([])
+    def __init__(self, names: Sequence[str], folder: PathLike | None) -> None:
+        self.names, self.nbytes, self._spool = tuple(names), 0, Spool(folder)
+        self._types: dict[str, Any] = {}
+        self._batches, self._rest = self._spool.read(), [from_strings([])]
 
     def close(self) -> None:
         self._spool.close()
 
-    def keep(self, cells: Array) -> None:
-        simple = cells if pa.types.is_date(cells.type) else simplified(cells)
-        if simple is None:
-            raise DataError(f"--id {self.name} holds {cells.type}. Name one of numbers or text.")
-        # Files may give one column different types, and text can hold them all.
-        self._type = simple.type if self._type in (None, simple.type) else pa.string()
-        self._spool.write({"id": simple})
-        self.n_rows += len(simple)
+    def keep(self, columns: Sequence[Array]) -> None:
+        kept = {}
+        columns = columns if isinstance(columns, list) else [columns]
+        for name, cells in zip(self.names, columns, strict=True):
+            simple = cells if pa.types.is_date(cells.type) else simplified(cells)
+            if simple is None:
+                raise DataError(f"--id {name} holds {cells.type}. Name one of numbers or text.")
+            # Files may give one column different types, and text can hold them all.
+            if self._types.setdefault(name, simple.type) != simple.type:
+                self._types[name] = pa.string()
+            kept[name] = simple
+            self.nbytes += simple.nbytes
+        self._spool.write(kept)
 
-    def take(self, n_rows: int) -> Array:
-        parts = []
-        while n_rows:
-            if not len(self._rest):
-                self._rest = next(self._batches)["id"].cast(self._type)
-            parts.append(self._rest[:n_rows])
-            self._rest, n_rows = self._rest[n_rows:], n_rows - len(parts[-1])
-        return pa.concat_arrays(parts)
+    def take(self, at_most: int, typed: bool) -> list[Any]:
+        """The next rows' ids, as Arrow arrays if `typed`, or else as lists of text.
 
-
-def as_text(cell: str) -> str:
-    """Put an apostrophe before what a spreadsheet would run as a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) else cell
-
-
-@contextmanager
-def csv_writer(stream: IO[bytes], ids: Ids | None) -> Iterator[Callable[[Columns], None]]:
-    is_first = True
-
-    def write(columns: Columns) -> None:
-        nonlocal is_first
-        names, cells = list(columns), [_texts(values) for values in columns.values()]
-        if ids:
-            written = as_strings(ids.take(len(cells[0]))).to_pylist()
-            names, cells = [ids.name, *names], [_texts([cell or "" for cell in written]), *cells]
-        text = io.StringIO()
-        # With \r in the line end the module quotes cells that hold either character.
-        writer = csv.writer(_WithoutReturns(text), lineterminator="\r\n")
-        writer.writerows([_texts(names)] * is_first)
-        writer.writerows(zip(*cells, strict=True))
-        stream.write(text.getvalue().encode(errors="surrogateescape"))
-        is_first = False
-
-    yield write
+        They come from one batch, which bounds their size however long they are.
+        """
+        if not len(self._rest[0]):
+            batch = next(self._batches)
+            self._rest = [batch[name].cast(kind) for name, kind in self._types.items()]
+        taken = [cells[:at_most] for cells in self._rest]
+        self._rest = [cells[at_most:] for cells in self._rest]
+        return taken if typed else list(map(_as_written, taken))
 
 
-class _WithoutReturns:
-    def __init__(self, text: io.StringIO) -> None:
-        self._text = text
-
-    def write(self, line: str) -> None:
-        self._text.write(f"{line[:-2]}\n")
+def _as_written(cells: Array) -> list[str]:
+    if pa.types.is_decimal(cells.type):  # Arrow would write 0 as 0E-10.
+        return ["" if cell is None else f"{cell:f}" for cell in cells.to_pylist()]
+    return [cell or "" for cell in as_strings(cells).to_pylist()]
 
 
-def _texts(values: np.ndarray | Sequence[str]) -> list[str]:
-    if isinstance(values, np.ndarray):
-        return [f"{value:.12g}" for value in values.tolist()]
-    return list(map(as_text, values))
+class ParquetPlan:
+    """Larger row groups take more memory, and smaller ones a longer footer. This balances them."""
+
+    def __init__(self, n_rows: int, n_columns: int, ids_bytes: int) -> None:
+        total_bytes, footer_bytes = 8 * n_rows * n_columns + ids_bytes, _CHUNK_BYTES * n_columns
+        self._group_bytes = max(_MIN_GROUP_BYTES, math.isqrt(total_bytes * footer_bytes // 3))
+        n_groups = total_bytes // self._group_bytes + 2
+        self.held_bytes = _WRITER_BYTES + 3 * self._group_bytes + n_groups * footer_bytes
+
+    @contextmanager
+    def writer(self, stream: IO[bytes], header: list[str]) -> Iterator[Callable[[list[Any]], None]]:
+        """Yield a function that takes the next rows' columns."""
+        import pyarrow.parquet as pq
+
+        joined: list[Any] = []
+        pieces: list[Any] = []
+        held_bytes, file = 0, None
+
+        def flush() -> None:
+            nonlocal file, held_bytes
+            table = pa.Table.from_batches([*joined, *pieces])
+            # A dictionary of values that all differ would only take time and memory.
+            coded = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+            file = file or stack.enter_context(
+                pq.ParquetWriter(stream, table.schema, use_dictionary=coded)
+            )
+            file.write_table(table)
+            joined[:], pieces[:], held_bytes = [], [], 0
+
+        def write(columns: list[Any]) -> None:
+            nonlocal held_bytes
+            pieces.append(pa.RecordBatch.from_arrays(list(map(_as_arrow, columns)), header))
+            held_bytes += pieces[-1].nbytes
+            if held_bytes >= self._group_bytes:
+                flush()
+            elif 2 * _ARRAY_BYTES * len(header) * len(pieces) > self._group_bytes:
+                joined.extend(pa.Table.from_batches(pieces).combine_chunks().to_batches())
+                pieces.clear()
+
+        with system_allocator(), ExitStack() as stack:
+            yield write
+            if held_bytes:
+                flush()
 
 
-@contextmanager
-def parquet_writer(stream: IO[bytes], ids: Ids | None) -> Iterator[Callable[[Columns], None]]:
-    import pyarrow.parquet as pq
-
-    held: list[Any] = []
-    writer = None
-
-    def flush() -> None:
-        nonlocal writer
-        table = pa.Table.from_batches(held)
-        writer = writer or stack.enter_context(pq.ParquetWriter(stream, table.schema))
-        writer.write_table(table)
-        held.clear()
-
-    def write(columns: Columns) -> None:
-        names = list(columns)
-        arrays = [
-            from_strings(v) if isinstance(v, list) else from_numpy(v) for v in columns.values()
-        ]
-        if ids:
-            names, arrays = [ids.name, *names], [ids.take(len(arrays[0])), *arrays]
-        held.append(pa.RecordBatch.from_arrays(arrays, names))
-        if held[-1].nbytes * len(held) > _ROW_GROUP_BYTES:
-            flush()
-
-    with ExitStack() as stack:
-        yield write
-        if held:
-            flush()
+def _as_arrow(cells: Any) -> Array:
+    if isinstance(cells, list):
+        return from_strings(cells)
+    return from_numpy(cells) if isinstance(cells, np.ndarray) else cells
