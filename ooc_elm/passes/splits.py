@@ -32,6 +32,23 @@ class LatestRows:
 
 
 @dataclass(frozen=True)
+class LatestDates:
+    """The rows whose feature `index`, which is a date, is at least `first_held`."""
+
+    index: int
+    first_held: float = 0.0
+    scheme = "last"
+
+    def dates(self, block: Block) -> np.ndarray:
+        dates, places = np.zeros(block.n_rows), np.flatnonzero(block.indices == self.index)
+        dates[block.indptr.searchsorted(places, "right") - 1] = block.values[places]
+        return dates
+
+    def holds(self, block: Block, numbers: np.ndarray) -> np.ndarray:
+        return self.dates(block) >= self.first_held
+
+
+@dataclass(frozen=True)
 class SomeGroups:
     """The groups whose salted hashes are at most `limit`. A row without one is its own group."""
 
@@ -50,7 +67,7 @@ class SomeGroups:
         return self.hashes(block) <= np.uint64(self.limit)
 
 
-Split = LatestRows | SomeGroups
+Split = LatestRows | LatestDates | SomeGroups
 
 
 def side(source: RowSource, split: Split, is_held: bool) -> View:
@@ -63,10 +80,29 @@ def _on_side(split: Split, is_held: bool, block: Block, numbers: np.ndarray) -> 
 
 
 def choose_split(source: RowSource, holdout: str | None, seed: int) -> Split | None:
-    """The split that `--holdout` asks for, or None for rows at random."""
+    """The split that `--holdout` asks for or the rows suggest, or None for rows at random."""
     if holdout == "random":
         return None
-    return _latest_rows(source) if holdout == "last" else _groups(source, seed, holdout == "groups")
+    if holdout == "last":
+        return _latest_dates(source, seed) or _latest_rows(source)
+    return _groups(source, seed, holdout == "groups") or _latest_dates(source, seed)
+
+
+def _latest_dates(source: RowSource, seed: int) -> LatestDates | None:
+    """For a table in date order. Rows of one date stay on one side, wherever they are."""
+    info = source.info
+    column = info.schema and info.schema.sorted_by
+    trend = next((s for s in info.columns if (s.name, s.role) == (column, "trend")), None)
+    if trend is None:
+        return None
+    split = LatestDates(info.index_base + trend.features.start)
+    sample = Draw(source, seed, 1, hold_out=False).sample(SCALING_ROWS)
+    dates, sizes = np.unique(split.dates(sample)[has_weight(sample)], return_counts=True)
+    if len(dates) < _FEWEST_GROUPS_FOR_AUTO:
+        return None
+    later = 1 - sizes.cumsum()[:-1] / sizes.sum()
+    nearest = np.abs(later - _HELD_SHARE).argmin()
+    return replace(split, first_held=float(dates[nearest + 1])) if later[nearest] <= 0.5 else None
 
 
 def _latest_rows(source: RowSource) -> LatestRows:

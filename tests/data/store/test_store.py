@@ -32,8 +32,8 @@ from ooc_elm.runtime.machine import process_bytes
 
 VERSION_1 = Path(__file__).parents[2] / "formats" / "store-v1.h5"
 VERSION_1_ROWS = [
-    ({1: 0.5, 3: -2}, ["+1"], 1, 7),
-    ({}, ["café", "+1"], 2.5, -1),
+    ({1: 0.5, 3: -2}, [1], 1, 7),
+    ({}, ["café", 1], 2.5, -1),
     ({2**40: 4}, [], 1, 8),
 ]
 
@@ -106,7 +106,7 @@ def test_version_1_stays_readable():
 
 
 def test_the_same_rows_keep_the_identity_that_they_had_in_version_1(path):
-    names = {label_key(name): name for name in ("+1", "café")}
+    names = {label_key(1): "+1", label_key("café"): "café"}
     dataset = stored(path, block_of(VERSION_1_ROWS), names=names)
     assert dataset.identity() == Dataset(VERSION_1).identity()
 
