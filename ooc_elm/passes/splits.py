@@ -92,7 +92,7 @@ def _latest_dates(source: RowSource, seed: int) -> LatestDates | None:
     """For a table in date order. Rows of one date stay on one side, wherever they are."""
     info = source.info
     column = info.schema and info.schema.sorted_by
-    trend = next((s for s in info.columns if (s.name, s.role) == (column, "trend")), None)
+    trend = next((s for s in info.columns if (s.column, s.role) == (column, "trend")), None)
     if trend is None:
         return None
     split = LatestDates(info.index_base + trend.features.start)
