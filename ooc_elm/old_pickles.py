@@ -10,9 +10,15 @@ from typing import Any
 
 MOVED = {
     "ooc_elm.model.decision": "ooc_elm.objective.decision",
+    "ooc_elm.passes.targets": "ooc_elm.objective.targets",
+    "ooc_elm.training.options": "ooc_elm.old_pickles",
     "ooc_elm.ridge": "ooc_elm.head",
     "ooc_elm.ridge.sums": "ooc_elm.head.sums",
 }
+
+
+class Options:
+    """Pickles of an `OnlineELM` hold one of these, whose content is no longer read."""
 
 
 class _Finder:

@@ -9,6 +9,7 @@ import math
 import shlex
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -47,10 +48,22 @@ _MAX_HIDDEN = 1_000_000
 
 
 def _option(
-    help: str, kind: Any, default: Any = None, low: float = 0, high: float = math.inf
+    help: str,
+    kind: Any,
+    default: Any = None,
+    low: float = 0,
+    high: float = math.inf,
+    group: str | None = None,
 ) -> Any:
-    """`kind` is a type or the choices. Numbers lie in (low, high]. None stands for auto."""
-    return field(default=default, metadata={"help": help, "kind": kind, "range": (low, high)})
+    """`kind` is a type or the choices. Numbers lie in (low, high]. None stands for auto.
+
+    `group` is the member that the option belongs to.
+    """
+    metadata = {"help": help, "kind": kind, "range": (low, high), "group": group}
+    return field(default=default, metadata=metadata)
+
+
+_of_nodes, _of_linear, _of_cells = (partial(_option, group=g) for g in ("nodes", "linear", "cells"))
 
 
 @dataclass(frozen=True)
@@ -59,36 +72,41 @@ class Request:
 
     method: str | None = _option("The hidden layer; auto tries fsvd and rkelm.", METHOD_NAMES)
     task: str | None = _option("What the labels mean; auto infers it from them.", tuple(METRICS))
-    hidden: int | None = _option("Hidden nodes.", int, high=_MAX_HIDDEN)
-    max_hidden: int = _option(
+    nodes: bool | None = _of_nodes(
+        "Blend in hidden nodes drawn from the rows; auto keeps them if they earn a share.", bool
+    )
+    hidden: int | None = _of_nodes("Hidden nodes.", int, high=_MAX_HIDDEN)
+    max_hidden: int = _of_nodes(
         "The most nodes that --hidden auto tries.", int, 4000, high=_MAX_HIDDEN
     )
-    C: float | None = _option("The inverse of the ridge penalty.", float)
-    scale: str | None = _option("Input scaling; none with --plain.", SCALINGS)
-    activation: str | None = _option(
+    C: float | None = _of_nodes("The inverse of the ridge penalty.", float)
+    scale: str | None = _of_nodes("Input scaling; none with --plain.", SCALINGS)
+    activation: str | None = _of_nodes(
         "sigmoid, tanh, relu, sin, hardlimit, gaussian, or a formula of x; "
         "sigmoid unless --method auto finds better.",
         str,
     )
-    gain: float | None = _option("The deviation of each calibrated node's input.", float)
-    offset: float | None = _option(
+    gain: float | None = _of_nodes("The deviation of each calibrated node's input.", float)
+    offset: float | None = _of_nodes(
         "The deviation of the nodes' random offsets, in gains; or a kernel's constant term.",
         float,
         low=-math.inf,
     )
-    kernel: str | None = _option(
+    kernel: str | None = _of_nodes(
         "rbf (what auto gives), laplace, linear, polynomial, sigmoid, cosine, or a formula of d, "
         "d2, dot and gamma.",
         str,
     )
-    gamma: float | None = _option("The kernel's or the gaussian activation's width factor.", float)
-    degree: int | None = _option("The polynomial kernel's degree.", int, high=32)
-    subset_rows: int = _option("Rows in each of fsvd's subsets.", int, 200, high=10_000)
-    subset_ratio: float = _option("Nodes taken for each row of a subset.", float, 0.5, high=1)
-    plain: bool = _option(
+    gamma: float | None = _of_nodes(
+        "The kernel's or the gaussian activation's width factor.", float
+    )
+    degree: int | None = _of_nodes("The polynomial kernel's degree.", int, high=32)
+    subset_rows: int = _of_nodes("Rows in each of fsvd's subsets.", int, 200, high=10_000)
+    subset_ratio: float = _of_nodes("Nodes taken for each row of a subset.", float, 0.5, high=1)
+    plain: bool = _of_nodes(
         "The published formula: no scaling, calibration or intercept.", bool, False
     )
-    precision: str | None = _option("The Gram pass's arithmetic.", PRECISIONS)
+    precision: str | None = _of_nodes("The Gram pass's arithmetic.", PRECISIONS)
     metric: str | None = _option(
         "What the search optimises; auto is accuracy, rmse or micro_f1.", _ALL_METRICS
     )
@@ -100,36 +118,36 @@ class Request:
     class_weight: str | Mapping[Any, float] = _option(
         "balanced gives every class the same total weight.", ("none", "balanced"), "none"
     )
-    direct: bool | None = _option(
+    direct: bool | None = _of_linear(
         "Blend in a linear model of the raw features; auto tries that with --method auto.", bool
     )
-    direct_scale: str | None = _option("The linear model's input scaling.", SCALINGS)
-    direct_loss: str | None = _option(
+    direct_scale: str | None = _of_linear("The linear model's input scaling.", SCALINGS)
+    direct_loss: str | None = _of_linear(
         "The linear model's loss; squared for regression, and with --direct-c alone.", LOSSES
     )
-    direct_c: float | None = _option("The linear model's C.", float)
-    direct_passes: int = _option(
+    direct_c: float | None = _of_linear("The linear model's C.", float)
+    direct_passes: int = _of_linear(
         "The most passes for the linear model; on small data, for each fold.", int, 30, 2
     )
-    cells: int | None = _option(
+    cells: int | None = _of_cells(
         "Cells, each a small rkelm for one region of the rows; 0 for none. auto tries them on "
         "large tables with --method auto.",
         int,
         low=-1,
         high=1_000_000,
     )
-    cell_nodes: int | None = _option("Nodes in each cell.", int, high=10_000)
-    cell_kernel: str | None = _option("The cells' kernel.", CELL_KERNELS)
-    cell_width: float | None = _option(
+    cell_nodes: int | None = _of_cells("Nodes in each cell.", int, high=10_000)
+    cell_kernel: str | None = _of_cells("The cells' kernel.", CELL_KERNELS)
+    cell_width: float | None = _of_cells(
         "That kernel's width, in mean distances between two rows of a cell.", float
     )
-    cell_c: float | None = _option("The cells' C.", float)
-    map: str | None = _option(
+    cell_c: float | None = _of_cells("The cells' C.", float)
+    map: str | None = _of_cells(
         "The map that is learned for the cells, or without cells for rkelm: one scale a column, "
         "or a full one that also mixes and bends them.",
         ("none", "scale", "full"),
     )
-    map_steps: int | None = _option("Gradient steps that learn the map.", int, high=1_000_000)
+    map_steps: int | None = _of_cells("Gradient steps that learn the map.", int, high=1_000_000)
     updatable: bool = _option(
         "Use only members that update, forget and merge exactly without the old rows.", bool, False
     )
@@ -147,6 +165,16 @@ class Request:
         """The options that differ from their defaults."""
         values = {f.name: (getattr(self, f.name), f.default) for f in fields(self)}
         return {name: value for name, (value, default) in values.items() if value != default}
+
+    def given_for(self, member: str) -> list[str]:
+        """The names of a member's options that differ from their defaults."""
+        given = self.given()
+        return [f.name for f in fields(self) if f.metadata["group"] == member and f.name in given]
+
+    @property
+    def is_settled(self) -> bool:
+        """With method, nodes and C given there is no search, and rules of thumb decide the rest."""
+        return bool(self.method and self.hidden and self.C)
 
     @property
     def demands_cells(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,7 +19,6 @@ Result = dict[str, Any]
 _SHOWN_CLASSES = 26
 _LOPSIDED_SHARE = 0.95
 _NODE_SETTINGS = ("activation", "kernel", "gamma", "degree", "gain", "offset", "scale")
-_CELL_TRIAL_SETTINGS = ("map", "kernel", "width")
 _HEADLINES = {"classification": "accuracy", "regression": "rmse", "multilabel": "micro_f1"}
 _CHANGES = {
     "rows_learned": ("row", "learned"),
@@ -40,8 +40,7 @@ def _number(value: Any) -> str:
 
 
 def _settings(settings: Result) -> str:
-    names = _CELL_TRIAL_SETTINGS if settings["method"] == "cells" else _NODE_SETTINGS
-    shown = [name for name in names if settings.get(name) is not None]
+    shown = [name for name in _NODE_SETTINGS if settings.get(name) is not None]
     return ", ".join(f"{name} {_number(settings[name])}" for name in shown)
 
 
@@ -94,10 +93,11 @@ def show_plan(plan: Result, as_json: bool) -> None:
         return
     phases = ", ".join(f"{name} {format_size(n)}" for name, n in plan["memory"]["phases"].items())
     job = f"{plan['task']}, {plan['n_rows']:,} rows, method {plan['method']}"
-    job += f", precision {plan['precision']}"
+    job += f", precision {plan['precision']}" * bool(plan["precision"])
     seconds = plan["estimated_seconds"]
     times = dict.fromkeys(map(_duration, seconds if isinstance(seconds, list) else [seconds]))
-    lines = [("job", job), ("nodes", f"{plan['n_hidden']:,}"), *_resources(plan)]
+    lines = [("job", job), *[("nodes", f"{plan['n_hidden']:,}")] * bool(plan["n_hidden"])]
+    lines += _resources(plan)
     print_table([*lines, ("by phase", phases), ("time", "about " + " to ".join(times))])
 
 
@@ -109,25 +109,22 @@ def _duration(seconds: float) -> str:
 
 def _identity(model: Result) -> list[tuple[str, str]]:
     classes = f", {_count(len(model['classes']), 'class', 'es')}" * bool(model["classes"])
-    plain = "plain " * model["settings"]["plain"]
-    return [
-        ("task", f"{model['task']}{classes}, {_count(model['n_rows'], 'row')}"),
-        (
-            "model",
-            f"{plain}{model['method']}, {_count(model['n_hidden'], 'node')}, C {model['C']:g}",
-        ),
-        ("nodes", _settings(model["settings"])),
-        *_cells(model),
-    ]
+    task = f"{model['task']}{classes}, {_count(model['n_rows'], 'row')}"
+    return [("task", task), *_members(model)]
 
 
-def _cells(model: Result) -> list[tuple[str, str]]:
-    if not model["n_cells"]:
-        return [("cells", "dropped, no help")] * bool(model.get("cells"))
-    settings = model["settings"]
-    size = f"{_count(model['n_cells'], 'cell')} of up to {_count(settings['cell_nodes'], 'node')}"
-    how = f"kernel {settings['cell_kernel']}, map {settings['map']}"
-    return [("cells", f"{model['members']['cells']:.0%} of the score; {size}, {how}")]
+def _members(model: Result) -> Iterator[tuple[str, str]]:
+    from ooc_elm.members.registry import LEARNERS
+
+    for name, learner in LEARNERS.items():
+        if name in model["members"]:
+            share = f"{model['members'][name]:.0%} of the score"
+            yield learner.title, "; ".join(filter(None, [share, learner.summary(model)]))
+        elif report := model.get(learner.report_key):
+            waits = report.get("awaits_refit")
+            yield learner.title, "dropped until a --refit" if waits else "dropped, no help"
+    if "nodes" in model["members"]:
+        yield "node settings", f"{_settings(model['settings'])}, C {model['C']:g}"
 
 
 def _saved(model: Result) -> list[tuple[str, str]]:
@@ -167,15 +164,6 @@ def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
     lines = _identity(model) + _since_training(model)
     if n_left_out := model.get("n_rows_left_out"):
         lines.append(("left out", f"{_count(n_left_out, 'row')} of the training data"))
-    if links := model.get("direct"):
-        outcome = f"{links['share']:.0%} of the score" if links["used"] else "dropped, no help"
-        outcome = "dropped until a --refit" if links.get("awaits_refit") else outcome
-        lines.append(
-            (
-                "direct links",
-                f"{outcome}; {links['n_features']:,} features, {links['passes']} passes",
-            )
-        )
     if tried := Counter(trial["method"] for trial in model.get("search", [])):
         lines.append(("tried", ", ".join(f"{method} x {count}" for method, count in tried.items())))
     if held := model.get("held_out"):
@@ -188,8 +176,9 @@ def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
         lines.append(("test", f"{scores} ({_count(test['n_rows'], 'row')}{_age(test)})"))
     seconds, precision = model["seconds"], model["precision"]
     slow = [f"{name} {s:.1f}" for name, s in seconds.items() if name != "total" and s >= 0.05]
+    if kernel := model.get("gram_kernel"):
+        lines.append(("precision", f"{precision} ({kernel.removeprefix(f'{precision} ')})"))
     lines += [
-        ("precision", f"{precision} ({model['gram_kernel'].removeprefix(f'{precision} ')})"),
         *_resources(model),
         ("seconds", f"{seconds['total']:.1f}" + f" ({', '.join(slow)})" * bool(slow)),
     ]
@@ -215,9 +204,8 @@ def _against_constant(held: Result) -> list[tuple[str, str]]:
 
 
 def _trial_line(trial: Result) -> tuple[str, str]:
-    size = f"{trial['n_rows']:,} rows, {trial['n_hidden']:,} nodes"
-    size += f" in each of {_count(trial['n_cells'], 'cell')}" if "n_cells" in trial else ""
-    details = f"{_settings(trial)}, C {trial['C']:g}; {size}, {trial.get('precision', 'float64')}"
+    shown = (f"{name} {_number(v)}" for name, v in trial.items() if name not in ("method", "score"))
+    details = ", ".join(shown)
     return f"{_number(trial['score']):<7} {trial['method']}", details
 
 

@@ -36,6 +36,8 @@ class SparseTargets:
     values: np.ndarray
     weights: np.ndarray
     n_outputs: int
+    # (n_rows, n_outputs): which entries the rows have, if some are missing and were filled in.
+    known: np.ndarray | None = None
 
     def dense(self) -> np.ndarray:
         out = np.zeros((len(self.weights), self.n_outputs))
@@ -116,11 +118,15 @@ class Sums:
 
 @dataclass(eq=False)
 class PackedSums:
-    """What `Sums` become in another process: half the size, and only good for adding."""
+    """Sums in another process or in a member's record: half the size, and only good for adding."""
 
     parts: list[Piece]
     cross: np.ndarray
     gross_trace: float
+
+    @classmethod
+    def of(cls, sums: Addable) -> PackedSums:
+        return cls(list(sums.pieces()), sums.cross, sums.gross_trace)
 
     def pieces(self) -> Iterator[Piece]:
         return iter(self.parts)

@@ -1,44 +1,41 @@
-"""The members by name, and the records that their part of a model file may hold."""
+"""The learner of each member, and which of them a request leaves to try."""
 
 from __future__ import annotations
 
-from ooc_elm.hidden.input_map import InputMap
-from ooc_elm.hidden.layer import Layer, Nodes
-from ooc_elm.hidden.projections import DrawnRows, RandomWeights, Weights
-from ooc_elm.hidden.responses import Response
-from ooc_elm.hidden.router import Router
-from ooc_elm.hidden.rows import Rows
-from ooc_elm.hidden.scaling import Scaling
-from ooc_elm.members.cells.member import CellsMember
-from ooc_elm.members.linear.member import LinearMember
-from ooc_elm.members.linear.priors import Moments
-from ooc_elm.members.member import Member
-from ooc_elm.members.nodes.dual import DualMember
-from ooc_elm.members.nodes.layered import LayeredMember
-from ooc_elm.members.nodes.member import NodesMember
-from ooc_elm.members.nodes.methods.registry import METHODS
+from ooc_elm.errors import OptionError
+from ooc_elm.members.cells.learner import CellsLearner
+from ooc_elm.members.learner import Learner
+from ooc_elm.members.linear.learner import LinearLearner
+from ooc_elm.members.nodes.learner import NodesLearner
+from ooc_elm.objective.losses import Loss
+from ooc_elm.options import Request
 
-# One of these holds a model's hidden layer, under the name "nodes". Its method says which.
-_LAYERED: dict[str, type[LayeredMember]] = {"nodes": NodesMember, "dual": DualMember}
-# The members that a model may have besides, in the order in which they are fitted.
-OPTIONAL_MEMBERS: dict[str, type[Member]] = {"cells": CellsMember, "linear": LinearMember}
-
-MEMBER_RECORDS = (
-    *_LAYERED.values(),
-    *OPTIONAL_MEMBERS.values(),
-    Moments,
-    InputMap,
-    Router,
-    Layer,
-    Nodes,
-    Response,
-    Scaling,
-    Rows,
-    DrawnRows,
-    RandomWeights,
-    Weights,
-)
+# In the order of fitting. Each one sees the held-out scores of those before it.
+LEARNERS: dict[str, Learner] = {
+    learner.name: learner for learner in (CellsLearner(), LinearLearner(), NodesLearner())
+}
 
 
-def layered_member(method: str) -> type[LayeredMember]:
-    return _LAYERED[METHODS[method].member]
+def is_ruled_out(learner: Learner, request: Request) -> bool:
+    is_inexact = request.updatable and not learner.suits_updatable(request)
+    return is_inexact or learner.is_refused(request)
+
+
+def learners_for(request: Request, loss: Loss) -> list[Learner]:
+    """Those that the user demands, and unless a method is named, all others that apply."""
+    is_auto, chosen = not (request.method or request.plain), []
+    for learner in LEARNERS.values():
+        if learner.is_demanded(request) and not learner.serves(loss):
+            raise OptionError(
+                f"The {learner.title} cannot learn the {loss.name} loss. Leave out --method and "
+                "their other options, and a member that can is chosen."
+            )
+        is_free = is_auto and learner.serves(loss) and not is_ruled_out(learner, request)
+        if is_free or learner.is_demanded(request):
+            chosen.append(learner)
+    if not chosen:
+        raise OptionError(
+            f"These options leave no member that can learn the {loss.name} loss. "
+            "Leave out --updatable and the flags that turn members off."
+        )
+    return chosen

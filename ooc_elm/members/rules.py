@@ -48,7 +48,7 @@ SATURATED_ROW_SHARE, SATURATED_GAIN = 0.7, 0.01
 # Beside another member, nodes must remove this share of the squared error for each second of a
 # core. On long files, where everything takes many seconds, the price for each node is the lower.
 PRICE_A_SECOND, PRICE_A_NODE = 0.002, 1e-5
-# Nodes that earn nothing remain for `transform` and `grow`; so few cost about as much as reading.
+# Nodes that are asked for and earn nothing are so few that they cost about as much as reading.
 FEWEST_NODES_BESIDE = 100
 
 # --- The clock
@@ -160,11 +160,3 @@ MAP_TIME_SHARE, CELL_SEARCH_TIME_SHARE = 0.3, 0.5
 # The cells' fit has the first share of what is left as the search starts, and at most the second
 # when it ends. With fewer nodes, a cell's time goes into reading and routing its rows.
 CELL_FIT_TIME_SHARE, LAST_CELL_FIT_TIME_SHARE, FEWEST_CELL_NODES = 0.35, 0.55, 60
-
-# --- The blend
-
-# A member stays if it has this share, and removes this share of the squared held-out error.
-LEAST_SHARE = 0.1
-FINAL_GAIN = 0.005
-# Where little can be explained, as with rare clicks, this share of what the blend explains will do.
-EXPLAINED_GAIN = 0.1

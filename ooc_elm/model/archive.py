@@ -21,7 +21,7 @@ from ooc_elm.runtime.open_file import OpenFile
 from ooc_elm.runtime.records import SHELF_NAME, flatten, rebuild
 from ooc_elm.runtime.shelf import Shelf
 
-VERSION = 2
+VERSION = 3
 # Smaller sums are read at once, so that small models hold no file open.
 _EAGER_BYTES = 1 << 20
 # What a byte of the header becomes as text, as Python objects, and as copies of those.
@@ -125,11 +125,9 @@ def read_archive(
                 raise _damaged(path, name)
             return Shelf.laid_out(shared(), dataset.id.get_offset() or 0, listing)
 
+        if format_name != MODEL_FORMAT and file.attrs["version"] != VERSION:
+            raise ModelError(f"{path} is from another release. Leave out --resume to start again.")
         if file.attrs["version"] == 1:
-            if format_name != MODEL_FORMAT:
-                raise ModelError(
-                    f"{path} is from release 1.0.0. Leave out --resume to start again."
-                )
             records = (*records, *format1.RECORDS)
         try:
             content = rebuild(header["content"], read_array, records, open_shelf)

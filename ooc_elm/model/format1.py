@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ooc_elm.members.linear.member import LinearMember
-from ooc_elm.members.registry import layered_member
+from ooc_elm.members.nodes.learner import layered_member
 
 
 class State(SimpleNamespace):

@@ -29,7 +29,7 @@ from ooc_elm.model.changes.watching import Watch
 from ooc_elm.model.importance import Effort, permutation_importance
 from ooc_elm.model.output import write_predictions
 from ooc_elm.model.pickling import Packed, pack, unpack
-from ooc_elm.model.state import RECORDS, State
+from ooc_elm.model.state import State, model_records
 from ooc_elm.passes.job import Job, start_job
 from ooc_elm.runtime.atomic import check_output
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT
@@ -65,15 +65,15 @@ class Model:
 
     @classmethod
     def _restored(cls, packed: Packed) -> Model:
-        return cls(*unpack(packed, RECORDS))
+        return cls(*unpack(packed, model_records()))
 
     def __repr__(self) -> str:
         return f"<Model {self.method}, {self.task}, {self.n_hidden} nodes, {self.n_rows} rows>"
 
     @property
     def method(self) -> str:
-        """fsvd, svd, elm, rkelm or kelm."""
-        return self._state.settings["method"]
+        """The nodes' method, such as fsvd or rkelm; without nodes, the leading member's name."""
+        return self._state.describe()["method"]
 
     @property
     def task(self) -> str:
@@ -87,8 +87,8 @@ class Model:
 
     @property
     def n_hidden(self) -> int:
-        """The number of hidden nodes."""
-        return self._state.nodes.layer.n_hidden
+        """The number of hidden nodes that were drawn from the rows; 0 if the blend has none."""
+        return self._state.describe()["n_hidden"]
 
     @property
     def n_rows(self) -> int:
@@ -96,20 +96,20 @@ class Model:
         return self._state.tally.n_rows
 
     @property
-    def C(self) -> float:
-        """The inverse of the ridge penalty."""
-        return self._state.nodes.C
+    def C(self) -> float | None:
+        """The inverse of the ridge penalty; None for a model of direct links alone."""
+        return self._state.C
 
     @property
     def beta(self) -> np.ndarray:
         """(n_hidden, n_outputs); with no member but the nodes, scores = H @ beta + intercept."""
-        nodes = self._snapshot().nodes
+        nodes = self._snapshot().required_nodes("beta")
         return nodes.current_coefficients()[1:] / nodes.coding.step[:, None]
 
     @property
     def intercept(self) -> np.ndarray:
         """One constant an output; zeros for a plain model."""
-        nodes = self._snapshot().nodes
+        nodes = self._snapshot().required_nodes("intercept")
         coding, constant, weights = nodes.coding, nodes.coefficients[0], nodes.coefficients[1:]
         if not coding.intercept:
             return np.zeros_like(constant)
@@ -128,25 +128,22 @@ class Model:
     def info(self) -> dict[str, Any]:
         """What `ooc-elm info --json` prints: the model now, and the report of its training."""
         state = self._state
-        settings = state.settings | {"hidden": self.n_hidden, "C": self.C}
+        settings = state.settings | ({"hidden": self.n_hidden, "C": self.C} if state.nodes else {})
         columns = {"schema": self.schema.describe()} if self.schema else {}
-        counts = [member.counts() for member in state.members.values()]
         return state.history.marked(copy.deepcopy(state.report)) | {
             **columns,
-            "method": self.method,
+            **state.describe(),
             "task": self.task,
             "n_rows": self.n_rows,
             "n_features": max(0, state.tally.largest_index + 1 - state.indexing.base),
-            "n_hidden": self.n_hidden,
             "n_stored_rows": len(state.stored_rows()),
-            **{name: sum(c.get(name, 0) for c in counts) for name in ("n_cells", "n_nodes")},
             "members": dict(state.shares),
-            "C": self.C,
-            "precision": state.nodes.layer.precision,
             "classes": list(state.targets.names),
             "index_base": state.indexing.base if state.indexing.known else None,
             "settings": copy.deepcopy(settings),
-            "updatable": state.sums is not None,
+            "updatable": not (
+                state.is_slim or any(m.refusal("update") for m in state.members.values())
+            ),
         }
 
     def decision_function(self, data: Any, **run: Any) -> np.ndarray:
@@ -177,6 +174,7 @@ class Model:
 
     def transform(self, data: Any, **run: Any) -> np.ndarray:
         """H, the (n_rows, n_hidden) outputs of the hidden nodes."""
+        self._state.required_nodes("transform")
         return self._gather(self._snapshot(), data, run, lambda outputs: outputs, hidden=True)
 
     def write_predictions(
@@ -292,13 +290,14 @@ class Model:
     def _unchanging(self) -> Iterator[State]:
         """The state, for reading its sums, which an update of a few rows changes in place."""
         with self._lock:
-            self._state.nodes.current_coefficients()
+            if nodes := self._state.nodes:
+                nodes.current_coefficients()
             yield self._state
 
     def _snapshot(self) -> State:
         """A state that goes on scoring in the same way, whatever other threads do."""
         state = self._state
-        if not state.nodes.is_stale:
+        if not (state.nodes and state.nodes.is_stale):
             return state
         with self._unchanging() as state:
             return state
@@ -370,7 +369,7 @@ def checked_penalty(C: Any) -> float:
 def load_model(path: str | Path, *, mem: str | int | None = None) -> Model:
     """Read a model file. Its sums are read only when they are needed."""
     edition = Edition.of(path)
-    state, sums = read_archive(path, MODEL_FORMAT, RECORDS, Budget.resolve(mem))
+    state, sums = read_archive(path, MODEL_FORMAT, model_records(), Budget.resolve(mem))
     if isinstance(state, format1.State):
         state = State(**format1.upgraded(vars(state)))
     if not isinstance(state, State):

@@ -16,10 +16,10 @@ from ooc_elm.errors import DataError
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.state import State
 from ooc_elm.objective import metrics
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import Footprint
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.records import array_bytes
 from ooc_elm.runtime.team import Team
 
@@ -53,7 +53,7 @@ def block_scores(state: State, block: Block, team: Team) -> np.ndarray:
 
 
 def block_outputs(state: State, block: Block, team: Team) -> np.ndarray:
-    return state.nodes.outputs(block, team)
+    return state.required_nodes("transform").outputs(block, team)
 
 
 @dataclass(eq=False)
@@ -124,7 +124,7 @@ def stream_rows(
     hidden: bool = False,
 ) -> None:
     """Hand `receive` the scores, or with `hidden` the node outputs, in row order."""
-    width = state.nodes.layer.n_hidden if hidden else state.targets.n_outputs
+    width = state.describe()["n_hidden"] if hidden else state.targets.n_outputs
     footprint = _blend_footprint(_member_footprints(state, source.info), width)
     footprint = replace(footprint, tile_rows=0) if hidden else footprint
     plan = job.plan(source, replace(footprint, result_row=8 * width), "Predicting")

@@ -8,17 +8,20 @@ from typing import Any, cast
 import numpy as np
 
 from ooc_elm.errors import ModelError
-from ooc_elm.head.sums import Addable
-from ooc_elm.members.member import Member, select_columns
+from ooc_elm.head.sums import Addable, PackedSums
+from ooc_elm.members.member import ACTIONS, Additive, Member, Updatable, select_columns
 from ooc_elm.members.nodes.layered import LayeredMember
-from ooc_elm.members.registry import MEMBER_RECORDS
+from ooc_elm.members.nodes.member import NodesMember
+from ooc_elm.members.problem import MemberPlan, Workload
+from ooc_elm.members.registry import LEARNERS
 from ooc_elm.model import format1
 from ooc_elm.model.changes.blends import Fallback, SetAside
 from ooc_elm.model.changes.history import Batches, History
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.objective.decision import Decision
+from ooc_elm.objective.losses import LOSSES
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.tally import Tally
-from ooc_elm.passes.targets import Targets
 
 # Release 1.0.0's pickles look for these here.
 Frozen, Linear = format1.Frozen, format1.Linear
@@ -28,9 +31,9 @@ Frozen, Linear = format1.Frozen, format1.Linear
 class State:
     """A blend of members: the model's scores are theirs, each times its share.
 
-    `members` always has "nodes". `settings` has the training options that repeat the model, and
-    `report` the summary of its training. `fallback` is how it scores without its inexact members,
-    and `set_aside` has those while it does.
+    `settings` has the training options that repeat the model, and `report` the summary of its
+    training. `fallback` is how it scores with its additive members alone, and `set_aside` has the
+    others while it does.
     """
 
     settings: dict[str, Any]
@@ -44,13 +47,47 @@ class State:
     history: History = field(default_factory=History)
     fallback: Fallback | None = None
     set_aside: SetAside | None = None
+    is_slim: bool = False
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(vars(State(**format1.upgraded(fields))) if "frozen" in fields else fields)
 
     @property
-    def nodes(self) -> LayeredMember:
-        return cast(LayeredMember, self.members["nodes"])
+    def nodes(self) -> LayeredMember | None:
+        return cast(LayeredMember | None, self.members.get("nodes"))
+
+    def required_nodes(self, purpose: str) -> LayeredMember:
+        if not self.nodes:
+            raise ModelError(
+                f"This model has no hidden nodes, which {purpose} needs: it is made of "
+                f"{' and '.join(LEARNERS[name].title for name in self.members)}. "
+                "Train with --nodes, or name a --method such as rkelm."
+            )
+        return self.nodes
+
+    @property
+    def updatable(self) -> dict[str, Updatable]:
+        """The members, once `require` has allowed a change."""
+        return cast(dict[str, Updatable], self.members)
+
+    @property
+    def additive(self) -> dict[str, Additive]:
+        return {name: m for name, m in self.members.items() if isinstance(m, Additive)}
+
+    @property
+    def C(self) -> float | None:
+        """The nodes' C, or else another additive member's. The others' move in proportion."""
+        holder = self.nodes or next(iter(self.additive.values()), None)
+        return holder.C if holder else None
+
+    def describe(self) -> dict[str, Any]:
+        """The members' entries in `Model.info`."""
+        parts = [member.describe() for member in self.members.values()]
+        facts = {"n_hidden": 0, "precision": None, "C": self.C}
+        facts |= {name: fact for part in parts for name, fact in part.items()}
+        totals = {name: sum(p.get(name, 0) for p in parts) for name in ("n_cells", "n_nodes")}
+        method = self.settings["method"] or max(self.shares, key=self.shares.__getitem__)
+        return {"method": method} | facts | totals
 
     @property
     def sums(self) -> Addable | None:
@@ -58,7 +95,7 @@ class State:
         return getattr(self.nodes, "sums", None)
 
     def with_sums(self, sums: Addable) -> State:
-        nodes = replace(self.nodes, sums=sums)  # type: ignore[call-arg]
+        nodes = replace(cast(NodesMember, self.nodes), sums=sums)
         return replace(self, members=self.members | {"nodes": nodes})
 
     def stored_rows(self) -> np.ndarray:
@@ -70,6 +107,20 @@ class State:
         for member in self.members.values():
             if reason := member.refusal(action):
                 raise ModelError(reason)
+        if self.is_slim and action != "like":
+            raise ModelError(
+                f"This model was saved slim, so it cannot {ACTIONS[action]}. Use the full model."
+            )
+
+    def frozen_parts(self) -> dict[str, Any]:
+        """What two models must share to be merged, by the words that a message has for it."""
+        parts = {k: v for m in self.updatable.values() for k, v in m.frozen_parts().items()}
+        return parts | {"class weights": (self.targets.weighted_keys, self.targets.class_weights)}
+
+    def plan_update(self, work: Workload) -> list[MemberPlan]:
+        """The plans of the members that make a pass, the nodes' last."""
+        names = sorted(self.members, key=lambda name: name == "nodes")
+        return [plan for name in names if (plan := self.updatable[name].plan_update(work))]
 
     def for_targets(self, targets: Targets) -> State:
         """A copy, with a tally of its own, for these classes. New ones score 0."""
@@ -86,7 +137,7 @@ class State:
             self,
             targets=targets,
             tally=tally,
-            members={name: member.for_columns(old) for name, member in self.members.items()},
+            members={name: member.for_columns(old) for name, member in self.updatable.items()},
             decision=self.decision.for_columns(old),
             fallback=self.fallback and self.fallback.for_columns(old),
             set_aside=self.set_aside and self.set_aside.for_columns(old),
@@ -94,32 +145,26 @@ class State:
 
     def emptied(self, targets: Targets) -> State:
         """The same frozen part and penalties for these classes, with no rows learned."""
-        members = {name: member.emptied() for name, member in self.members.items()}
-        state = replace(self, members=members).for_targets(targets)
+        members: dict[str, Member] = {name: m.emptied() for name, m in self.updatable.items()}
+        state = replace(self, members=members, is_slim=False).for_targets(targets)
         return replace(state, tally=Tally.empty(targets.n_outputs), history=History())
 
     def without_member(self, name: str) -> State:
         """The others divide its share among them."""
         members = {other: member for other, member in self.members.items() if other != name}
         rest = sum(self.shares[other] for other in members)
-        shares = {other: self.shares[other] / rest if rest else 0.0 for other in members}
-        settings = self.settings | self.members[name].absent
-        shares = shares if rest else shares | {"nodes": 1.0}
+        shares = {
+            other: self.shares[other] / rest if rest else 1 / len(members) for other in members
+        }
+        settings = self.settings | LEARNERS[name].absent
         return replace(self, settings=settings, members=members, shares=shares)
 
     def slim(self) -> State:
-        return replace(self, members={name: m.slim() for name, m in self.members.items()})
+        return replace(self, members={n: m.slim() for n, m in self.members.items()}, is_slim=True)
 
 
-RECORDS = (
-    State,
-    Indexing,
-    Decision,
-    Tally,
-    Targets,
-    History,
-    Batches,
-    Fallback,
-    SetAside,
-    *MEMBER_RECORDS,
-)
+def model_records() -> list[type]:
+    """The only classes that reading a model may make."""
+    shared = [State, Indexing, Decision, Tally, Targets, History, Batches, Fallback, SetAside]
+    of_members = [kind for learner in LEARNERS.values() for kind in learner.records]
+    return [*shared, PackedSums, *LOSSES, *of_members]

@@ -7,30 +7,33 @@ from itertools import combinations
 
 import numpy as np
 
-from ooc_elm.members import rules
-from ooc_elm.members.member import Judge
+from ooc_elm.objective.criterion import Criterion
+
+# A member stays if it has this share, and removes this share of the held-out error.
+LEAST_SHARE, LEAST_GAIN = 0.1, 0.005
+# Where little can be explained, as with rare clicks, this share of what the blend explains will do.
+_EXPLAINED_GAIN = 0.1
 
 
 def earned_shares(
-    judge: Judge, scores: dict[str, np.ndarray], demanded: Collection[str]
+    criterion: Criterion, scores: dict[str, np.ndarray], demanded: Collection[str]
 ) -> dict[str, float]:
     """The shares of the `demanded` members, and of those others that earn one."""
-    shares, gains = best_shares(judge, scores)
-    least_gain = min(rules.FINAL_GAIN, rules.EXPLAINED_GAIN * _explained(judge, scores, shares))
+    shares, gains = best_shares(criterion, scores)
+    least_gain = min(LEAST_GAIN, _EXPLAINED_GAIN * _explained(criterion, scores, shares))
     idle = [
         name
         for name in scores
-        if name not in demanded
-        and not (gains[name] > least_gain and shares[name] > rules.LEAST_SHARE)
+        if name not in demanded and not (gains[name] > least_gain and shares[name] > LEAST_SHARE)
     ]
-    if not idle:
+    if not idle or len(scores) == 1:
         return shares
     worst = min(idle, key=gains.__getitem__)
-    return earned_shares(judge, {k: v for k, v in scores.items() if k != worst}, demanded)
+    return earned_shares(criterion, {k: v for k, v in scores.items() if k != worst}, demanded)
 
 
 def best_shares(
-    judge: Judge, scores: dict[str, np.ndarray]
+    criterion: Criterion, scores: dict[str, np.ndarray]
 ) -> tuple[dict[str, float], dict[str, float]]:
     """The shares of least squared error, and the share of that error that each member removes.
 
@@ -39,8 +42,10 @@ def best_shares(
     names, n_rows = list(scores), len(next(iter(scores.values())))
     if len(names) == 1:
         return {names[0]: 1.0}, {names[0]: 1.0}
-    roots = np.sqrt(judge.weights[:n_rows, None])
-    errors = np.stack([((part - judge.truth[:n_rows]) * roots).ravel() for part in scores.values()])
+    roots = np.sqrt(criterion.weights[:n_rows, None])
+    errors = np.stack(
+        [((part - criterion.truth[:n_rows]) * roots).ravel() for part in scores.values()]
+    )
     products, everyone = errors @ errors.T, range(len(names))
     shares, least = _on_simplex(products, everyone)
     gains = {}
@@ -56,11 +61,12 @@ def blended(scores: dict[str, np.ndarray], shares: dict[str, float]) -> np.ndarr
     return np.sum([share * scores[name] for name, share in shares.items()], axis=0)
 
 
-def _explained(judge: Judge, scores: dict[str, np.ndarray], shares: dict[str, float]) -> float:
+def _explained(
+    criterion: Criterion, scores: dict[str, np.ndarray], shares: dict[str, float]
+) -> float:
     """The share of the best constant's squared error that the blend removes; 1 if none."""
-    mean = np.average(judge.truth, axis=0, weights=judge.weights)
-    constant = judge.squared_error(np.broadcast_to(mean, judge.truth.shape))
-    error = judge.squared_error(blended(scores, shares))
+    constant = criterion.squared_error(np.broadcast_to(criterion.mean, criterion.truth.shape))
+    error = criterion.squared_error(blended(scores, shares))
     return 1 - error / constant if error < constant else 1.0
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ooc_elm.members.member import Verdict
+from ooc_elm.data.block import Block
 from ooc_elm.objective import metrics
 from ooc_elm.objective.decision import (
     CUT_METRICS,
@@ -17,8 +17,8 @@ from ooc_elm.objective.decision import (
     fit_decision,
     fit_thresholds,
 )
-from ooc_elm.passes.draws import HeldOut
-from ooc_elm.passes.targets import Targets
+from ooc_elm.objective.losses import weighted_quantile
+from ooc_elm.objective.targets import Targets
 from ooc_elm.runtime.thread_limits import serial_libraries
 
 # A row counts as partly wrong within this share of the typical margin.
@@ -30,27 +30,43 @@ _SQUARED_SHARE = 0.1
 _IMAGINED_SHARE = 0.1
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    """`value` is the metric; `loss` is its smoothed form, positive and to be minimised."""
+
+    value: float
+    loss: float
+
+
 class Criterion:
     """`weights` are those that the fit minimises with, and `metric_weights` those of the metric.
 
     Class weights count towards accuracy and log loss, whose meaning they are meant to change.
+    `counts` says how many rows of a plain random sample each of `rows` stands for.
     """
 
-    def __init__(self, metric: str, targets: Targets, held: HeldOut) -> None:
+    def __init__(
+        self, metric: str, targets: Targets, rows: Block, counts: np.ndarray | float = 1.0
+    ) -> None:
         self.metric, self.task = metric, targets.task
-        encoded = targets.encode(held.block)
-        self.truth, self.weights = encoded.dense(), encoded.weights * held.counts
+        encoded = targets.encode(rows)
+        self.truth, self.weights = encoded.dense(), encoded.weights * counts
         if not self.weights.any():
-            self.weights = np.ones(held.block.n_rows)
+            self.weights = np.ones(rows.n_rows)
         self.metric_weights = self.weights
         if len(targets.class_weights) and metric not in ("accuracy", "log_loss"):
-            self.metric_weights = targets.encode(held.block, False).weights * held.counts
+            self.metric_weights = targets.encode(rows, False).weights * counts
         self._shares = self.metric_weights @ self.truth / self.metric_weights.sum()
         self._variance = float(self._shares @ (1 - self._shares))
         # Where one class has nearly all rows, accuracy cannot tell a good model from a constant.
         self.is_lopsided = (
             self.task == "classification" and LOPSIDED_SHARE < self._shares.max() < 1 - 1e-12
         )
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The constant scores of least squared error."""
+        return np.average(self.truth, axis=0, weights=self.weights)
 
     def squared_error(self, scores: np.ndarray) -> float:
         """The weighted mean over rows, summed over outputs."""
@@ -69,25 +85,26 @@ class Criterion:
         summary = metrics.summarise(self.task, counts)
         if self.task == "regression":
             values, weights = self.truth[:, 0], self.weights
-            order = np.argsort(values)
-            median = values[order[weights[order].cumsum().searchsorted(weights.sum() / 2)]]
+            median = weighted_quantile(values, weights, 0.5)
             summary["constant"]["mae"] = float(np.average(np.abs(values - median), weights=weights))
         return summary
 
     @serial_libraries()
-    def __call__(self, scores: np.ndarray) -> Verdict:
+    def __call__(self, scores: np.ndarray) -> Evaluation:
         with np.errstate(all="ignore"):
             squared = self.squared_error(scores)
             if not np.isfinite(squared):
-                return Verdict(np.nan, np.inf)
+                return Evaluation(np.nan, np.inf)
             value, error = self._value_and_error(scores, squared)
             if self.metric in (*metrics.LOWER_IS_BETTER, "r2"):
-                return Verdict(value, squared**0.5 if self.metric == "r2" else value)
+                return Evaluation(value, squared**0.5 if self.metric == "r2" else value)
             if self.is_lopsided:
                 ranking = self._ranking_error(scores, squared)
                 is_ranking = self.metric in ("accuracy", "average_precision")
-                return Verdict(value, ranking if is_ranking else error + _SQUARED_SHARE * ranking)
-            return Verdict(
+                return Evaluation(
+                    value, ranking if is_ranking else error + _SQUARED_SHARE * ranking
+                )
+            return Evaluation(
                 value, error + _SQUARED_SHARE * squared / max(1, self.truth.sum(axis=1).mean())
             )
 

@@ -147,6 +147,9 @@ class Pinball(Loss):
     is_scale_free: ClassVar[bool] = True
     levels: tuple[float, ...] = (0.5,)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "levels", tuple(self.levels))  # a file has a list
+
     def mean(self, raw: np.ndarray) -> np.ndarray:
         return np.sort(raw, axis=-1) if len(self.levels) > 1 else raw
 
@@ -160,6 +163,10 @@ class Pinball(Loss):
         columns, levels = np.broadcast_arrays(np.arange(y.shape[1]), self.levels)
         pairs = zip(columns, levels, strict=True)
         return np.array([weighted_quantile(y[:, column], weights, q) for column, q in pairs])
+
+
+# The records that a model file may name.
+LOSSES: list[type[Loss]] = [Squared, Tweedie, Pinball]
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:

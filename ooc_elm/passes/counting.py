@@ -7,11 +7,11 @@ from functools import partial
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import BLOCK_ROWS, RowSource
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import Footprint
 from ooc_elm.passes.tally import MAX_SEEN_BYTES, Tally
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.team import Team
 
 

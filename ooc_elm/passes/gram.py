@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -12,19 +13,30 @@ from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import DataError
 from ooc_elm.head.accumulate import Accumulator
 from ooc_elm.head.sums import Sums
-from ooc_elm.hidden.layer import CODE_TYPES, Layer
+from ooc_elm.hidden.layer import CODE_TYPES
 from ooc_elm.hidden.projections import dense_limit
 from ooc_elm.hidden.rows import FeatureTable
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import MIB, Footprint, Plan, thread_bytes
 from ooc_elm.passes.tally import MAX_SEEN_BYTES, Tally
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.buffers import triangle_bytes
 from ooc_elm.runtime.team import Team
 
 # The cost of a multiply-add beside that of float32.
 _RELATIVE_COST = {"float64": 2, "float32": 1, "int8": 0.25}
+
+
+class HiddenLayer(Protocol):
+    """What the head needs of a frozen layer. Its codes have the type of its `precision`."""
+
+    @property
+    def n_hidden(self) -> int: ...
+    @property
+    def precision(self) -> str: ...
+    def prepared(self) -> object: ...
+    def codes(self, block: Block, team: Team, out: np.ndarray, /) -> np.ndarray: ...
 
 
 @dataclass(eq=False)
@@ -46,7 +58,7 @@ class Totals:
 
 @dataclass(eq=False)
 class GramTask:
-    layer: Layer
+    layer: HiddenLayer
     targets: Targets
     marked: MarkedRows | None = None
     first_node: int = 0

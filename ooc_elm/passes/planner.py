@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.hidden.layer import slice_rows
 from ooc_elm.hidden.rows import SLICE_VALUES
+from ooc_elm.runtime.clock import FLOPS_A_SECOND
 from ooc_elm.runtime.executors import Cluster
 from ooc_elm.runtime.machine import SLACK_BYTES, Budget
 from ooc_elm.runtime.team import MAX_THREADS
@@ -88,6 +89,10 @@ class Plan:
     @property
     def one_task_at_a_time(self) -> bool:
         return not (self.remote or self.task_per_thread)
+
+
+def pass_seconds(flops: float, plan: Plan) -> float:
+    return flops / FLOPS_A_SECOND / (plan.processes * plan.threads)
 
 
 def thread_bytes(n_hidden: int) -> int:

@@ -8,19 +8,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ooc_elm.members.registry import LEARNERS
 from ooc_elm.options import METRICS
 from ooc_elm.passes.planner import MIB
 from ooc_elm.report import markup, plots
 from ooc_elm.report.evidence import Evidence
 
 _MODEL_COLUMNS = ("method", "task", "n_rows", "n_features", "n_hidden", "C", "precision")
-_NODE_SETTINGS = ("method", "scale", "kernel", "gamma", "degree", "activation", "gain", "offset")
-# For each member, the option that each of a trial's settings becomes.
-_TRIED_SETTINGS = {
-    "nodes": {name: name for name in (*_NODE_SETTINGS, "C")},
-    "linear": {"scale": "direct_scale", "loss": "direct_loss", "C": "direct_c"},
-    "cells": {"map": "map", "kernel": "cell_kernel", "width": "cell_width", "C": "cell_c"},
-}
 _CLASS_COLUMNS = ("class", "share of rows", "precision", "recall", "average_precision")
 _MOST_CLASSES_LISTED, _MOST_COLUMNS_SHOWN = 1000, 20
 
@@ -156,9 +150,9 @@ def _trials(info: dict[str, Any]) -> Iterator[str]:
         method = trial.get("method")
         if method == "linear":
             trial = {"loss": "squared"} | trial  # trials on small data have no other
-        by_member[method if method in _TRIED_SETTINGS else "nodes"].append(trial)
+        by_member[method if method in LEARNERS else "nodes"].append(trial)
     for member, trials in by_member.items():
-        names = _TRIED_SETTINGS[member]
+        names = LEARNERS[member].tried
         winner = _winner(trials, names, settings) if member in info["members"] else None
         yield markup.note(
             f"The {member} member. Each score is the {settings['metric']} of a small model on a "
@@ -184,6 +178,8 @@ def _winner(
 
 def _choice(info: dict[str, Any]) -> Iterator[str]:
     curve = [point for point in info.get("curve") or [] if point["score"] is not None]
+    if "nodes" not in info["members"]:
+        return
     if not curve:
         yield markup.note("There is no curve: this model's C and nodes came from another model.")
         return

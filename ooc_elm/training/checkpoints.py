@@ -17,12 +17,11 @@ from ooc_elm.data.source import RowSource
 from ooc_elm.data.view import n_left_out
 from ooc_elm.errors import ModelError, OutputError
 from ooc_elm.head.sums import Addable, unpacked
-from ooc_elm.members.cells.fitting import PROGRESS_STAGE, CellProgress
-from ooc_elm.members.member import Fitted, Recall
-from ooc_elm.members.nodes.fitting import MadeLayer
-from ooc_elm.members.tuners import TUNING_RECORDS
+from ooc_elm.members.problem import Checkpointer, Fitted, Proposal
+from ooc_elm.members.registry import LEARNERS
 from ooc_elm.model.archive import read_archive, write_archive
-from ooc_elm.model.state import RECORDS
+from ooc_elm.model.fitting.inputs import Inputs
+from ooc_elm.model.state import model_records
 from ooc_elm.options import flag_of
 from ooc_elm.passes.gram import Totals
 from ooc_elm.passes.tally import Tally
@@ -30,7 +29,6 @@ from ooc_elm.runtime.atomic import is_stream
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.records import digest
 from ooc_elm.runtime.shelf import Scratch
-from ooc_elm.training.inputs import Inputs
 
 T = TypeVar("T")
 logger = logging.getLogger("ooc_elm")
@@ -44,11 +42,15 @@ _BYTES_A_SECOND = 4e8
 
 @dataclass(eq=False)
 class Checkpoint:
-    """The results of the finished stages by name, and how far a Gram pass has come."""
+    """The results of the finished stages by name, and how far a Gram pass has come.
+
+    The stages in `filed` each point into a file beside the checkpoint.
+    """
 
     data_identity: str
     request: dict[str, Any]
     stages: dict[str, Any]
+    filed: list[str]
     tally: Tally | None = None
     copies: np.ndarray | None = None
     n_done: int = 0
@@ -61,35 +63,35 @@ def with_checkpoints(
     if output is None or is_stream(output):
         return inputs
     template, centres, validation = inputs.template, inputs.centres, inputs.validation
-    source = inputs.work.source
+    source = inputs.source
     request = inputs.request.as_json() | {
-        "like": template and digest([m.frozen_parts() for m in template.members.values()]),
+        "like": template and digest(template.frozen_parts()),
         "centres": centres and digest(centres.row_hashes()),
         "validation": validation and validation.identity(),
         "max_rows": source.info.n_rows if n_left_out(source) else None,
     }
     checkpoints = Checkpoints(Path(output), source, request, interval)
     if resume:
-        checkpoints.load(inputs.work.job.budget)
-    return replace(inputs, work=replace(inputs.work, checkpoints=checkpoints))
+        checkpoints.load(inputs.job.budget)
+    return replace(inputs, checkpoints=checkpoints)
 
 
 def rows_to_resume(inputs: Inputs, output: str | Path | None) -> int | None:
     """The rows of the run that left a checkpoint. Another clock might choose others."""
     if output is None or is_stream(output) or not _path_beside(Path(output)).exists():
         return None
-    saved, _ = _read(_path_beside(Path(output)), inputs.work.job.budget)
-    return saved.request.get("max_rows") or inputs.work.source.info.n_rows
+    saved, _ = _read(_path_beside(Path(output)), inputs.job.budget)
+    return saved.request.get("max_rows") or inputs.source.info.n_rows
 
 
-class Checkpoints(Recall):
+class Checkpoints(Checkpointer):
     """The checkpoint beside a model's `output`. `request` is all that the user asked for."""
 
     def __init__(
         self, output: Path, source: RowSource, request: dict[str, Any], interval: float | None
     ) -> None:
         self.path = _path_beside(output)
-        self._cells_path, self._has_cells = Path(f"{self.path}-cells"), False
+        self._filed: list[str] = []
         self._source, self._request, self._interval = source, request, interval
         self._stages: dict[str, Any] = {}
         self._unfinished: tuple[Checkpoint, Addable] | None = None
@@ -112,12 +114,10 @@ class Checkpoints(Recall):
                 raise ModelError(
                     f"{self.path} was made with {flag_of(name)} {was}, not {now}. {remedy}"
                 )
-        self._has_cells = PROGRESS_STAGE in saved.stages and self._cells_path.exists()
-        if not self._has_cells:
-            saved.stages.pop(PROGRESS_STAGE, None)
-        if self._has_cells and not sums:
-            logger.info("Resuming after %s cells.", f"{saved.stages[PROGRESS_STAGE].n_done:,}")
-        else:
+        self._filed = [name for name in saved.filed if self._file_of(name).exists()]
+        for name in set(saved.filed) - set(self._filed):
+            saved.stages.pop(name, None)
+        if sums or not self._filed:
             n_rows = self._source.info.n_rows
             logger.info("Resuming after %s of %s rows.", f"{saved.n_done:,}", f"{n_rows:,}")
         self._stages, self._unfinished = saved.stages, (saved, sums) if sums else None
@@ -145,15 +145,21 @@ class Checkpoints(Recall):
         if self._is_due(0):
             self._write()
 
-    def scratch(self) -> Scratch:
-        if not self._has_cells:
-            _unlink(self._cells_path)  # an earlier run's model may still be reading it
-        weakref.finalize(self, _remove_orphan, self._cells_path, self.path)
-        return Scratch(path=self._cells_path)
+    def scratch(self, name: str) -> Scratch:
+        path = self._file_of(name)
+        if name not in self._filed:
+            _unlink(path)  # an earlier run's model may still be reading it
+            self._filed.append(name)
+        weakref.finalize(self, _remove_orphan, path, self.path)
+        return Scratch(path=path)
 
     def remove(self) -> None:
         _unlink(self.path)
-        _unlink(self._cells_path)
+        for name in {*self._filed, *LEARNERS}:
+            _unlink(self._file_of(name))
+
+    def _file_of(self, stage: str) -> Path:
+        return Path(f"{self.path}-{stage}")
 
     def _is_due(self, n_bytes: int) -> bool:
         cost = max(self._write_seconds, n_bytes / _BYTES_A_SECOND)
@@ -165,7 +171,9 @@ class Checkpoints(Recall):
     def _write(self, sums: Addable | None = None, *progress: Any) -> None:
         start = time.monotonic()
         try:
-            record = Checkpoint(self._data_identity(), self._request, self._stages, *progress)
+            record = Checkpoint(
+                self._data_identity(), self._request, self._stages, self._filed, *progress
+            )
             write_archive(self.path, FORMAT, record, sums)
         except OutputError as error:
             logger.warning("Training goes on without this checkpoint. %s", error)
@@ -182,13 +190,14 @@ def _path_beside(output: Path) -> Path:
 
 
 def _read(path: Path, budget: Budget) -> tuple[Checkpoint, Addable | None]:
-    records = (*RECORDS, *TUNING_RECORDS, Checkpoint, Fitted, MadeLayer, CellProgress)
+    of_members = (kind for learner in LEARNERS.values() for kind in learner.checkpoint_records)
+    records = (*model_records(), *of_members, Checkpoint, Proposal, Fitted)
     return read_archive(path, FORMAT, records, budget)
 
 
-def _remove_orphan(cells: Path, checkpoint: Path) -> None:
+def _remove_orphan(file: Path, checkpoint: Path) -> None:
     if not checkpoint.exists():
-        _unlink(cells)
+        _unlink(file)
 
 
 def _unlink(path: Path) -> None:

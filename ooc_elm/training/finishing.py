@@ -6,18 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ooc_elm.head.accumulate import kernel_name
+from ooc_elm.model.fitting.inputs import Inputs
 from ooc_elm.model.model import Model
 from ooc_elm.model.scoring import evaluate_rows
 from ooc_elm.model.state import State
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import step
 from ooc_elm.runtime.records import array_bytes
-from ooc_elm.training.inputs import Inputs
 
 
 def test_and_save(state: State, inputs: Inputs, output: str | Path | None, slim: bool) -> Model:
-    job, stopwatch = inputs.work.job, inputs.work.stopwatch
+    job, stopwatch = inputs.job, inputs.stopwatch
     tested: dict[str, Any] = {}
 
     def reported() -> Model:
@@ -29,7 +28,6 @@ def test_and_save(state: State, inputs: Inputs, output: str | Path | None, slim:
                 report=state.report
                 | tested
                 | {
-                    "gram_kernel": kernel_name(state.nodes.layer.precision),
                     "memory": memory | {"planned_bytes": planned},
                     "seconds": stopwatch.seconds(),
                 },
@@ -45,5 +43,5 @@ def test_and_save(state: State, inputs: Inputs, output: str | Path | None, slim:
         if output is not None:
             with stopwatch("save"), step("Saving"):
                 reported().save(output, slim=slim)
-                inputs.work.checkpoints.remove()
+                inputs.checkpoints.remove()
     return reported()

@@ -11,10 +11,10 @@ import numpy as np
 
 from ooc_elm.data.source import RowSource
 from ooc_elm.errors import ModelError, OptionError
-from ooc_elm.members.member import Workload
 from ooc_elm.members.nodes.member import NodesMember
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.methods.registry import METHODS
+from ooc_elm.members.problem import Workload
 from ooc_elm.model.model import Model, as_model
 from ooc_elm.model.scoring import rows_for
 from ooc_elm.model.state import State
@@ -41,18 +41,18 @@ def grow(
     """
     total = Request.take_from({"hidden": hidden}).hidden or 0
     with as_model(model, run.get("mem"))._unchanging() as old:
-        _require_growable(old, total)
+        former = _growable_nodes(old, total)
         with (
             start_job(**run) as (job, reading),
             rows_for(old.indexing, job, data, y, weights=weights, **reading) as source,
         ):
             old.targets.including(source.info)
             settings = NodeSettings.of(Request(**old.settings))
-            settings = settings.fixed(hidden=_possible_total(old, settings, total, source))
+            settings = settings.fixed(hidden=_possible_total(former, settings, total, source))
             work = Workload(source, old.targets, job, census=Census.of(source, job.budget))
-            nodes = cast(NodesMember, old.nodes).grown(settings, work, old.tally)
+            nodes = former.grown(settings, work, old.tally)
         n_hidden, history = nodes.layer.n_hidden, old.history.begun(old.tally)
-        history = history.counting(nodes_added=n_hidden - old.nodes.layer.n_hidden)
+        history = history.counting(nodes_added=n_hidden - former.layer.n_hidden)
         return Model(
             replace(
                 old.for_targets(old.targets),
@@ -63,20 +63,24 @@ def grow(
         )
 
 
-def _require_growable(state: State, total: int) -> None:
+def _growable_nodes(state: State, total: int) -> NodesMember:
     state.require("grow")
-    if total <= (n_hidden := state.nodes.layer.n_hidden):
+    nodes = cast(NodesMember, state.required_nodes("grow"))
+    if total <= (n_hidden := nodes.layer.n_hidden):
         raise OptionError(f"--hidden is the new total, so give more than the model's {n_hidden}.")
     if state.history.has_faded:
         raise ModelError(
             "This model was updated with --half-life, so the weight that each row has now is "
             "unknown, and it cannot grow. Run `merge MODEL --refit DATA` first, or train again."
         )
+    return nodes
 
 
-def _possible_total(state: State, settings: NodeSettings, total: int, source: RowSource) -> int:
+def _possible_total(
+    nodes: NodesMember, settings: NodeSettings, total: int, source: RowSource
+) -> int:
     """Where each node is a row, a row that is a node already would add nothing."""
-    layer = state.nodes.layer
+    layer = nodes.layer
     if METHODS[settings.method].possible_nodes(total, 1) == total:
         return total
     rows = np.unique(np.concatenate([part.row_hashes for part in layer.parts]))

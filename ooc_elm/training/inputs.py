@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ooc_elm.data.arrays.in_memory import ArraySource
@@ -13,35 +13,20 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.frames import library_of
 from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import OptionError
-from ooc_elm.members.member import Workload
+from ooc_elm.model.fitting.inputs import Inputs
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import input_paths
 from ooc_elm.model.scoring import rows_for
 from ooc_elm.model.state import State
-from ooc_elm.objective.metrics import counts_bytes
+from ooc_elm.objective.targets import Targets
 from ooc_elm.options import Request
-from ooc_elm.passes.census import Census
 from ooc_elm.passes.job import Job, start_job
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.stopwatch import Stopwatch
 from ooc_elm.training.task import define_task, targets_like
 
 logger = logging.getLogger("ooc_elm")
 
 _PHASES = ("open", "draw", "search", "direct", "layer", "gram", "solve", "save", "test")
-
-
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    """`request` has its task and metric filled in. `template` is the model of `--like`."""
-
-    request: Request
-    work: Workload
-    indexing: Indexing
-    template: State | None
-    centres: Block | None
-    validation: RowSource | None
-    test: RowSource | None
 
 
 @contextmanager
@@ -86,14 +71,17 @@ def open_inputs(
         given_centres = None if centres is None else _centres_block(centres, indexing)
         if given_centres:
             request = _with_centres(request, given_centres.n_rows)
-        others = sum(rows.info.read_bytes for rows in (validating, testing) if rows)
-        job = job.holding(200 * targets.n_outputs + others)
         if job.cluster and not source.shareable:
             logger.warning("Arrays stay in this process. Write them to a file to use the cluster.")
-        census, judging = Census.of(source, job.budget), counts_bytes(targets.n_outputs)
-        work = Workload(source, targets, job, stopwatch, census=census, judging_bytes=judging)
-        work = replace(work, is_validated=validating is not None)
-        yield Inputs(request, work, indexing, template, given_centres, validating, testing)
+        yield Inputs.of(
+            *(source, targets, job, request),
+            stopwatch=stopwatch,
+            indexing=indexing,
+            template=template,
+            centres=given_centres,
+            validation=validating,
+            test=testing,
+        )
 
 
 @contextmanager

@@ -18,20 +18,20 @@ from ooc_elm.data.labels import LabelSummary
 from ooc_elm.data.source import BlockSource, RowSource
 from ooc_elm.data.view import View, faded
 from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.members.nodes.learner import layered_member
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.methods.registry import METHODS
-from ooc_elm.members.registry import layered_member
 from ooc_elm.model.changes.changing import checked_half_life
 from ooc_elm.model.changes.history import History
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import Model
 from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.scoring import rows_for
-from ooc_elm.model.state import RECORDS
+from ooc_elm.model.state import model_records
+from ooc_elm.objective.targets import Targets
 from ooc_elm.options import Request
 from ooc_elm.passes.counting import count_rows
 from ooc_elm.passes.job import Job, start_job
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.training import holding
 from ooc_elm.training.inference import infer_task
@@ -74,8 +74,11 @@ class OnlineELM:
         if unknown:
             raise TypeError(f"OnlineELM got an unexpected keyword argument {next(iter(unknown))!r}")
         settings = NodeSettings.of(request, method="fsvd")
-        if "update" not in layered_member(settings.method).exact or not request.hidden:
-            raise OptionError("Online learning needs a number for hidden, and any method but kelm.")
+        is_exact = settings.method in METHODS and layered_member(settings.method).exact
+        if not (is_exact and request.hidden):
+            raise OptionError(
+                "Online learning needs a number for hidden, and the method rkelm, fsvd, svd or elm."
+            )
         rows_a_node = METHODS[settings.method].rows_a_node(settings)
         self._rows_to_hold = math.ceil(request.hidden * rows_a_node)
         self._centres, self._index_base, self._run = centres, index_base, {"mem": mem, "jobs": jobs}
@@ -97,7 +100,7 @@ class OnlineELM:
     @classmethod
     def _restored(cls, fields: dict[str, Any], packed: Packed) -> OnlineELM:
         online = cls.__new__(cls)
-        online.__setstate__(fields | unpack(packed, (*RECORDS, Block, LabelSummary))[0])
+        online.__setstate__(fields | unpack(packed, (*model_records(), Block, LabelSummary))[0])
         return online
 
     def __setstate__(self, fields: dict[str, Any]) -> None:

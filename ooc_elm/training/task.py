@@ -1,19 +1,16 @@
-"""What is to be learned: the task, the metric, the classes and their weights."""
+"""What is to be learned: the task that the labels mean, and its targets."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
-from ooc_elm.data.labels import LabelSummary, label_key
+from ooc_elm.data.labels import LabelSummary
 from ooc_elm.data.source import RowSource, SourceInfo
-from ooc_elm.errors import OptionError
-from ooc_elm.options import METRICS, Request
+from ooc_elm.model.fitting.inputs import define_targets
+from ooc_elm.objective.targets import Targets
+from ooc_elm.options import Request
 from ooc_elm.passes.strata import weighted_labels
-from ooc_elm.passes.targets import Targets
 from ooc_elm.training.inference import infer_task
 
 logger = logging.getLogger("ooc_elm")
@@ -35,12 +32,7 @@ def define_task(request: Request, source: RowSource) -> tuple[Request, Targets]:
                 task,
                 other,
             )
-    request = request.filled(task=task, metric=METRICS[task][0])
-    if request.metric not in METRICS[task]:
-        raise OptionError(
-            f"--metric {request.metric} is not for {task}. Use one of {', '.join(METRICS[task])}."
-        )
-    targets = _with_class_weights(Targets(task).including(info), request, source)
+    request, targets = define_targets(request.filled(task=task), source)
     if task == "classification" and targets.n_outputs == 1:
         logger.warning(
             "%s has one class only, so the model predicts no other until it learns one.", info.name
@@ -57,24 +49,6 @@ def _labels_that_count(source: RowSource) -> tuple[LabelSummary, int]:
         return info.labels, info.n_rows
     met = replace(labels, keys=labels.keys[is_met], counts=labels.counts[is_met])
     return met, int(labels.counts.sum())
-
-
-def _with_class_weights(targets: Targets, request: Request, source: RowSource) -> Targets:
-    if request.class_weight == "none":
-        return targets
-    keys, counts = source.info.labels.keys, source.info.labels.counts
-    if targets.task != "classification" or keys is None or counts is None:
-        raise OptionError(f"--class-weight is for classification, and the task is {targets.task}.")
-    if isinstance(request.class_weight, Mapping):
-        keys = np.array([label_key(label) for label in request.class_weight], np.uint64)
-        weights = np.array(list(request.class_weight.values()), np.float64)
-        if not ((weights >= 0) & (weights < np.inf)).all():
-            raise OptionError("class_weight has a weight that is negative or not finite.")
-    else:
-        counts = weighted_labels(source).counts
-        assert counts is not None
-        weights = counts.sum() / (max(1, np.count_nonzero(counts)) * np.maximum(counts, 1))
-    return replace(targets, weighted_keys=keys, class_weights=weights)
 
 
 def targets_like(template: Targets, info: SourceInfo) -> Targets:

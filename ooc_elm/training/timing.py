@@ -13,10 +13,10 @@ from typing import Any
 from ooc_elm.data.view import n_left_out, thinned
 from ooc_elm.errors import BudgetError, OptionError
 from ooc_elm.members import rules
+from ooc_elm.model.fitting.inputs import Inputs
 from ooc_elm.model.state import State
 from ooc_elm.runtime.clock import Clock, measured_speed, parse_duration
 from ooc_elm.training.estimates import FIXED_SECONDS, estimate, testing_seconds
-from ooc_elm.training.inputs import Inputs
 
 logger = logging.getLogger("ooc_elm")
 
@@ -40,18 +40,18 @@ def with_clock(inputs: Inputs, deadline: float) -> Inputs:
     """The inputs with a clock that leaves time to test and save."""
     if deadline == math.inf:
         return inputs
-    clock = Clock(deadline, measured_speed(inputs.work.job.budget.cores, deadline))
-    testing = testing_seconds(inputs, inputs.request.hidden or rules.FEWEST_NODES_ALONE)
+    clock = Clock(deadline, measured_speed(inputs.job.budget.cores, deadline))
+    testing = testing_seconds(inputs, inputs.request.hidden)
     finishing = FIXED_SECONDS + testing
     clock = clock.leaving(min(finishing, _FINISHING_SHARE * clock.affordable_seconds()))
-    return replace(inputs, work=replace(inputs.work, clock=clock))
+    return replace(inputs, clock=clock)
 
 
 def with_rows(inputs: Inputs, max_rows: int | None) -> Inputs:
     """The inputs with so many rows, or else with those that their clock has time for."""
-    if max_rows or not inputs.work.clock.is_limited:
+    if max_rows or not inputs.clock.is_limited:
         return _thinned(inputs, max_rows)
-    n_rows, n_all = _rows_in_time(inputs), inputs.work.source.info.n_rows
+    n_rows, n_all = _rows_in_time(inputs), inputs.source.info.n_rows
     if n_rows < n_all:
         logger.warning(
             "--time is too short for all %s rows, so the model learns %s of them, spread over "
@@ -64,7 +64,7 @@ def with_rows(inputs: Inputs, max_rows: int | None) -> Inputs:
 
 def with_rows_flag(state: State, inputs: Inputs) -> State:
     """With a report that tells of rows that were left out."""
-    source, report = inputs.work.source, state.report
+    source, report = inputs.source, state.report
     if not n_left_out(source):
         return state
     if "flags" in report:
@@ -73,15 +73,15 @@ def with_rows_flag(state: State, inputs: Inputs) -> State:
 
 
 def _thinned(inputs: Inputs, n_rows: int | None) -> Inputs:
-    source = inputs.work.source
+    source = inputs.source
     if n_rows is None or n_rows >= source.info.n_rows:
         return inputs
-    return replace(inputs, work=replace(inputs.work, source=thinned(source, int(n_rows))))
+    return replace(inputs, source=thinned(source, int(n_rows)))
 
 
 def _rows_in_time(inputs: Inputs) -> int:
     """All rows if the cheapest run fits the time, and else few enough to leave room for more."""
-    n_all, affordable = inputs.work.source.info.n_rows, inputs.work.clock.affordable_seconds()
+    n_all, affordable = inputs.source.info.n_rows, inputs.clock.affordable_seconds()
 
     def seconds(n_rows: int) -> float:
         try:

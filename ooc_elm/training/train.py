@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, Literal, overload
 
 from ooc_elm.errors import OptionError
+from ooc_elm.model.fitting.members import fit_model
 from ooc_elm.model.model import Model, as_model, input_paths
 from ooc_elm.runtime.atomic import check_output, require_space
 from ooc_elm.runtime.progress import step
 from ooc_elm.training.checkpoints import rows_to_resume, with_checkpoints
 from ooc_elm.training.finishing import test_and_save
-from ooc_elm.training.fitting import fit_model
 from ooc_elm.training.inputs import open_inputs
 from ooc_elm.training.like import learn_like, template_of
 from ooc_elm.training.outline import estimated_seconds, outline_of

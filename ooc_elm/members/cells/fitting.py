@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -13,14 +14,16 @@ from ooc_elm.hidden.router import Router, groups
 from ooc_elm.members.cells.cell import CellShape
 from ooc_elm.members.cells.planning import ROUTER_VALUES, CellSizes, CellsPlan, sample_rows
 from ooc_elm.members.cells.tasks import CellWork, FirstFit, fit_cell, run_cells
-from ooc_elm.members.member import Problem
+from ooc_elm.members.problem import Problem
 from ooc_elm.passes.buckets import Routing, bucketed
 from ooc_elm.passes.loop import scratch_parent
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.shelf import Bundle, Scratch, Shelf
 
-PROGRESS_STAGE = "cells progress"
+logger = logging.getLogger("ooc_elm")
+
+_STAGE = "cells"
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +66,9 @@ class FittedCells:
 
 def fit_cells(settings: CellSettings, problem: Problem, plan: CellsPlan) -> FittedCells:
     checkpoints, sizes = problem.checkpoints, settings.sizes(problem.targets.n_outputs)
-    done = checkpoints.stage(PROGRESS_STAGE, partial(_start, settings, sizes, problem))
+    done = checkpoints.stage(_STAGE, partial(_start, settings, sizes, problem))
     n_cells, total_bytes = done.router.n_cells, done.router.n_cells * sizes.cell_bytes
-    scratch = checkpoints.scratch()
+    scratch = checkpoints.scratch(_STAGE)
     if not scratch and total_bytes > plan.room:
         scratch = Scratch(scratch_parent(problem.source, problem.job))
     bundles = [
@@ -73,6 +76,8 @@ def fit_cells(settings: CellSettings, problem: Problem, plan: CellsPlan) -> Fitt
         for places in done.places[: done.n_done].tolist()
     ]
     if done.n_done < n_cells:
+        if done.n_done:
+            logger.info("Resuming after %s cells.", f"{done.n_done:,}")
         if scratch:
             scratch.require_room((n_cells - done.n_done) * sizes.cell_bytes)
         job = problem.job.holding(problem.sizing.sample_bytes())
@@ -100,10 +105,9 @@ def fit_cells(settings: CellSettings, problem: Problem, plan: CellsPlan) -> Fitt
 
 def _start(settings: CellSettings, sizes: CellSizes, problem: Problem) -> CellProgress:
     points = settings.input_map.points(problem.draw.sample(sizes.router_rows(), ROUTER_VALUES))
-    router, judge = Router.fit(points, settings.n_cells), problem.judge
+    router, criterion = Router.fit(points, settings.n_cells), problem.criterion
     # A held-out row whose cell has no other row is given the constant's score.
-    constant = np.average(judge.truth, axis=0, weights=judge.weights)
-    scores = np.tile(constant, (len(judge.truth), 1))
+    scores = np.tile(criterion.mean, (len(criterion.truth), 1))
     return CellProgress(router, scores, np.zeros((router.n_cells, 3, 3), np.uint64))
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -19,16 +19,14 @@ from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.router import Router, groups, nearest
 from ooc_elm.hidden.rows import Rows, slices
 from ooc_elm.members.cells.cell import KERNEL_ROWS, CellSums, Centres, Solution
-from ooc_elm.members.cells.fitting import CellSettings, fit_cells
 from ooc_elm.members.cells.planning import CellSizes, CellsPlan, plan_cells
 from ooc_elm.members.cells.tasks import CellWork, Outcome, change_cell, run_cells
-from ooc_elm.members.member import ACTIONS, Fitted, Member, Origins, Problem, Workload
-from ooc_elm.options import CELL_OPTIONS
+from ooc_elm.members.member import ACTIONS, Additive, Origins
+from ooc_elm.members.problem import Workload
 from ooc_elm.passes.buckets import Routing, bucketed
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import scratch_parent
 from ooc_elm.passes.planner import SLACK_BYTES, Footprint
-from ooc_elm.passes.sizing import Sizing
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.records import UNSTORED, array_bytes
@@ -43,7 +41,7 @@ _FADED_AWAY = 1e-200
 
 
 @dataclass(eq=False)
-class CellsMember(Member):
+class CellsMember(Additive):
     """The shelves have a place for each cell. One without rows has no solution and no sums.
 
     Cells name outputs by ids that never change, so a new class touches no cell. `output_ids` has
@@ -64,16 +62,6 @@ class CellsMember(Member):
     # What the next update first multiplies all sums by, since only it has a budget for that.
     fading: float = field(default=1.0, metadata=UNSTORED)
 
-    title: ClassVar[str] = "cells"
-    exact: ClassVar[frozenset[str]] = frozenset({"update", "forget", "merge", "grow"})
-    report_key: ClassVar[str] = "cells"
-    absent: ClassVar[dict[str, Any]] = {
-        "cells": 0,
-        "map": "none",
-        "map_steps": None,
-    } | dict.fromkeys(CELL_OPTIONS)
-    resumes_itself: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         lengths = {len(s) for s in (self.centres, self.solutions, self.sums or self.centres)}
         if lengths != {self.router.n_cells} or not all(self.centres):
@@ -82,26 +70,7 @@ class CellsMember(Member):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"scratch": None}
 
-    @classmethod
-    def plan(cls, settings: CellSettings | CellSizes, sizing: Sizing) -> CellsPlan:
-        sizes = settings if isinstance(settings, CellSizes) else settings.sizes(sizing.n_outputs)
-        return plan_cells(sizes, sizing, is_first_fit=True)
-
-    @classmethod
-    def fit(cls, settings: CellSettings, problem: Problem) -> Fitted:
-        plan, n_outputs = cls.plan(settings, problem.sizing), problem.targets.n_outputs
-        problem.job.require(plan.planned_bytes, f"A cell of {settings.n_nodes} nodes")
-        with problem.stopwatch("cells"):
-            cells = fit_cells(settings, problem, plan)
-        centres, solutions, sums = cells.shelves
-        total = sum(len(Centres.unpacked(content)) for content in centres.contents())
-        frozen = (settings.input_map, cells.router, settings.n_nodes, total, settings.C)
-        ids = np.arange(n_outputs)
-        member = cls(*frozen, ids, n_outputs, centres, solutions, sums, cells.scratch)
-        report = {"n_cells": cells.router.n_cells, "n_nodes": total}
-        return Fitted(member, cells.held_scores, settings.options, report)
-
-    def counts(self) -> dict[str, int]:
+    def describe(self) -> dict[str, Any]:
         return {"n_cells": self.router.n_cells, "n_nodes": self.total_nodes}
 
     def scores(self, block: Block, team: Team) -> np.ndarray:
@@ -144,7 +113,7 @@ class CellsMember(Member):
         _ = self._inhabited, self._columns
 
     def refusal(self, action: str) -> str | None:
-        if self.sums is not None:
+        if self.sums is not None or action == "like":
             return None
         return f"These cells were saved slim, so they cannot {ACTIONS[action]}. Use the full model."
 

@@ -8,7 +8,7 @@ from ooc_elm.data.source import SourceInfo
 from ooc_elm.hidden.router import SAMPLE_POINTS_A_CELL
 from ooc_elm.members.cells.cell import KERNEL_ROWS
 from ooc_elm.members.cells.tasks import SAMPLE_ROWS, SAMPLE_VALUES
-from ooc_elm.members.member import FLOPS_A_SECOND, MemberPlan
+from ooc_elm.members.problem import MemberPlan
 from ooc_elm.passes.buckets import (
     CHUNK_ROWS,
     CHUNK_VALUES,
@@ -18,6 +18,7 @@ from ooc_elm.passes.buckets import (
 )
 from ooc_elm.passes.planner import SLACK_BYTES, plan_pass, thread_bytes
 from ooc_elm.passes.sizing import Sizing
+from ooc_elm.runtime.clock import FLOPS_A_SECOND
 
 # The sample that places the anchors has at most this many values, and coordinates.
 ROUTER_VALUES, _ROUTER_COORDINATES = 1 << 21, 1 << 22

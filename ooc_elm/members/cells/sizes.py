@@ -10,10 +10,10 @@ from ooc_elm.data.source import SourceInfo
 from ooc_elm.members import rules
 from ooc_elm.members.cells.planning import CellSizes, plan_cells
 from ooc_elm.members.maps.learning import map_dimensions
-from ooc_elm.members.member import FLOPS_A_SECOND
 from ooc_elm.options import Request
 from ooc_elm.passes.buckets import row_bytes
 from ooc_elm.passes.sizing import Sizing
+from ooc_elm.runtime.clock import FLOPS_A_SECOND
 
 
 def cell_sizes(request: Request, sizing: Sizing, dims: int, wanted_cells: float) -> CellSizes:

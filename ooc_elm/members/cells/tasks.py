@@ -16,11 +16,11 @@ from ooc_elm.head.sums import SparseTargets
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.members.cells.cell import CellShape, CellSums, Centres
 from ooc_elm.members.member import never_learned
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.buckets import Buckets
 from ooc_elm.passes.gram import MarkedRows, overflow_error
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.strata import Strata
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.executors import in_order, run_remotely
 from ooc_elm.runtime.parcels import Parcel
 from ooc_elm.runtime.shelf import Bundle

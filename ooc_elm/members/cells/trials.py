@@ -14,11 +14,9 @@ from ooc_elm.members import rules
 from ooc_elm.members.cells.cell import CellShape, CellSums, Centres
 from ooc_elm.members.cells.planning import sample_rows
 from ooc_elm.members.maps.neighbourhoods import Neighbourhoods
-from ooc_elm.members.member import Problem, Verdict
-from ooc_elm.members.nodes.pilot import TrialLog
-from ooc_elm.objective.criterion import Criterion
+from ooc_elm.members.problem import Problem, TrialLog
+from ooc_elm.objective.criterion import Criterion, Evaluation
 from ooc_elm.passes.buckets import n_items
-from ooc_elm.passes.draws import HeldOut
 from ooc_elm.runtime.progress import Advance
 from ooc_elm.runtime.team import Team
 
@@ -38,11 +36,11 @@ class CellCandidate:
 class CellTrial:
     candidate: CellCandidate
     C: float
-    verdict: Verdict
+    evaluation: Evaluation
 
     @property
     def loss(self) -> float:
-        return self.verdict.loss
+        return self.evaluation.loss
 
 
 class CellTrials:
@@ -70,9 +68,9 @@ class CellTrials:
                 break
         if self._parts:
             judged = Block.concatenate(rows for _, rows in self._parts)
-            self.judge = Criterion(metric, problem.targets, HeldOut(judged, "hold-out", False))
+            self.criterion = Criterion(metric, problem.targets, judged)
             # A handful of rare rows would choose at random, and none would choose a constant.
-            by_class = self.judge.truth.sum(axis=0)
+            by_class = self.criterion.truth.sum(axis=0)
             n_lesser = by_class.sum() - by_class.max()
             if problem.targets.task == "classification" and n_lesser < rules.FEWEST_JUDGING_ROWS:
                 self._parts = []
@@ -86,7 +84,9 @@ class CellTrials:
         """The candidate at the best of `Cs`, which rise."""
         parts = team.map(lambda part: self._scores(candidate, Cs, *part), self._parts)
         scores = np.concatenate(parts, axis=1)
-        trials = [CellTrial(candidate, C, self.judge(s)) for C, s in zip(Cs, scores, strict=True)]
+        trials = [
+            CellTrial(candidate, C, self.criterion(s)) for C, s in zip(Cs, scores, strict=True)
+        ]
         # Of near-ties the smallest C is kept, which is the safest for rows far from the centres.
         enough = rules.CELL_C_TIE * min(trial.loss for trial in trials)
         best = next((trial for trial in trials if trial.loss <= enough), trials[0])
@@ -98,7 +98,7 @@ class CellTrials:
             "n_hidden": shape.n_nodes,
         }
         self._log.append(
-            line | sizes | {"width": shape.width, "C": best.C, "score": best.verdict.value}
+            line | sizes | {"width": shape.width, "C": best.C, "score": best.evaluation.value}
         )
         advance(1)
         return best

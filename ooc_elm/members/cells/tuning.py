@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ooc_elm.errors import BudgetError
 from ooc_elm.head.penalties import penalty_at, position_of
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.members import rules
@@ -18,97 +16,26 @@ from ooc_elm.members.cells.planning import CellSizes, plan_cells
 from ooc_elm.members.cells.sizes import (
     cell_sizes,
     gather_seconds,
-    most_dimensions,
     step_seconds,
-    with_tuning,
     within_seconds,
 )
 from ooc_elm.members.cells.trials import CellCandidate, CellTrial, CellTrials, with_shape
 from ooc_elm.members.maps.learning import MapParameters
-from ooc_elm.members.maps.stages import MapCourse, start_course
-from ooc_elm.members.member import Fitted, Problem, Verdict
-from ooc_elm.members.nodes.pilot import TrialLog
-from ooc_elm.members.nodes.tuning import NodeTuner
-from ooc_elm.members.tuner import Proposal, Tuner
+from ooc_elm.members.maps.stages import MapCourse
+from ooc_elm.objective.criterion import Evaluation
 from ooc_elm.options import CELL_KERNELS, Request
-from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS
-from ooc_elm.passes.sizing import Sizing
-from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.team import Team
 
-logger = logging.getLogger("ooc_elm")
-
-_UNTRIED = Verdict(np.nan, np.inf)
-
-
-class CellTuner(Tuner):
-    def is_demanded(self, request: Request) -> bool:
-        return request.demands_cells
-
-    def is_refused(self, request: Request) -> bool:
-        return request.cells == 0
-
-    def largest(self, request: Request, sizing: Sizing) -> CellSizes | None:
-        info = sizing.info
-        by_auto = request.cells is None and not (request.method or request.plain)
-        is_table = info.nnz <= rules.LONGEST_TABLE_ROW * info.n_rows
-        may_pay = is_table and info.n_rows > LEAVE_ONE_OUT_ROWS
-        if not (request.demands_cells or (by_auto and may_pay)):
-            return None
-        most_cells = info.n_rows / rules.SMALLEST_CELL_ROWS
-        sizes = cell_sizes(request, sizing, most_dimensions(sizing), most_cells)
-        return with_tuning(sizes, request, sizing)
-
-    def cheapest(self, request: Request, sizing: Sizing) -> CellSizes | None:
-        if not (sizes := self.largest(request, sizing)):
-            return None
-        fewest = cell_sizes(request, sizing, 1, sizing.info.n_rows / rules.NEIGHBOURHOOD_ROWS)
-        tuning_seconds = sizes.tuning_seconds * bool(request.map_steps)
-        sizes = replace(sizes, n_cells=fewest.n_cells, tuning_seconds=tuning_seconds)
-        return within_seconds(sizes, request, sizing, 0)
-
-    def propose(
-        self, request: Request, problem: Problem, fitted: dict[str, Fitted], nodes: NodeTuner
-    ) -> Proposal | None:
-        if not (cheapest := self.cheapest(request, problem.sizing)):
-            return None
-        seconds = plan_cells(cheapest, problem.sizing, is_first_fit=True).seconds
-        is_timely = problem.clock.share(rules.LAST_CELL_FIT_TIME_SHARE).allows(seconds)
-        if not (self.is_demanded(request) or (is_timely and _suits_cells(problem))):
-            return None
-        try:
-            with problem.stopwatch("map"):
-                course = start_course(request, problem)
-                settings = _CellSearch(request, course, nodes.log).settings()
-        except BudgetError as error:
-            if self.is_demanded(request):
-                raise
-            logger.warning("Going on without cells, which often give a better model. %s", error)
-            return None
-        finally:
-            release_memory()
-        leads = problem.draw.strata.n_rows >= rules.CELLS_LEAD_ROWS
-        return Proposal(settings, request.max_hidden if leads else None)
-
-
-def _suits_cells(problem: Problem) -> bool:
-    """Whether a short dense point can stand for a row: not for text, ids or a few images."""
-    statistics, n_rows = problem.draw.statistics, problem.draw.strata.n_rows
-    counts = np.sort(statistics.counts)[::-1]
-    covered = counts[: rules.MAP_FEATURES].sum() >= rules.MAP_COVERAGE * counts.sum()
-    n_common = np.count_nonzero(counts > 0.1 * statistics.n_rows)
-    is_narrow = n_common <= rules.MAP_OWN_DIMENSIONS or n_rows >= rules.CELLS_LEAD_ROWS
-    return bool(n_rows > LEAVE_ONE_OUT_ROWS and len(counts) and covered and is_narrow)
+_UNTRIED = Evaluation(np.nan, np.inf)
 
 
 @dataclass(eq=False)
-class _CellSearch:
+class CellSearch:
     """One coordinate at a time: the cells' size, the map, the kernel, and C."""
 
     request: Request
     course: MapCourse
-    log: TrialLog
 
     def __post_init__(self) -> None:
         self._clock = self.course.problem.clock.share(rules.CELL_SEARCH_TIME_SHARE)
@@ -125,7 +52,9 @@ class _CellSearch:
         n_whole = request.cells or max(1, round(n_rows / rules.NEIGHBOURHOOD_ROWS))
         with course.gather(parameters, rules.NEIGHBOURHOOD_ROWS, 1) as near:
             parameters = course.scaled(parameters, near) if learns else parameters
-            self._trials = CellTrials(problem, near, str(request.metric), request.seed, self.log)
+            self._trials = CellTrials(
+                problem, near, str(request.metric), request.seed, problem.trials
+            )
 
         def sizes_at(split: int) -> CellSizes:
             sizes = cell_sizes(request, problem.sizing, dims, split * n_whole)
@@ -236,7 +165,7 @@ class _CellSearch:
         for number, other in enumerate(others):
             if not (self._may_try() or (self._trials and number < n_due)):
                 break
-            if best.verdict is _UNTRIED:
+            if best.evaluation is _UNTRIED:
                 best = self._run(best.candidate, best.C, (-2, 0, 2))
             trial = self._run(other, best.C, (-2, 0, 2))
             best = trial if trial.loss * rules.CELL_MARGIN < best.loss else best

@@ -10,7 +10,7 @@ import numpy as np
 from ooc_elm.data.block import Block, pointers_from
 from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.hidden.scaling import Scaling
-from ooc_elm.passes.targets import Targets
+from ooc_elm.objective.targets import Targets
 
 # The fold of rows that are always learned, and the fold to leave out for a fit on all rows.
 NO_FOLD, ALL_ROWS = -1, -2

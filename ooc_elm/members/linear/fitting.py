@@ -22,10 +22,10 @@ from ooc_elm.members.linear.model import LinearModel
 from ooc_elm.members.linear.plan import LinearPlan, Shape, feature_limit, pass_seconds, plan_linear
 from ooc_elm.members.linear.priors import Anchor, Moments, Penalty
 from ooc_elm.members.linear.solver import Solver
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.draws import HeldOut
 from ooc_elm.passes.gram import OverflowingRows
 from ooc_elm.passes.job import Job
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.progress import Advance, progress
 
 logger = logging.getLogger("ooc_elm")

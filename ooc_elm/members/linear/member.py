@@ -1,25 +1,25 @@
-"""The linear member, which the flags call direct links: a weight for each raw feature."""
+"""The linear member once it is trained: how it scores rows, and how it learns more."""
 
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.members.linear import fitting
-from ooc_elm.members.linear.fitting import Folds, LinearSettings
+from ooc_elm.members.linear.fitting import LinearSettings
 from ooc_elm.members.linear.model import LinearModel
 from ooc_elm.members.linear.plan import Shape, feature_limit, plan_linear
 from ooc_elm.members.linear.priors import Moments
-from ooc_elm.members.member import Fitted, Member, MemberPlan, Origins, Problem, Workload
-from ooc_elm.passes.job import Job
+from ooc_elm.members.member import Origins, Updatable
+from ooc_elm.members.problem import MemberPlan, Workload
 from ooc_elm.passes.planner import Footprint
 from ooc_elm.passes.sizing import Sizing
-from ooc_elm.runtime.machine import Budget, release_memory
+from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.records import array_bytes
 from ooc_elm.runtime.team import Team
 
@@ -30,47 +30,11 @@ _LIKELY_PASSES = {"squared": 14, "hinge": 22, "logistic": 22}
 
 
 @dataclass(eq=False)
-class LinearMember(LinearModel, Member):
+class LinearMember(LinearModel, Updatable):
     """Its weights are not sums over rows: `refit` is exact, and `updated` is approximate."""
 
-    title: ClassVar[str] = "direct links"
-    exact: ClassVar[frozenset[str]] = frozenset({"grow"})
-    report_key: ClassVar[str] = "direct"
-    absent: ClassVar[dict[str, Any]] = {
-        "direct": False,
-        "direct_scale": None,
-        "direct_loss": None,
-        "direct_c": None,
-    }
-
-    @classmethod
-    def plan(cls, settings: LinearSettings, sizing: Sizing) -> MemberPlan:
-        return _plan(likely_shape(sizing), sizing.holding(sizing.sample_bytes()).budget, settings)
-
-    @classmethod
-    def fit(cls, settings: LinearSettings, problem: Problem) -> Fitted:
-        source, job = problem.source, problem.job.holding(problem.sizing.sample_bytes())
-        with problem.stopwatch("direct"):
-            scaling = problem.draw.statistics.scaling(settings.scale)
-            folds = Folds.of(problem.held, source.info.n_rows)
-            outcome = fitting.fit_linear(source, problem.targets, scaling, settings, folds, job)
-            release_memory()
-        member = cls(*(getattr(outcome.model, field.name) for field in fields(LinearModel)))
-        options = {
-            "direct": True,
-            "direct_scale": settings.scale,
-            "direct_loss": settings.loss,
-            "direct_c": settings.C,
-            "direct_passes": settings.passes,
-        }
-        report = {
-            "passes": outcome.passes,
-            "converged": outcome.converged,
-            "loss": settings.loss,
-            "n_features": len(member.features),
-            "n_dropped_features": outcome.n_used - len(member.features),
-        }
-        return Fitted(member, outcome.scores, options, report)
+    def describe(self) -> dict[str, Any]:
+        return {}
 
     def scores(self, block: Block, team: Team) -> np.ndarray:
         return self.codes(block)
@@ -81,9 +45,6 @@ class LinearMember(LinearModel, Member):
 
     def prepare(self) -> None:
         _ = self.table
-
-    def refusal(self, action: str) -> None:
-        return None
 
     def origins(self) -> Origins:
         return Origins(features=self.scaling.features)
@@ -128,23 +89,18 @@ class LinearMember(LinearModel, Member):
         with work.stopwatch("direct"):
             return fitting.update_linear(self, work.source, work.targets, work.job)
 
-    def without(self, work: Workload, n_rows_left: int) -> LinearMember:
-        return self
-
     def faded(self, factor: float) -> LinearMember:
         if not (old := self.moments):
             return self
         totals = (factor * old.weight, factor * old.sums, factor * old.squares)
         return replace(self, moments=Moments(*totals, old.curvatures))
 
-    def merged(self, other: LinearMember, job: Job) -> LinearMember:
-        return other
-
-    def solved(self, C: float, former_C: float, budget: Budget) -> LinearMember:
-        return self
-
     def slim(self) -> LinearMember:
         return replace(self, moments=None)
+
+
+def plan_fit(settings: LinearSettings, sizing: Sizing) -> MemberPlan:
+    return _plan(likely_shape(sizing), sizing.holding(sizing.sample_bytes()).budget, settings)
 
 
 def likely_shape(sizing: Sizing) -> Shape:

@@ -11,8 +11,8 @@ from ooc_elm.data.source import SourceInfo
 from ooc_elm.members.linear._panels import WIDE_PANEL
 from ooc_elm.members.linear.batches import LABEL_BYTES, ROW_BYTES, VALUE_BYTES
 from ooc_elm.members.linear.descent import DESCENT_VECTORS
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.planner import MIB, Footprint, Plan, plan_pass
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.machine import Budget
 
 BATCH_BYTES = MIB

@@ -20,9 +20,8 @@ from ooc_elm.members.linear.model import LinearModel
 from ooc_elm.members.linear.plan import pass_seconds, read_seconds
 from ooc_elm.members.linear.priors import Penalty
 from ooc_elm.members.linear.solver import Solver
-from ooc_elm.members.member import Problem, Verdict
-from ooc_elm.members.nodes.pilot import TrialLog
-from ooc_elm.objective.criterion import Criterion
+from ooc_elm.members.problem import Problem, TrialLog
+from ooc_elm.objective.criterion import Criterion, Evaluation
 from ooc_elm.objective.metrics import LOWER_IS_BETTER
 from ooc_elm.options import Request
 from ooc_elm.passes.loop import run_pass
@@ -37,7 +36,7 @@ class LinearTrial:
     """`scores` are the held-out rows'."""
 
     settings: LinearSettings
-    verdict: Verdict
+    evaluation: Evaluation
     scores: np.ndarray
 
 
@@ -61,12 +60,14 @@ class LinearSearch:
             self._job = self._job.holding(array_bytes(self._source))
         # With two classes every metric follows the ranking, which is far less noisy to measure.
         is_binary = targets.task == "classification" and targets.n_outputs == 2
-        self._judge = Criterion("auc" if is_binary else str(request.metric), targets, held)
-        truth, n_telling = self._judge.truth, held.block.n_rows
+        self._criterion = Criterion(
+            "auc" if is_binary else str(request.metric), targets, held.block, held.counts
+        )
+        truth, n_telling = self._criterion.truth, held.block.n_rows
         self._variance = 1.0
         if targets.task == "classification":
             n_telling -= int(truth.sum(axis=0).max())
-            shares = np.average(truth, axis=0, weights=self._judge.weights)
+            shares = np.average(truth, axis=0, weights=self._criterion.weights)
             self._variance = max(1 - float(shares @ shares), 1 / problem.source.info.n_rows)
         self._tie = rules.LINEAR_TIE / max(1, n_telling) ** 0.5
         whole = pass_seconds(likely_shape(problem.sizing))
@@ -95,10 +96,10 @@ class LinearSearch:
         return best
 
     def beats_a_constant(self, trial: LinearTrial) -> bool:
-        judge = self._judge
-        mean = np.average(judge.truth, axis=0, weights=judge.weights)
-        constant = judge(np.tile(mean, (len(judge.truth), 1)))
-        return trial.verdict.loss < constant.loss * (1 - 3 * self._tie)
+        criterion = self._criterion
+        mean = np.average(criterion.truth, axis=0, weights=criterion.weights)
+        constant = criterion(np.tile(mean, (len(criterion.truth), 1)))
+        return trial.evaluation.loss < constant.loss * (1 - 3 * self._tie)
 
     def _has_time(self, is_extra: bool = False) -> bool:
         return not (self._clock.has_run_out() or (is_extra and self._seconds_left <= 0))
@@ -133,16 +134,16 @@ class LinearSearch:
         return square if 0 < square < np.inf else 1.0
 
     def _challenge(self, best: LinearTrial, start: LinearSettings, slack: float) -> LinearTrial:
-        other = self._walk(start, best.verdict.loss * slack)
+        other = self._walk(start, best.evaluation.loss * slack)
         if other.settings.loss == best.settings.loss:
-            return other if other.verdict.loss < best.verdict.loss * (1 - self._tie) else best
+            return other if other.evaluation.loss < best.evaluation.loss * (1 - self._tie) else best
         # Each loss spreads its scores in its own way, which the smoothed loss must not reward.
-        wins = other.verdict.loss * max(rules.PLATEAU, 1 + self._tie) < best.verdict.loss
+        wins = other.evaluation.loss * max(rules.PLATEAU, 1 + self._tie) < best.evaluation.loss
         return other if wins and not self._loses_by_metric(other, best) else best
 
     def _loses_by_metric(self, trial: LinearTrial, best: LinearTrial) -> bool:
-        is_lower = trial.verdict.value < best.verdict.value
-        return is_lower and self._judge.metric not in LOWER_IS_BETTER
+        is_lower = trial.evaluation.value < best.evaluation.value
+        return is_lower and self._criterion.metric not in LOWER_IS_BETTER
 
     def _walk(self, start: LinearSettings, hopeless: float = np.inf) -> LinearTrial:
         if not (self._solver and self._solver.preparer.scaling.kind == start.scale):
@@ -151,7 +152,7 @@ class LinearSearch:
         for weights in self._weights:
             self._solver.start(start.loss, weights)
         best = first = self._try(start)
-        if self._request.direct_c or not first.verdict.loss < hopeless:
+        if self._request.direct_c or not first.evaluation.loss < hopeless:
             return best
         tried = [first]
         for step in (-1, 1):
@@ -173,7 +174,7 @@ class LinearSearch:
         if not (smaller and self._source is self._problem.source and self._has_time(is_extra=True)):
             return best
         rival, settled = max(smaller, key=lambda t: t.settings.C), self._try(best.settings)
-        return settled if settled.verdict.loss < rival.verdict.loss else rival
+        return settled if settled.evaluation.loss < rival.evaluation.loss else rival
 
     def _improves(self, trial: LinearTrial, best: LinearTrial) -> bool:
         """A larger C must not lose by the metric itself.
@@ -182,7 +183,7 @@ class LinearSearch:
         """
         if trial.settings.C > best.settings.C and self._loses_by_metric(trial, best):
             return False
-        return trial.verdict.loss < best.verdict.loss * (1 - self._tie / 2)
+        return trial.evaluation.loss < best.evaluation.loss * (1 - self._tie / 2)
 
     def _open(self, scale: str) -> None:
         self._solver, self._weights = None, []
@@ -215,7 +216,7 @@ class LinearSearch:
         stopping = Stopping(
             min(settings.passes, rules.LINEAR_TRIAL_PASSES), *rules.LINEAR_TRIAL_END
         )
-        scores, n_fits = np.zeros(self._judge.truth.shape), len(self._weights)
+        scores, n_fits = np.zeros(self._criterion.truth.shape), len(self._weights)
         scaling, features = solver.preparer.scaling, solver.preparer.features
         for fold, weights in enumerate(self._weights):
             is_watched = folds.count and folds.distinct
@@ -225,12 +226,12 @@ class LinearSearch:
             model.table = features
             scores[fold::n_fits] = model.codes(folds.rows(fold))
             self._seconds_left -= effort.passes * pass_seconds(solver.plan.shape)
-        verdict = self._judge(scores)
+        evaluation = self._criterion(scores)
         line = {"method": "linear", "scale": settings.scale, "loss": loss, "C": settings.C}
         sizes = {"n_rows": self._source.info.n_rows, "n_hidden": 0}
-        self._log.append(line | sizes | {"score": verdict.value})
+        self._log.append(line | sizes | {"score": evaluation.value})
         self._advance(1)
-        return LinearTrial(settings, verdict, scores)
+        return LinearTrial(settings, evaluation, scores)
 
     def _sample(self) -> tuple[RowSource, Folds]:
         """All rows, or the share whose passes are quick and stay in memory, by their hashes."""

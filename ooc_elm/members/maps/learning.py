@@ -14,7 +14,7 @@ from ooc_elm.hidden.rows import FeatureTable, count_distinct
 from ooc_elm.hidden.scaling import Scaling
 from ooc_elm.members import rules
 from ooc_elm.members.maps.gradient import point_gradient
-from ooc_elm.passes.targets import Targets
+from ooc_elm.objective.targets import Targets
 from ooc_elm.runtime.progress import Advance
 from ooc_elm.runtime.team import Team
 

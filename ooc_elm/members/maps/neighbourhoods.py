@@ -14,9 +14,9 @@ from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.router import Router, groups
 from ooc_elm.members import rules
 from ooc_elm.members.maps.learning import fitted_rows
-from ooc_elm.members.member import Problem
+from ooc_elm.members.problem import Problem
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.buckets import Buckets, Routing, bucketed
-from ooc_elm.passes.targets import Targets
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from ooc_elm.members.cells.sizes import (
 )
 from ooc_elm.members.maps.learning import Batches, MapLearner, MapParameters
 from ooc_elm.members.maps.neighbourhoods import Neighbourhoods, Reserve, as_batch, neighbourhoods
-from ooc_elm.members.member import Problem
+from ooc_elm.members.problem import Problem
 from ooc_elm.options import Request
 from ooc_elm.passes.strata import favouring_rare
 from ooc_elm.runtime.progress import progress

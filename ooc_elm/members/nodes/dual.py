@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NoReturn
+from typing import ClassVar
 
 import numpy as np
 
 from ooc_elm.data.block import Block
-from ooc_elm.errors import DataError, ModelError
+from ooc_elm.errors import DataError
 from ooc_elm.head.dual import DualRidge
 from ooc_elm.head.penalties import penalty_at, position_of, walk
 from ooc_elm.head.sums import SparseTargets
 from ooc_elm.hidden.layer import Layer
-from ooc_elm.members.member import ACTIONS, Fitted, Judge, Problem
+from ooc_elm.members.member import ACTIONS
 from ooc_elm.members.nodes.fitting import layer_within_budget
 from ooc_elm.members.nodes.layered import LayeredMember, code_scores, require_weight
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.planning import NodePlanner, NodesPlan
 from ooc_elm.members.nodes.selection import Choice
+from ooc_elm.members.problem import Fitted, Problem
+from ooc_elm.objective.criterion import Criterion
 from ooc_elm.passes.counting import count_rows
 from ooc_elm.passes.gram import overflow_error
 from ooc_elm.passes.sizing import Sizing
@@ -30,7 +32,6 @@ _KERNEL_ROWS = 256
 
 @dataclass(eq=False)
 class DualMember(LayeredMember):
-    exact: ClassVar[frozenset[str]] = frozenset()
     holds_all_rows: ClassVar[bool] = True
 
     @classmethod
@@ -49,7 +50,7 @@ class DualMember(LayeredMember):
             rows, validation = problem.centres, None
             if problem.is_validated:
                 validation = problem.targets.encode(rows), problem.held.block
-            fit = DualFit(made.layer, rows, problem.judge, not settings.plain, team, validation)
+            fit = DualFit(made.layer, rows, problem.criterion, not settings.plain, team, validation)
             choice, coefficients = fit.choose(None if "C" in settings.free else settings.C)
         del fit
         member = cls(made.layer, not settings.plain, choice.C, coefficients)
@@ -60,22 +61,11 @@ class DualMember(LayeredMember):
     def refusal(self, action: str) -> str:
         return f"A kelm model cannot {ACTIONS[action]}: it has no sums. Use --method rkelm."
 
-    def emptied(self) -> NoReturn:
-        raise ModelError("A kelm model's centres are its rows, so --like cannot use it. Use rkelm.")
-
-    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise ModelError(self.refusal("update"))
-
-    for_columns = plan_update = updated = faded = without = merged = solved = _refuse
-
-    def slim(self) -> DualMember:
-        return self
-
 
 class DualFit:
     """Kernel ridge on `block`, whose rows are also the centres of `layer`, in the same order.
 
-    `judge` gets the leave-one-out scores of `block`. If it judges other rows, `validation` has the
+    `criterion` gets the leave-one-out scores of `block`. If it judges other rows, `validation` has the
     targets of `block`, and those rows.
     """
 
@@ -83,13 +73,13 @@ class DualFit:
         self,
         layer: Layer,
         block: Block,
-        judge: Judge,
+        criterion: Criterion,
         intercept: bool,
         team: Team,
         validation: tuple[SparseTargets, Block] | None = None,
     ) -> None:
-        self._team, self._layer, self._judge = team, layer, judge
-        truth, weights, self._validation = judge.truth, judge.weights, None
+        self._team, self._layer, self._criterion = team, layer, criterion
+        truth, weights, self._validation = criterion.truth, criterion.weights, None
         if validation:
             targets, self._validation = validation
             truth, weights = targets.dense(), targets.weights
@@ -112,8 +102,8 @@ class DualFit:
             coefficients[0] += self._layer.coding[0] @ coefficients[1:]
             if self._validation:
                 scores = self._scores(self._validation, coefficients)
-            fits[C] = Choice(C, self._layer.n_hidden, self._judge(scores), scores), coefficients
-            return fits[C][0].verdict.loss
+            fits[C] = Choice(C, self._layer.n_hidden, self._criterion(scores), scores), coefficients
+            return fits[C][0].evaluation.loss
 
         if C is None:
             size = np.abs(self._ridge.kernel.diagonal()).mean() * self._mean_weight
@@ -128,7 +118,7 @@ class DualFit:
             )
         choice, coefficients = fits[C]
         curve = [
-            {"C": c, "n_hidden": choice.n_hidden, "score": fits[c][0].verdict.value}
+            {"C": c, "n_hidden": choice.n_hidden, "score": fits[c][0].evaluation.value}
             for c in sorted(fits)
         ]
         return replace(choice, curve=curve), coefficients

@@ -10,7 +10,6 @@ import numpy as np
 from ooc_elm.data.source import BlockSource
 from ooc_elm.errors import BudgetError
 from ooc_elm.hidden.layer import Layer
-from ooc_elm.members.member import Problem, Workload
 from ooc_elm.members.nodes.layered import require_weight
 from ooc_elm.members.nodes.methods.making import make_layer
 from ooc_elm.members.nodes.methods.method import NodeSettings
@@ -23,6 +22,7 @@ from ooc_elm.members.nodes.rounding import (
     wider_than,
 )
 from ooc_elm.members.nodes.selection import Choice, Selection, prefixes_of
+from ooc_elm.members.problem import Problem, Workload
 from ooc_elm.passes.gram import GramTask, OverflowingRows, Totals, accumulate
 from ooc_elm.passes.planner import Plan
 from ooc_elm.passes.tally import Tally

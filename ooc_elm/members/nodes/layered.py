@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,13 +15,19 @@ from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.layer import Layer, slice_rows
 from ooc_elm.hidden.projections import Weights
 from ooc_elm.hidden.rows import Rows
-from ooc_elm.members.member import Member, Origins, Problem
+from ooc_elm.members.member import Member, Origins
+from ooc_elm.members.nodes.methods.method import NodeSettings
+from ooc_elm.members.problem import Fitted, Problem
 from ooc_elm.passes.gram import encoding_footprint
 from ooc_elm.passes.planner import Footprint
+from ooc_elm.passes.sizing import Sizing
 from ooc_elm.passes.strata import weightless
 from ooc_elm.runtime.blas import gemm
 from ooc_elm.runtime.records import UNSTORED
 from ooc_elm.runtime.team import Team
+
+if TYPE_CHECKING:
+    from ooc_elm.members.nodes.planning import NodesPlan
 
 # Rows whose codes a thread widens to float64 at once.
 _SCORED_ROWS = 128
@@ -37,11 +44,16 @@ class LayeredMember(Member):
     # Whether `current_coefficients` must first solve for them.
     is_stale: bool = field(default=False, metadata=UNSTORED, kw_only=True)
 
-    title: ClassVar[str] = "hidden nodes"
-    report_key: ClassVar[str] = "nodes"
-    absent: ClassVar[dict[str, Any]] = {}
     # Whether training holds all rows in memory, as centres and as held-out rows at once.
     holds_all_rows: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def plan(cls, settings: NodeSettings, sizing: Sizing) -> NodesPlan: ...
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, settings: NodeSettings, problem: Problem) -> Fitted: ...
 
     @property
     def coding(self) -> Coding:
@@ -50,8 +62,9 @@ class LayeredMember(Member):
     def current_coefficients(self) -> np.ndarray:
         return self.coefficients
 
-    def counts(self) -> dict[str, int]:
-        return {"n_nodes": self.layer.n_hidden}
+    def describe(self) -> dict[str, Any]:
+        sizes = dict.fromkeys(("n_hidden", "n_nodes"), self.layer.n_hidden)
+        return sizes | {"C": self.C, "precision": self.layer.precision}
 
     def scores(self, block: Block, team: Team) -> np.ndarray:
         layer, coefficients = self.layer, self.current_coefficients()
@@ -90,12 +103,6 @@ class LayeredMember(Member):
         )
         scaling = self.layer.scaling
         return Origins(hashes, scaling.features, mixes or isinstance(scaling, InputMap))
-
-    def frozen_parts(self) -> dict[str, Any]:
-        return {
-            "the scaling fitted to their rows": self.layer.scaling,
-            "the hidden nodes drawn from their rows": self.layer.parts,
-        }
 
 
 def code_scores(codes: np.ndarray, coefficients: np.ndarray, team: Team) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -13,22 +13,13 @@ from ooc_elm.errors import ModelError
 from ooc_elm.head.accumulate import Accumulator
 from ooc_elm.head.solver import Factor, is_semidefinite
 from ooc_elm.head.sums import Addable, PackedSums, ScaledSums, Sums, unpacked, with_cross
-from ooc_elm.members.member import (
-    ACTIONS,
-    Fitted,
-    MemberPlan,
-    Problem,
-    Workload,
-    never_learned,
-    other_rows,
-    select_columns,
-)
+from ooc_elm.members.member import ACTIONS, Additive, never_learned, other_rows, select_columns
 from ooc_elm.members.nodes.fitting import gram_pass, sum_and_choose
 from ooc_elm.members.nodes.layered import LayeredMember
 from ooc_elm.members.nodes.methods.making import make_layer
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.planning import NodePlanner, NodesPlan, gram_seconds
-from ooc_elm.members.nodes.selection import Choice
+from ooc_elm.members.problem import Fitted, MemberPlan, Problem, Workload
 from ooc_elm.passes.draws import Draw
 from ooc_elm.passes.gram import GramTask, gram_footprint, overflow_error, solving_bytes
 from ooc_elm.passes.job import Job
@@ -48,26 +39,19 @@ _SMALL_CHUNK_VALUES = 1 << 17
 _ROWS_PER_NODE_BEFORE_RENEWAL = 20
 
 
-@dataclass(eq=False, kw_only=True)
-class FittedNodes(Fitted):
-    choice: Choice
-
-
 @dataclass(eq=False)
-class NodesMember(LayeredMember):
+class NodesMember(LayeredMember, Additive):
     """After a few rows are rotated into `factor`, the coefficients are stale until read."""
 
     sums: Addable | None = field(default=None, metadata=UNSTORED)
     factor: Factor | None = field(default=None, metadata=UNSTORED)
-
-    exact: ClassVar[frozenset[str]] = frozenset({"update", "forget", "merge", "grow"})
 
     @classmethod
     def plan(cls, settings: NodeSettings, sizing: Sizing) -> NodesPlan:
         return NodePlanner(sizing).checked_plan(settings)
 
     @classmethod
-    def fit(cls, settings: NodeSettings, problem: Problem) -> FittedNodes:
+    def fit(cls, settings: NodeSettings, problem: Problem) -> Fitted:
         summed = sum_and_choose(settings, problem)
         layer, choice, plan = summed.layer, summed.choice, summed.plan
         C = choice.C if "C" in settings.free else float(settings.C or 1)
@@ -77,7 +61,7 @@ class NodesMember(LayeredMember):
         final = replace(settings, hidden=layer.n_hidden, precision=layer.precision, C=C)
         report = {"curve": choice.curve}
         details = (final.options(), report, summed.warnings, summed.totals.tally, plan)
-        return FittedNodes(member, choice.scores, *details, choice=choice)
+        return Fitted(member, choice.scores, *details)
 
     def current_coefficients(self) -> np.ndarray:
         if self.is_stale and self.factor:
@@ -87,12 +71,18 @@ class NodesMember(LayeredMember):
         return self.coefficients
 
     def refusal(self, action: str) -> str | None:
-        if self.sums is not None:
+        if self.sums is not None or action == "like":
             return None
         return (
             f"This model was saved slim, without the sums that it needs to {ACTIONS[action]}. "
             "Use the full model, or train again without --slim."
         )
+
+    def frozen_parts(self) -> dict[str, Any]:
+        return {
+            "the scaling fitted to their rows": self.layer.scaling,
+            "the hidden nodes drawn from their rows": self.layer.parts,
+        }
 
     def for_columns(self, old_columns: np.ndarray) -> NodesMember:
         coefficients = select_columns(self.current_coefficients(), old_columns)

@@ -8,15 +8,16 @@ from collections.abc import Callable
 import numpy as np
 
 from ooc_elm.members import rules
-from ooc_elm.members.member import Judge
 from ooc_elm.members.nodes.pilot import Trial
+from ooc_elm.objective.blending import LEAST_GAIN, LEAST_SHARE
+from ooc_elm.objective.criterion import Criterion
 
 
-def beats_constant(scores: np.ndarray, judge: Judge) -> bool:
+def beats_constant(scores: np.ndarray, criterion: Criterion) -> bool:
     """Whether the scores' squared error is below the best constant's by more than chance."""
-    weights = judge.weights / judge.weights.sum()
-    centred = judge.truth - weights @ judge.truth
-    gains = (centred**2 - (scores - judge.truth) ** 2).sum(axis=1)
+    weights = criterion.weights / criterion.weights.sum()
+    centred = criterion.truth - weights @ criterion.truth
+    gains = (centred**2 - (scores - criterion.truth) ** 2).sum(axis=1)
     mean = weights @ gains
     return bool(mean > rules.STANDARD_ERRORS * np.linalg.norm(weights * (gains - mean)))
 
@@ -44,35 +45,35 @@ def nodes_that_pay_beside(
     n_rows: int,
     most: int,
     seconds: Callable[[int], float],
-) -> int:
-    """The nodes, up to `most`, whose gain in a blend with `rival` most exceeds their price.
+) -> tuple[int, float | None]:
+    """The nodes, up to `most`, whose gain beside `rival` most exceeds their price, and that gain.
 
     `rival` has the other members' scores of the judged rows, of which both trials scored the
     first. The nodes' error, and their distance from the rival, are taken to go on shrinking as
     they did from the small pilot to the large one. `seconds` is one core's for so many nodes.
     """
-    judge = small.judge
+    criterion = small.criterion
     rows = slice(0, min(len(small.choice.scores), len(large.choice.scores)))
 
     def distance(first: np.ndarray, second: np.ndarray) -> float:
         squares = ((first[rows] - second[rows]) ** 2).sum(axis=1)
-        return float(judge.weights[rows] @ squares) + 1e-300
+        return float(criterion.weights[rows] @ squares) + 1e-300
 
-    errors = [distance(trial.choice.scores, judge.truth) for trial in (small, large)]
+    errors = [distance(trial.choice.scores, criterion.truth) for trial in (small, large)]
     gaps = [distance(trial.choice.scores, rival) for trial in (small, large)]
-    rival_error = distance(rival, judge.truth)
+    rival_error = distance(rival, criterion.truth)
     if errors[1] < rival_error:
-        return most
+        return most, None
     trend = min(1.0, errors[1] / errors[0])
     gap_trend = float(np.clip(gaps[1] / gaps[0], trend**2, 1))
     # More rows alone help fixed nodes by about half of what the pilots' growth did.
     row_steps = min(1.0, math.log(max(1.0, n_rows / large.n_rows), 4)) / 2
     # On a long file a wrong guess costs most of the run, so the pilots must be sure of their gain.
     is_wary = n_rows >= rules.CELLS_LEAD_ROWS
-    knew, knows = (_own_knowledge(t.choice.scores, rival, judge, rows) for t in (small, large))
+    knew, knows = (_own_knowledge(t.choice.scores, rival, criterion, rows) for t in (small, large))
     node_growth = math.log(max(2.0, large.n_hidden / small.n_hidden))
 
-    def profit(n_hidden: int) -> float:
+    def gain_of(n_hidden: int) -> float:
         steps = row_steps + math.log(n_hidden / large.n_hidden) / node_growth
         error, gap = errors[1] * trend**steps, gaps[1] * gap_trend**steps
         if is_wary and error > rival_error:  # the rest of their progress only nears the rival
@@ -80,16 +81,21 @@ def nodes_that_pay_beside(
         share = float(np.clip((rival_error - error + gap) / (2 * gap), 0, 1))
         blend = (1 - share) * rival_error + share * error - share * (1 - share) * gap
         gain = 1 - blend / rival_error
+        return gain * (share > LEAST_SHARE and gain > LEAST_GAIN)
+
+    def profit(n_hidden: int) -> float:
         price = min(rules.PRICE_A_SECOND * seconds(n_hidden), rules.PRICE_A_NODE * n_hidden)
-        is_kept = share > rules.LEAST_SHARE and gain > rules.FINAL_GAIN
-        return gain * is_kept - price
+        return gain_of(n_hidden) - price
 
     halves = [most >> k for k in range(8) if most >> k > rules.FEWEST_NODES_BESIDE]
-    return max([min(most, rules.FEWEST_NODES_BESIDE), *halves], key=profit)
+    best = max([min(most, rules.FEWEST_NODES_BESIDE), *halves], key=profit)
+    return best, gain_of(best)
 
 
-def _own_knowledge(scores: np.ndarray, rival: np.ndarray, judge: Judge, rows: slice) -> float:
+def _own_knowledge(
+    scores: np.ndarray, rival: np.ndarray, criterion: Criterion, rows: slice
+) -> float:
     """How far the scores lean against the rival's errors, less what a few wild rows could give."""
-    leans = 2 * ((rival[rows] - judge.truth[rows]) * (rival[rows] - scores[rows])).sum(axis=1)
-    leans *= judge.weights[rows]
+    leans = 2 * ((rival[rows] - criterion.truth[rows]) * (rival[rows] - scores[rows])).sum(axis=1)
+    leans *= criterion.weights[rows]
     return max(0.0, float(leans.sum() - rules.STANDARD_ERRORS * np.linalg.norm(leans)))

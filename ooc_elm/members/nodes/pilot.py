@@ -11,7 +11,6 @@ import numpy as np
 from ooc_elm.data.source import BlockSource, SourceInfo
 from ooc_elm.errors import DataError
 from ooc_elm.members import rules
-from ooc_elm.members.member import Judge, Problem
 from ooc_elm.members.nodes.fitting import sum_and_choose
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.methods.registry import METHODS
@@ -19,6 +18,7 @@ from ooc_elm.members.nodes.planning import NodePlanner
 from ooc_elm.members.nodes.rounding import TOLERATED_NOISE
 from ooc_elm.members.nodes.selection import Choice
 from ooc_elm.members.nodes.sizes import node_seconds
+from ooc_elm.members.problem import Problem, Workload
 from ooc_elm.objective.criterion import Criterion
 from ooc_elm.passes.draws import LEFT_OUT_ROWS, Draw, HeldOut
 from ooc_elm.passes.job import Job
@@ -29,7 +29,6 @@ from ooc_elm.runtime.progress import showing_progress
 
 logger = logging.getLogger("ooc_elm")
 
-TrialLog = list[dict[str, Any]]
 _SHOWN = ("method", "scale", "activation", "gain", "offset", "kernel", "gamma", "degree")
 
 
@@ -96,12 +95,12 @@ class Trial:
     choice: Choice
     n_rows: int
     n_hidden: int
-    judge: Judge
+    criterion: Criterion
     judged: np.ndarray | None
 
     @property
     def loss(self) -> float:
-        return self.choice.verdict.loss
+        return self.choice.evaluation.loss
 
     @property
     def needs_float64(self) -> bool:
@@ -110,15 +109,13 @@ class Trial:
 
 
 class Pilot:
-    """A small problem cut from the real one, whose trials go into `log`.
+    """A small problem cut from the real one, whose trials go into its log.
 
     It is judged on some of the real run's held-out rows, or by leave-one-out if those are few.
     """
 
-    def __init__(
-        self, whole: Problem, metric: str, seed: int, size: PilotSize, log: TrialLog
-    ) -> None:
-        info, targets = whole.source.info, whole.targets
+    def __init__(self, whole: Problem, size: PilotSize) -> None:
+        info, targets, seed = whole.source.info, whole.targets, whole.request.seed
         source = BlockSource(whole.draw.sample(size.n_rows, size.n_values), info.name, info.labels)
         strata = Strata.of(source, targets.task, seed, whole.draw.strata.rare_keys)
         draw = Draw(source, seed, targets.n_outputs, hold_out=False, stream=1, strata=strata)
@@ -132,23 +129,14 @@ class Pilot:
         else:
             held = _part_of(whole.held, self._judged, whole.draw.strata)
             held = replace(held, scheme="validation", distinct=False)
-        self.problem = Problem(
-            source,
-            targets,
-            Job(sizing.budget, ledger=whole.job.ledger),
-            census=whole.census,
-            judging_bytes=whole.judging_bytes,
-            n_held=sizing.n_held,
-            is_validated=whole.is_validated,
-            draw=draw,
-            held=held,
-            judge=Criterion(metric, targets, held),
-            centres=whole.centres,
-            is_trial=True,
+        work = Workload(source, targets, Job(sizing.budget, ledger=whole.job.ledger), whole.request)
+        work = replace(
+            work, census=whole.census, n_held=sizing.n_held, is_validated=whole.is_validated
         )
-        self.metric, self.failure = metric, DataError("No setting could be trained on these rows.")
+        self.problem = Problem.of(work, draw, held, centres=whole.centres, is_trial=True)
+        self.failure = DataError("No setting could be trained on these rows.")
         self.n_rows, self.n_hidden = source.info.n_rows, size.n_hidden
-        self._log, self._precision = log, "float32"
+        self._log, self._precision = whole.trials, "float32"
 
     def trial(
         self,
@@ -180,7 +168,7 @@ class Pilot:
             self.failure = error
             return None
         sizes, used = (self.n_rows, small.hidden), summed.layer.precision
-        trial = Trial(settings, summed.choice, *sizes, self.problem.judge, self._judged)
+        trial = Trial(settings, summed.choice, *sizes, self.problem.criterion, self._judged)
         del summed
         release_memory()
         self._precision = self._precision if precision else used
@@ -191,7 +179,7 @@ class Pilot:
     def record(self, settings: dict[str, Any], choice: Choice) -> None:
         sizes = {"n_rows": self.problem.source.info.n_rows, "n_hidden": choice.n_hidden}
         line = {name: value for name, value in settings.items() if value is not None}
-        self._log.append(line | sizes | {"C": choice.C, "score": choice.verdict.value})
+        self._log.append(line | sizes | {"C": choice.C, "score": choice.evaluation.value})
 
 
 def _judged_rows(whole: Problem, pilot: Sizing) -> np.ndarray | None:

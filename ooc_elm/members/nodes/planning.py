@@ -6,11 +6,11 @@ import bisect
 from dataclasses import dataclass, replace
 
 from ooc_elm.head.accumulate import integer_kernel
-from ooc_elm.members.member import FLOPS_A_SECOND, MemberPlan
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.methods.registry import METHODS
 from ooc_elm.members.nodes.rounding import wider_than
 from ooc_elm.members.nodes.selection import MAX_PREFIXES, SCORED_ROWS
+from ooc_elm.members.problem import MemberPlan
 from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS, LEFT_OUT_ROWS
 from ooc_elm.passes.gram import gram_footprint, solving_bytes, sums_bytes
 from ooc_elm.passes.planner import (
@@ -18,6 +18,7 @@ from ooc_elm.passes.planner import (
     SLACK_BYTES,
     Footprint,
     Plan,
+    pass_seconds,
     plan_pass,
     require,
     thread_bytes,
@@ -135,7 +136,3 @@ def gram_seconds(n_rows: int, footprint: Footprint, precision: str, plan: Plan) 
     """A footprint is the same on every CPU, but the speed of int8 is not."""
     surplus = _SLOW_INT8_SURPLUS.get(integer_kernel(), 0) if precision == "int8" else 0
     return pass_seconds(n_rows * (footprint.flops + surplus * footprint.n_hidden**2), plan)
-
-
-def pass_seconds(flops: float, plan: Plan) -> float:
-    return flops / FLOPS_A_SECOND / (plan.processes * plan.threads)

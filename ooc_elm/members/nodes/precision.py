@@ -10,11 +10,11 @@ import logging
 from collections.abc import Callable
 
 from ooc_elm.members import rules
-from ooc_elm.members.member import Problem, Workload
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.methods.registry import METHODS, response_of
 from ooc_elm.members.nodes.pilot import Pilot, PilotSize, Trial
 from ooc_elm.members.nodes.rounding import TOLERATED_NOISE
+from ooc_elm.members.problem import Problem, Workload
 
 logger = logging.getLogger("ooc_elm")
 
@@ -70,7 +70,7 @@ def choose_precision(
     if not integers or integers.choice.noise * rules.ROUNDING_CAUTION > TOLERATED_NOISE["int8"]:
         return "float32"
     rounded, exact = (
-        pilot.problem.judge.squared_error(t.choice.scores) for t in (integers, floats)
+        pilot.problem.criterion.squared_error(t.choice.scores) for t in (integers, floats)
     )
     return "int8" if rounded <= exact * (1 + rules.INT8_TOLERATED_LOSS) else "float32"
 

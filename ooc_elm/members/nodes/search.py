@@ -14,7 +14,6 @@ from ooc_elm.members import rules
 from ooc_elm.members.maps.stages import MapCourse
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.methods.registry import applicable, response_of
-from ooc_elm.members.nodes.sizes import is_settled
 from ooc_elm.options import Request
 from ooc_elm.passes.draws import CHUNK_VALUES, Draw, gather
 
@@ -58,7 +57,7 @@ class Search:
 
     def is_needed(self) -> bool:
         """Whether anything is left to search."""
-        if is_settled(self.request):
+        if self.request.is_settled:
             return False
         first = Candidate(self.methods[0], self.scales[0])
         variants = [replace(first, sharpness=1), *self.variants(first)]

@@ -11,8 +11,9 @@ import numpy as np
 from ooc_elm.head.penalties import TIE, penalty_at, position_of, walk
 from ooc_elm.head.solver import Coding, Factor
 from ooc_elm.hidden.layer import Layer
-from ooc_elm.members.member import Problem, Verdict
 from ooc_elm.members.nodes.layered import code_scores
+from ooc_elm.members.problem import Problem
+from ooc_elm.objective.criterion import Evaluation
 from ooc_elm.passes.gram import OverflowingRows, Totals
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.team import Team
@@ -40,7 +41,7 @@ class Choice:
 
     C: float
     n_hidden: int
-    verdict: Verdict
+    evaluation: Evaluation
     scores: np.ndarray
     noise: float = 0.0
     curve: list[dict[str, Any]] = field(default_factory=list)
@@ -64,12 +65,12 @@ class Selection:
     code_errors: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        self.held, self.judge = self.problem.held, self.problem.judge
+        self.held, self.criterion = self.problem.held, self.problem.criterion
         self._factor = Factor(self.totals.sums, Coding(*self.layer.coding, self.intercept))
         self._codes: dict[int, np.ndarray] = {}
-        self._target_spread = float(self.judge.truth.var(axis=0).sum())
-        mean = np.average(self.judge.truth, axis=0, weights=self.judge.weights)
-        self._constant_error = self.judge.squared_error(mean)
+        self._target_spread = float(self.criterion.truth.var(axis=0).sum())
+        mean = np.average(self.criterion.truth, axis=0, weights=self.criterion.weights)
+        self._constant_error = self.criterion.squared_error(mean)
         # All copies of a left-out row leave with it.
         weights = self.problem.targets.encode(self.held.block).weights
         self._left_weights = weights * self.totals.copies if self.held.distinct else weights
@@ -87,10 +88,12 @@ class Selection:
             if not choice:
                 return np.inf
             kept[position] = choice
-            least = min(other.verdict.loss for other in kept.values())
-            for stale in [p for p, other in kept.items() if other.verdict.loss > least * (1 + TIE)]:
+            least = min(other.evaluation.loss for other in kept.values())
+            for stale in [
+                p for p, other in kept.items() if other.evaluation.loss > least * (1 + TIE)
+            ]:
                 del kept[stale]
-            return choice.verdict.loss
+            return choice.evaluation.loss
 
         with progress("Choosing C", None, "solves") as advance:
             if C is not None:
@@ -128,27 +131,30 @@ class Selection:
             all_scores = self._left_out_scores(whitened, sizes)
         else:
             all_scores = self._held_scores(whitened, sizes)
-        verdicts = [self._verdict(scores) for scores in all_scores]
+        evaluations = [self._evaluation(scores) for scores in all_scores]
         curve += [
-            {"C": C, "n_hidden": n, "score": v.value} for n, v in zip(sizes, verdicts, strict=True)
+            {"C": C, "n_hidden": n, "score": v.value}
+            for n, v in zip(sizes, evaluations, strict=True)
         ]
-        least = min(verdict.loss for verdict in verdicts)
-        best = next(i for i, verdict in enumerate(verdicts) if verdict.loss <= least * (1 + TIE))
-        choice = Choice(C, sizes[best], verdicts[best], all_scores[best])
-        if sizes[1:] and verdicts[-2].loss > 0:
-            choice.last_gain = 1 - verdicts[-1].loss / verdicts[-2].loss
-        error = max(self.judge.squared_error(choice.scores), _LEAST_ERROR * self._target_spread)
+        least = min(evaluation.loss for evaluation in evaluations)
+        best = next(
+            i for i, evaluation in enumerate(evaluations) if evaluation.loss <= least * (1 + TIE)
+        )
+        choice = Choice(C, sizes[best], evaluations[best], all_scores[best])
+        if sizes[1:] and evaluations[-2].loss > 0:
+            choice.last_gain = 1 - evaluations[-1].loss / evaluations[-2].loss
+        error = max(self.criterion.squared_error(choice.scores), _LEAST_ERROR * self._target_spread)
         choice.noise = self._rounding(whitened[: choice.n_hidden + 1]) / (error or 1)
         return choice
 
-    def _verdict(self, scores: np.ndarray) -> Verdict:
+    def _evaluation(self, scores: np.ndarray) -> Evaluation:
         """Ties are shares of the loss, here and in the search. They would swallow a faint signal
         whole, so where little is explained, the loss also grows as that little shrinks.
         """
-        verdict, constant = self.judge(scores), self._constant_error
-        explained = 1 - self.judge.squared_error(scores) / constant if constant else 1
+        evaluation, constant = self.criterion(scores), self._constant_error
+        explained = 1 - self.criterion.squared_error(scores) / constant if constant else 1
         faintness = _FAINT / min(_FAINT, max(_CHANCE, explained))
-        return Verdict(verdict.value, verdict.loss * faintness**_FAINT)
+        return Evaluation(evaluation.value, evaluation.loss * faintness**_FAINT)
 
     def _tiles(self) -> Iterator[tuple[slice, np.ndarray]]:
         block = self.held.block
@@ -162,7 +168,7 @@ class Selection:
 
     def _held_scores(self, whitened: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
         solutions = [self._factor.coefficients(self.team, whitened[: n + 1]) for n in sizes]
-        scores = [np.empty_like(self.judge.truth) for _ in sizes]
+        scores = [np.empty_like(self.criterion.truth) for _ in sizes]
         for rows, codes in self._tiles():
             for out, solution in zip(scores, solutions, strict=True):
                 out[rows] = code_scores(codes[:, : len(solution) - 1], solution, self.team)
@@ -170,7 +176,7 @@ class Selection:
 
     def _left_out_scores(self, whitened: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
         """Exact: a row with leverage h and fit f is predicted as (f - h t) / (1 - h) without it."""
-        truth = self.judge.truth
+        truth = self.criterion.truth
         scores = [np.empty_like(truth) for _ in sizes]
         for rows, codes in self._tiles():
             features = self._factor.whitened_rows(codes, self.team)

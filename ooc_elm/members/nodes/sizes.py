@@ -16,8 +16,8 @@ from ooc_elm.runtime.clock import Clock
 
 def methods_to_try(request: Request) -> list[str]:
     """The named method, or those that the other options leave to auto."""
-    if request.method:
-        return [request.method]
+    if request.method in METHODS:
+        return [str(request.method)]
     kernel = (
         request.kernel or request.degree or (request.gamma and request.activation != "gaussian")
     )
@@ -29,14 +29,9 @@ def methods_to_try(request: Request) -> list[str]:
     return ["fsvd"] if (nodes or request.plain) and not kernel else ["rkelm", "fsvd"]
 
 
-def is_settled(request: Request) -> bool:
-    """With method, nodes and C given there is no search, and rules of thumb decide the rest."""
-    return bool(request.method and request.hidden and request.C)
-
-
 def largest_nodes(request: Request, sizing: Sizing) -> NodeSettings:
     """The settings that need the most memory among those that tuning may choose."""
-    settings = NodeSettings.of(request, method=methods_to_try(request)[-1])
+    settings = NodeSettings.of(replace(request, method=methods_to_try(request)[-1]))
     return sized(settings, request.max_hidden, sizing)
 
 

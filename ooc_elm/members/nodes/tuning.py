@@ -10,7 +10,6 @@ from functools import cached_property
 
 from ooc_elm.members import rules
 from ooc_elm.members.maps.stages import start_course
-from ooc_elm.members.member import Fitted, Problem
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.payoff import (
     beats_constant,
@@ -18,7 +17,7 @@ from ooc_elm.members.nodes.payoff import (
     nodes_that_pay_alone,
     nodes_that_pay_beside,
 )
-from ooc_elm.members.nodes.pilot import Pilot, PilotSize, Trial, TrialLog
+from ooc_elm.members.nodes.pilot import Pilot, PilotSize, Trial
 from ooc_elm.members.nodes.precision import choose_precision
 from ooc_elm.members.nodes.race import Field, Round
 from ooc_elm.members.nodes.search import Search
@@ -29,8 +28,8 @@ from ooc_elm.members.nodes.sizes import (
     sized,
     within_time,
 )
-from ooc_elm.objective.blending import best_shares, blended
-from ooc_elm.options import Request
+from ooc_elm.members.problem import Problem, Proposal
+from ooc_elm.members.race import rival_scores
 from ooc_elm.runtime.clock import Clock
 from ooc_elm.runtime.progress import Advance, progress
 
@@ -41,11 +40,15 @@ logger = logging.getLogger("ooc_elm")
 class NodeTuner:
     """The opening round runs once, when it is first needed; other members compare with it too."""
 
-    request: Request
     problem: Problem
-    log: TrialLog
+
+    @classmethod
+    def of(cls, problem: Problem) -> NodeTuner:
+        """The run's one tuner."""
+        return problem.searches.setdefault("nodes", cls(problem))
 
     def __post_init__(self) -> None:
+        self.request = self.problem.request
         self._opened: Field | None = None
         self._opening_size = PilotSize(*rules.COARSE_PILOT)
         self._has_noted_budget = False
@@ -72,26 +75,29 @@ class NodeTuner:
         if fitting is None:
             return None
         problem.job.require(fitting.planned_bytes(sizing, largest), "The search")
-        return Pilot(problem, str(request.metric), request.seed, fitting, self.log)
+        return Pilot(problem, fitting)
 
-    def settings(
-        self, problem: Problem, most_beside_leader: int | None, fitted: dict[str, Fitted]
-    ) -> NodeSettings:
-        """For `problem`, which has the memory and the time that the `fitted` members left.
+    def proposal(self, problem: Problem) -> Proposal:
+        """For `problem`, which has the memory and the time that the earlier members left.
 
         Where one of them leads, the search is a few trials, and precision gets no pilot.
         """
         request, sizing, n_rows = self.request, problem.sizing, problem.source.info.n_rows
-        follows = most_beside_leader is not None and request.hidden is None
-        most = min(request.max_hidden, most_beside_leader or request.max_hidden)
+        follows, most, gain = (
+            bool(problem.leaders) and request.hidden is None,
+            request.max_hidden,
+            None,
+        )
+        if "linear" in problem.leaders:
+            most = min(most, rules.HIDDEN_BESIDE_LINEAR)
         field = self._opening(problem, Round.short_opening if follows else Round.opening)
         winner = field[0][1] if field else None
         settings = sized(winner.settings if winner else self.search.guess(), most, sizing)
         if winner:
             n_hidden = within_time(settings, sizing, problem.clock).hidden
             opener, winner = winner, self._finals(problem, field, n_hidden, follows)
-            most = min(most, self._paying_nodes(problem, fitted, opener, winner, settings))
-            settings = sized(winner.settings, most, sizing)
+            paying, gain = self._paying_nodes(problem, opener, winner, settings)
+            settings = sized(winner.settings, min(most, paying), sizing)
             if "C" in settings.free:
                 # More nodes want a smaller C, and the walk is quickest from just below the best.
                 is_larger = settings.hidden > winner.n_hidden
@@ -106,7 +112,8 @@ class NodeTuner:
 
         settings = within_time(settings, sizing, problem.clock)
         precision = choose_precision(settings, problem, winner, start_pilot)
-        return within_time(replace(settings, precision=precision), sizing, problem.clock)
+        settings = within_time(replace(settings, precision=precision), sizing, problem.clock)
+        return Proposal(settings, gain)
 
     def _opening(self, problem: Problem, play: Callable[[Round], Field]) -> Field:
         """With more rows each time, for as long as nothing beats a constant."""
@@ -117,7 +124,7 @@ class NodeTuner:
         pilot = self.start_pilot(size, problem) if self.search.is_needed() else None
         while pilot:
             self._opened, self._opening_size = self._round(pilot, clock, self._opened, play), size
-            is_signal = beats_constant(self._opened[0][1].choice.scores, pilot.problem.judge)
+            is_signal = beats_constant(self._opened[0][1].choice.scores, pilot.problem.criterion)
             if is_signal or play is Round.short_opening:
                 break
             size, n_rows, pilot = size.grown(), pilot.n_rows, None
@@ -156,21 +163,15 @@ class NodeTuner:
                 return field[0][1]
 
     def _paying_nodes(
-        self,
-        problem: Problem,
-        fitted: dict[str, Fitted],
-        opener: Trial,
-        winner: Trial,
-        largest: NodeSettings,
-    ) -> int:
+        self, problem: Problem, opener: Trial, winner: Trial, largest: NodeSettings
+    ) -> tuple[int, float | None]:
         n_rows = problem.source.info.n_rows
         if "hidden" not in largest.free:
-            return largest.hidden
+            return largest.hidden, None
         most = min(largest.hidden, nodes_that_pay_alone(winner, n_rows) or largest.hidden)
-        if not fitted or opener.judged is None or winner.judged is None:
-            return most
-        scores = {name: fit.scores for name, fit in fitted.items()}
-        rival = blended(scores, best_shares(problem.judge, scores)[0])[opener.judged]
+        if not problem.earlier or opener.judged is None or winner.judged is None:
+            return most, None
+        rival = rival_scores(problem)[opener.judged]
 
         def seconds(n_hidden: int) -> float:
             smaller = replace(largest, hidden=n_hidden, precision="float32")

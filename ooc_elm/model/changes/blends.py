@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ooc_elm.members.member import Member
+from ooc_elm.members.member import Updatable
 from ooc_elm.objective.decision import Decision
 
 
@@ -31,7 +31,7 @@ class Fallback:
 class SetAside:
     """Members that wait for a refit, and the fields of the state that their leaving changed."""
 
-    members: dict[str, Member]
+    members: dict[str, Updatable]
     shares: dict[str, float]
     decision: Decision
     settings: dict[str, Any]

@@ -13,17 +13,18 @@ from ooc_elm.data.labels import is_hashed
 from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.data.view import faded
 from ooc_elm.errors import ModelError
-from ooc_elm.members.member import Member, Workload, never_learned
+from ooc_elm.members.member import Additive, Member, Updatable, never_learned
 from ooc_elm.members.nodes.member import NodesMember
+from ooc_elm.members.problem import Workload
 from ooc_elm.model.changes import cancellation, refitting, setting_aside
 from ooc_elm.model.changes.history import SPOILED, History, fingerprint
 from ooc_elm.model.changes.refitting import Refit
 from ooc_elm.model.changes.survey import survey
 from ooc_elm.model.state import State
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.counting import count_rows
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.tally import Tally
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.machine import Budget, release_memory
 from ooc_elm.runtime.records import array_bytes
 
@@ -102,8 +103,9 @@ def learned_afresh(state: State, work: Workload) -> State:
 
 
 def solved(state: State, C: float, budget: Budget) -> State:
-    former_C = state.nodes.C
-    members = {name: member.solved(C, former_C, budget) for name, member in state.members.items()}
+    if (former_C := state.C) is None:
+        raise ModelError("This model has no sums to solve again. Train with another --direct-c.")
+    members = state.members | {n: m.solved(C, former_C, budget) for n, m in state.additive.items()}
     history = state.history.begun(state.tally).counting(changes_of_c=int(former_C != C))
     return replace(state, members=members, history=history)
 
@@ -120,9 +122,10 @@ def _with_refit(
     if refitting.needs_new_frozen_part(state, refit):
         return refitting.retrained(state, refit, job)
     state = setting_aside.with_exact_members(state, keep_weights=True)
-    if not refitting.needs_new_sums(state):
-        if state.set_aside:  # whose refit can still fail, so the nodes must learn in a copy
-            state = replace(state, members=state.members | {"nodes": state.nodes.faded(1.0)})
+    if state.members and not refitting.needs_new_sums(state):
+        # The others' refit can still fail, so the nodes must learn in a copy.
+        if state.set_aside and (nodes := state.additive.get("nodes")):
+            state = replace(state, members=state.members | {"nodes": nodes.faded(1.0)})
         state = step(state, job)
         job = job.holding(array_bytes(state.members))
     return refitting.refitted(state.for_targets(targets), refit, job)
@@ -138,10 +141,11 @@ def _learning(source: RowSource) -> _Step:
 
 def _forgetting(source: RowSource) -> _Step:
     def step(state: State, job: Job) -> State:
-        assert state.sums
-        work, n_left = Workload(source, state.targets, job), state.tally.n_rows
-        peak = max(state.history.peak, cancellation.magnitude(state.sums)) if n_left else 0.0
-        state = _with_each_member(state, work, lambda member, work: member.without(work, n_left))
+        work, n_left, sums = Workload(source, state.targets, job), state.tally.n_rows, state.sums
+        peak = max(state.history.peak, cancellation.magnitude(sums)) if n_left and sums else 0.0
+        state = _with_each_member(state, work, lambda m, w: cast(Additive, m).without(w, n_left))
+        if not sums:
+            return state
         nodes, history = cast(NodesMember, state.nodes), state.history
         is_spoiled = n_left and (history.is_spoiled or cancellation.has_lost_digits(nodes, peak))
         return replace(state, history=replace(history, peak=peak, is_spoiled=bool(is_spoiled)))
@@ -153,22 +157,24 @@ def _learned_alone(state: State, source: RowSource, job: Job, half_life: float |
     history = replace(state.history, approximate=setting_aside.inexact_members(state))
     if half_life:
         factor = 0.5 ** (source.info.n_rows / half_life)
-        state = replace(state, members={name: m.faded(factor) for name, m in state.members.items()})
+        state = replace(
+            state, members={name: m.faded(factor) for name, m in state.updatable.items()}
+        )
         source, history = faded(source, half_life), replace(history, has_faded=True)
     return _learning(source)(replace(state, history=history), job)
 
 
 def _with_each_member(
-    state: State, work: Workload, change: Callable[[Member, Workload], Member]
+    state: State, work: Workload, change: Callable[[Updatable, Workload], Member]
 ) -> State:
     # The nodes come last, since they learn a few rows in place once nothing else can fail.
     *others, last = sorted(state.members, key=lambda name: name == "nodes")
     members = dict(state.members)
     for name in others:
-        members[name] = change(members[name], work)
-        work = replace(work, job=work.job.holding(array_bytes(members[name])))
+        members[name] = change(state.updatable[name], work)
+        work = work.holding(array_bytes(members[name]))
         release_memory()
-    return replace(state, members=members | {last: change(members[last], work)})
+    return replace(state, members=members | {last: change(state.updatable[last], work)})
 
 
 def _is_remembered(info: SourceInfo) -> bool:

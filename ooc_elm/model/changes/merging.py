@@ -63,7 +63,7 @@ def _added(items: list[Model | str | Path], C: float | None, will_refit: bool, j
         first.require("merge" if len(items) > 1 else "solve")
         loss, history = None, first.history.begun(first.tally)
         if len(items) > 1:
-            loss = set_aside_warning(first, "merge")
+            loss = None if will_refit else set_aside_warning(first, "merge")
             first = with_exact_members(replace(first, history=history), keep_weights=will_refit)
             history = first.history
         total = replace(_sum(first.emptied(first.targets), first, job), history=history)
@@ -73,7 +73,8 @@ def _added(items: list[Model | str | Path], C: float | None, will_refit: bool, j
         name = f"model {number}" if isinstance(item, Model) else str(item)
         with as_model(item)._unchanging() as other:
             other.require("merge")
-            loss, other = loss or set_aside_warning(other, "merge"), with_exact_members(other)
+            loss = None if will_refit else loss or set_aside_warning(other, "merge")
+            other = with_exact_members(other)
             history = other.history.begun(other.tally)
             if difference := _difference(total, other):
                 raise ModelError(
@@ -88,20 +89,21 @@ def _added(items: list[Model | str | Path], C: float | None, will_refit: bool, j
                 logger.warning(
                     "%s shares a batch with an earlier model; its rows count twice.", name
                 )
-            if C is None and total.nodes.C != other.nodes.C:
+            if C is None and total.C != other.C:
                 logger.info(
                     "%s has C = %g; the first model's %g is used.",
                     name,
-                    other.nodes.C,
-                    total.nodes.C,
+                    other.C,
+                    total.C,
                 )
             hashes.add(other.tally.row_hash)
             total = replace(_sum(total, other, job), history=total.history.joined(history))
         del other
         release_memory()
-    if loss and not will_refit:
+    if loss:
         logger.warning("%s", loss)
-    return solved(total, C or total.nodes.C, job.budget)
+    C = C or total.C
+    return solved(total, C, job.budget) if C else total
 
 
 def _model_bytes(item: Model | str | Path) -> int:
@@ -114,24 +116,26 @@ def _sum(total: State, other: State, job: Job) -> State:
     targets = total.targets.union(other.targets)
     if targets.n_outputs > other.targets.n_outputs or targets is not total.targets:
         # Both are copied with a column for every class, in their coefficients and their sums.
-        column_bytes = 8 * (total.nodes.layer.n_hidden + 1)
+        column_bytes = 8 * (total.nodes.layer.n_hidden + 1 if total.nodes else 0)
         job.budget.require(
             6 * column_bytes * targets.n_outputs, f"Merging {targets.n_outputs:,} classes"
         )
     total, other = total.for_targets(targets), other.for_targets(targets)
     total.tally.add(other.tally)
-    members = {name: m.merged(other.members[name], job) for name, m in total.members.items()}
-    return replace(total, members=members)
+    # Members without sums are met only where there is one model, and they stay as they are.
+    members = {name: m.merged(other.members[name], job) for name, m in total.additive.items()}
+    return replace(total, members=other.members | members)
 
 
 def _difference(a: State, b: State) -> str | None:
     """Name the first thing in which two frozen parts differ."""
+    nodes = [state.nodes.describe() if state.nodes else {} for state in (a, b)]
     values = {
         "task": (a.targets.task, b.targets.task),
         "method": (a.settings["method"], b.settings["method"]),
-        "the number of hidden nodes": (a.nodes.layer.n_hidden, b.nodes.layer.n_hidden),
+        "the number of hidden nodes": tuple(one.get("n_hidden") for one in nodes),
         **{name: (a.settings.get(name), b.settings.get(name)) for name in _NAMED_SETTINGS},
-        "precision": (a.nodes.layer.precision, b.nodes.layer.precision),
+        "precision": tuple(one.get("precision") for one in nodes),
         "seed": (a.settings["seed"], b.settings["seed"]),
         "index base": (a.indexing.base, b.indexing.base),
         "columns": (a.indexing.table_schema.columns, b.indexing.table_schema.columns),
@@ -140,10 +144,5 @@ def _difference(a: State, b: State) -> str | None:
     for name, (ours, theirs) in values.items():
         if ours != theirs:
             return f"{name} ({ours} and {theirs})"
-    ours, theirs = _frozen_parts(a), _frozen_parts(b)
+    ours, theirs = a.frozen_parts(), b.frozen_parts()
     return next((name for name in ours if digest(ours[name]) != digest(theirs[name])), None)
-
-
-def _frozen_parts(state: State) -> dict[str, object]:
-    parts = {k: v for member in state.members.values() for k, v in member.frozen_parts().items()}
-    return parts | {"class weights": (state.targets.weighted_keys, state.targets.class_weights)}

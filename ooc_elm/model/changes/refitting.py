@@ -8,13 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-import ooc_elm
 from ooc_elm.data.source import RowSource
 from ooc_elm.errors import ModelError
-from ooc_elm.members.member import Workload, other_rows
+from ooc_elm.members.member import other_rows
+from ooc_elm.members.problem import Workload
 from ooc_elm.model.changes.history import History
 from ooc_elm.model.changes.setting_aside import inexact_members, with_all_members
+from ooc_elm.model.fitting.inputs import Inputs, define_targets
+from ooc_elm.model.fitting.members import fit_model
 from ooc_elm.model.state import State
+from ooc_elm.options import Request
 from ooc_elm.passes.census import Census
 from ooc_elm.passes.counting import count_rows
 from ooc_elm.passes.job import Job
@@ -71,7 +74,7 @@ def refitted(state: State, refit: Refit, job: Job) -> State:
     for name in names:
         census = Census.of(refit.source, job.budget)
         work = Workload(refit.source, state.targets, job, census=census)
-        members[name] = members[name].refit(work)
+        members[name] = state.updatable[name].refit(work)
         job = job.holding(array_bytes(members[name]))
         release_memory()
     tally = replace(refit.tally, label_counts=state.tally.label_counts)
@@ -86,19 +89,12 @@ def retrained(state: State, refit: Refit, job: Job) -> State:
         refit.source.info.name,
     )
     _note_end_of_fading(state.history)
-    nodes = {"hidden": state.nodes.layer.n_hidden, "C": state.nodes.C}
-    # Training lies above the model, and is reached here as any program reaches it.
-    fresh = ooc_elm.train(
-        refit.source,
-        dry_run=False,
-        mem=job.budget.total_bytes,
-        jobs=job.budget.cores,
-        tmp_dir=job.tmp_dir,
-        cluster=job.cluster and job.cluster.executor,
-        **with_all_members(state).settings | nodes,
-    )._state
+    nodes = {"hidden": state.nodes.layer.n_hidden, "C": state.C} if state.nodes else {}
+    request = Request.take_from(with_all_members(state).settings | nodes)
+    request, targets = define_targets(request, refit.source)
+    fresh = fit_model(Inputs.of(refit.source, targets, job, request, indexing=state.indexing))
     history = History(state.history.batches.all_early())
-    return replace(fresh, indexing=state.indexing, history=history)
+    return replace(fresh, history=history)
 
 
 def _note_end_of_fading(history: History) -> None:

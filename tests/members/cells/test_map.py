@@ -16,7 +16,7 @@ from ooc_elm.hidden.router import Router, nearest
 from ooc_elm.hidden.scaling import FeatureStatistics
 from ooc_elm.members import rules
 from ooc_elm.members.maps.learning import MapParameters, map_gradient
-from ooc_elm.passes.targets import Targets
+from ooc_elm.objective.targets import Targets
 
 
 def distances(a, b):

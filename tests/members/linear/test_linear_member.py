@@ -9,7 +9,7 @@ from support import assert_close, assert_same_model, blobs, documents, fit, sigm
 
 from ooc_elm import OptionError, grow, load_model, merge, train
 from ooc_elm.members.linear.trials import LinearSearch
-from ooc_elm.members.member import Verdict
+from ooc_elm.objective.criterion import Evaluation
 
 X, Y = documents(900, 1500, length=30)
 TEST = documents(600, 1500, length=30, seed=1)
@@ -122,8 +122,8 @@ def test_a_larger_c_must_not_lose_by_the_metric_itself(metric, slope, best_C, mo
 
     def smoothed_best_at_30(search, settings):
         steps = np.log10(settings.C / 30)
-        verdict = Verdict(0.5 + 0.01 * slope * steps, 1 + abs(steps))
-        return replace(real_try(search, settings), verdict=verdict)
+        evaluation = Evaluation(0.5 + 0.01 * slope * steps, 1 + abs(steps))
+        return replace(real_try(search, settings), evaluation=evaluation)
 
     monkeypatch.setattr(LinearSearch, "_try", smoothed_best_at_30)
     options = {"direct_scale": "unit", "direct_loss": "logistic", "direct_passes": 3}

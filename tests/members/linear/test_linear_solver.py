@@ -18,10 +18,10 @@ from ooc_elm.members.linear import features, fitting, losses, plan
 from ooc_elm.members.linear.descent import Stopping
 from ooc_elm.members.linear.fitting import Folds, LinearSettings
 from ooc_elm.members.linear.priors import Penalty
+from ooc_elm.objective.targets import Targets
 from ooc_elm.options import LOSSES
 from ooc_elm.passes import planner
 from ooc_elm.passes.job import Job
-from ooc_elm.passes.targets import Targets
 from ooc_elm.runtime.machine import Budget
 
 MIB = 1 << 20

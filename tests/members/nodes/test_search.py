@@ -87,10 +87,10 @@ def noisy_judge():
 
 
 def test_only_a_real_signal_beats_a_constant():
-    judge, signal, (unrelated, _) = noisy_judge()
-    assert beats_constant(0.1 * signal, judge)
-    assert not beats_constant(0.01 * unrelated, judge)
-    assert not beats_constant(np.full_like(signal, judge.truth.mean()), judge)
+    criterion, signal, (unrelated, _) = noisy_judge()
+    assert beats_constant(0.1 * signal, criterion)
+    assert not beats_constant(0.01 * unrelated, criterion)
+    assert not beats_constant(np.full_like(signal, criterion.truth.mean()), criterion)
 
 
 @pytest.mark.parametrize(
@@ -102,18 +102,20 @@ def test_only_a_real_signal_beats_a_constant():
     ],
 )
 def test_nodes_beside_a_rival_follow_the_trend(errors, rival_error, expected):
-    judge, signal, (own, theirs) = noisy_judge()
+    criterion, signal, (own, theirs) = noisy_judge()
     small, large = (
         SimpleNamespace(
             choice=SimpleNamespace(scores=signal + error * own),
-            judge=judge,
+            criterion=criterion,
             n_rows=10 * n_hidden,
             n_hidden=n_hidden,
         )
         for error, n_hidden in zip(errors, (300, 1000), strict=True)
     )
     rival = signal + rival_error * theirs
-    assert nodes_that_pay_beside(rival, small, large, 10**6, 4000, lambda n: n / 1000) == expected
+    assert (
+        nodes_that_pay_beside(rival, small, large, 10**6, 4000, lambda n: n / 1000)[0] == expected
+    )
 
 
 def test_a_flat_pilot_bounds_the_nodes_less_on_a_larger_file():

@@ -13,8 +13,10 @@ from ooc_elm.data.source import SourceInfo
 from ooc_elm.errors import DataError
 from ooc_elm.head.sums import SparseTargets
 from ooc_elm.hidden.rows import FeatureTable
+from ooc_elm.objective.losses import Logistic, Loss, Softmax, Squared
 
 _LARGEST_TARGET = 1e100
+_CLASS_LOSSES = {"classification": Softmax(), "multilabel": Logistic()}
 
 
 @dataclass(eq=False)
@@ -28,6 +30,11 @@ class Targets:
     # Frozen when training starts. A class that comes later weighs 1.
     weighted_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     class_weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    regression_loss: Loss = Squared()  # noqa: RUF009
+
+    @property
+    def loss(self) -> Loss:
+        return _CLASS_LOSSES.get(self.task, self.regression_loss)
 
     @property
     def n_outputs(self) -> int:

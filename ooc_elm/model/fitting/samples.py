@@ -8,15 +8,12 @@ from dataclasses import replace
 from ooc_elm.data.block import Block
 from ooc_elm.errors import BudgetError
 from ooc_elm.members import rules
-from ooc_elm.members.member import Problem, Workload
-from ooc_elm.members.nodes.sizes import largest_nodes
-from ooc_elm.members.registry import layered_member
-from ooc_elm.objective.criterion import Criterion
+from ooc_elm.members.problem import Problem
+from ooc_elm.model.fitting.inputs import Inputs
 from ooc_elm.passes.draws import Draw, HeldOut
 from ooc_elm.passes.splits import choose_split, side
 from ooc_elm.passes.strata import Strata, rare_classes
 from ooc_elm.runtime.progress import step
-from ooc_elm.training.inputs import Inputs
 
 logger = logging.getLogger("ooc_elm")
 
@@ -26,19 +23,18 @@ _JUDGED_FIT_TIME_SHARE = 0.55
 
 def with_split(inputs: Inputs) -> Inputs:
     """If groups or the latest rows are held out, the inputs with those as validation rows."""
-    request, work = inputs.request, inputs.work
-    with work.stopwatch("draw"):
-        split = (
-            None if inputs.validation else choose_split(work.source, request.holdout, request.seed)
-        )
+    request, source = inputs.request, inputs.source
+    with inputs.stopwatch("draw"):
+        split = None if inputs.validation else choose_split(source, request.holdout, request.seed)
     if split is None:
         return inputs
-    work = replace(work, clock=work.clock.share(_JUDGED_FIT_TIME_SHARE))
     return replace(
         inputs,
         request=replace(request, holdout=split.scheme),
-        work=replace(work, source=side(work.source, split, is_held=False), is_validated=True),
-        validation=side(work.source, split, is_held=True),
+        source=side(source, split, is_held=False),
+        validation=side(source, split, is_held=True),
+        is_validated=True,
+        clock=inputs.clock.share(_JUDGED_FIT_TIME_SHARE),
     )
 
 
@@ -51,33 +47,35 @@ def draw_samples(inputs: Inputs, held: HeldOut | None = None) -> Problem:
         draw = Draw(work.source, seed, n_outputs, hold_out, strata=strata, n_held=work.n_held)
         if held is None and inputs.validation:
             held = _validation_rows(inputs, work.n_held)
-        if request.method and layered_member(request.method).holds_all_rows:
+        if any(learner.holds_all_rows(request) for learner in inputs.learners):
             centres = Block.concatenate(work.source.blocks(owned=True))
             held = held or HeldOut(centres, "leave-one-out", distinct=True)
         held = held or draw.held
-    judge = Criterion(str(request.metric), work.targets, held)
-    return Problem(**vars(work), draw=draw, held=held, judge=judge, centres=centres)
+    return Problem.of(work, draw, held, centres=centres)
 
 
-def _with_room_to_judge(inputs: Inputs) -> Workload:
-    """With more held-out rows for a large file, if that costs no hidden nodes."""
-    work = inputs.work
-    info = work.source.info
-    has_rare = len(rare_classes(info.labels, work.targets.task)) > 0
+def _with_room_to_judge(inputs: Inputs) -> Inputs:
+    """With more held-out rows for a large file, if no member has to shrink or go for them."""
+    info = inputs.source.info
+    has_rare = len(rare_classes(info.labels, inputs.targets.task)) > 0
     one_in, most = rules.GROWN_HELD_WITH_RARE if has_rare else rules.GROWN_HELD
-    wanted = max(min(info.n_rows // one_in, most), rules.VALIDATION_ROWS * work.is_validated)
-    if wanted <= work.n_held:
-        return work
-    nodes, grown = largest_nodes(inputs.request, work.sizing), replace(work, n_held=wanted)
+    wanted = max(min(info.n_rows // one_in, most), rules.VALIDATION_ROWS * inputs.is_validated)
+    if wanted <= inputs.n_held:
+        return inputs
+
+    def affordable(work: Inputs) -> list[object]:
+        plans = filter(None, (learner.plan(work) for learner in work.learners))
+        return [plan.facts for plan in plans if plan.planned_bytes <= work.job.budget.total_bytes]
+
+    grown = replace(inputs, n_held=wanted)
     try:
-        layered_member(nodes.method).plan(nodes, grown.sizing)
+        return grown if affordable(grown) == affordable(inputs) else inputs
     except BudgetError:
-        return work
-    return grown
+        return inputs
 
 
 def _validation_rows(inputs: Inputs, max_rows: int) -> HeldOut:
-    source, seed, targets = inputs.validation, inputs.request.seed, inputs.work.targets
+    source, seed, targets = inputs.validation, inputs.request.seed, inputs.targets
     assert source
     strata = Strata.of(source, targets.task, seed)
     held = Draw(source, seed, targets.n_outputs, False, strata=strata).as_validation(max_rows)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ooc_elm.data.block import NO_QID
 from ooc_elm.hidden.fences import Column
-from ooc_elm.members.member import Problem
+from ooc_elm.members.problem import Problem
 from ooc_elm.objective.criterion import Criterion
 from ooc_elm.objective.decision import Decision
 from ooc_elm.objective.metrics import LOWER_IS_BETTER
@@ -29,20 +29,20 @@ _WILD_TARGET_RANGES = 10
 
 def warnings_about(
     problem: Problem,
-    judge: Criterion,
+    criterion: Criterion,
     scores: np.ndarray,
     decision: Decision,
     summary: dict[str, Any],
 ) -> list[str]:
     """`scores` are those of the held-out rows, and `summary` has their metrics."""
-    is_classification = judge.task == "classification"
+    is_classification = criterion.task == "classification"
     if is_classification and problem.targets.n_outputs < 2:
         return []
-    is_related = evidence(scores, judge.truth, judge.weights) > _LEAST_EVIDENCE
-    found = [*_no_better(judge, summary, is_related), *_too_few(problem, judge)]
+    is_related = evidence(scores, criterion.truth, criterion.weights) > _LEAST_EVIDENCE
+    found = [*_no_better(criterion, summary, is_related), *_too_few(problem, criterion)]
     if is_classification:
-        found += _never_predicted(problem, judge, decision.chosen(scores), is_related)
-    if judge.task == "regression":
+        found += _never_predicted(problem, criterion, decision.chosen(scores), is_related)
+    if criterion.task == "regression":
         found += _wild_targets(problem)
     return found
 
@@ -62,10 +62,10 @@ def evidence(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> floa
     return float(covariance / np.sqrt(variance)) if variance > 0 else 0.0
 
 
-def _no_better(judge: Criterion, summary: dict[str, Any], is_related: bool) -> Iterator[str]:
-    metric = "auc" if judge.is_lopsided and judge.metric == "accuracy" else judge.metric
+def _no_better(criterion: Criterion, summary: dict[str, Any], is_related: bool) -> Iterator[str]:
+    metric = "auc" if criterion.is_lopsided and criterion.metric == "accuracy" else criterion.metric
     ours, theirs = summary[metric], summary["constant"].get(metric)
-    if ours is None or theirs is None or not np.ptp(judge.truth, axis=0).any():
+    if ours is None or theirs is None or not np.ptp(criterion.truth, axis=0).any():
         return
     is_ahead = ours < theirs if metric in LOWER_IS_BETTER else ours > theirs
     if is_ahead and is_related:
@@ -80,11 +80,11 @@ def _no_better(judge: Criterion, summary: dict[str, Any], is_related: bool) -> I
 
 
 def _never_predicted(
-    problem: Problem, judge: Criterion, chosen: np.ndarray, is_related: bool
+    problem: Problem, criterion: Criterion, chosen: np.ndarray, is_related: bool
 ) -> Iterator[str]:
     n_classes, names = problem.targets.n_outputs, problem.targets.names
     least = min(1 + n_classes // _CLASSES_FOR_A_ROW, _MOST_MISSED_ROWS)
-    sizes = (judge.weights > 0) @ judge.truth
+    sizes = (criterion.weights > 0) @ criterion.truth
     missed_rows = sizes * (np.bincount(chosen, minlength=n_classes) == 0)
     if missed_rows[missed_rows >= _SMALL_CLASS_ROWS].sum() > _MISSED_SHARE * sizes.sum():
         least = min(least, _SMALL_CLASS_ROWS)
@@ -103,15 +103,15 @@ def _never_predicted(
     yield text
 
 
-def _too_few(problem: Problem, judge: Criterion) -> Iterator[str]:
-    block, counted = problem.held.block, judge.weights > 0
+def _too_few(problem: Problem, criterion: Criterion) -> Iterator[str]:
+    block, counted = problem.held.block, criterion.weights > 0
     n_rows = int(counted.sum())
-    by_class = counted @ judge.truth
+    by_class = counted @ criterion.truth
     n_lesser = int(by_class.sum() - by_class.max())
     groups = np.unique(block.qid) if block.qid is not None else np.array([NO_QID])
     if n_rows < _FEWEST_ROWS:
         few = f"{n_rows} held-out row{'s' * (n_rows != 1)}"
-    elif judge.task == "classification" and n_lesser < _FEWEST_RARE_ROWS:
+    elif criterion.task == "classification" and n_lesser < _FEWEST_RARE_ROWS:
         few = f"{n_lesser} held-out row{'s' * (n_lesser != 1)} outside the commonest class"
     elif problem.held.split == "groups" and NO_QID not in groups and len(groups) < _FEWEST_GROUPS:
         few = f"{len(groups)} held-out group{'s' * (len(groups) != 1)}"

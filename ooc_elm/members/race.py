@@ -1,0 +1,43 @@
+"""The race between members: the time that each gets, and whether it is worth its passes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ooc_elm.members.problem import Problem, Proposal
+from ooc_elm.objective.blending import LEAST_GAIN, LEAST_SHARE, best_shares, blended
+from ooc_elm.runtime.clock import Clock
+
+# Under --time, the share of what is left that a member may take if others come after it. The rules
+# by which cells and the linear member spend their time leave some over, so they need none here.
+TIME_SHARES = {"network": 0.7}
+
+
+def clock_for(name: str, clock: Clock, is_last: bool) -> Clock:
+    return clock if is_last or name not in TIME_SHARES else clock.share(TIME_SHARES[name])
+
+
+def is_worth_tuning(problem: Problem) -> bool:
+    """For a member that the user has not asked for."""
+    return not (problem.earlier and problem.clock.has_run_out())
+
+
+def is_worth_fitting(proposal: Proposal, problem: Problem) -> bool:
+    """For a member that the user has not asked for, once its pilots are done."""
+    gain = proposal.expected_gain
+    return not problem.earlier or gain is None or gain > LEAST_GAIN
+
+
+def rival_scores(problem: Problem) -> np.ndarray:
+    """The held-out scores of the earlier members' best blend."""
+    scores = {name: fit.scores for name, fit in problem.earlier.items()}
+    return blended(scores, best_shares(problem.criterion, scores)[0])
+
+
+def pilot_gain(problem: Problem, scores: np.ndarray) -> float | None:
+    """`Proposal.expected_gain` of a pilot, from its scores of the first held-out rows."""
+    if not problem.earlier:
+        return None
+    both = {"rival": rival_scores(problem)[: len(scores)], "pilot": scores}
+    shares, gains = best_shares(problem.criterion, both)
+    return gains["pilot"] * (shares["pilot"] > LEAST_SHARE)

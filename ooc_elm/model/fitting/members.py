@@ -1,0 +1,181 @@
+"""Draw the samples, tune and fit each member in turn, and blend them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ooc_elm.errors import BudgetError, DataError
+from ooc_elm.members import race
+from ooc_elm.members.learner import Learner
+from ooc_elm.members.member import Additive
+from ooc_elm.members.problem import Checkpointer, Fitted, Problem
+from ooc_elm.members.registry import LEARNERS, learners_for
+from ooc_elm.model.changes.blends import Fallback
+from ooc_elm.model.fitting.diagnostics import warnings_about
+from ooc_elm.model.fitting.inputs import Inputs
+from ooc_elm.model.fitting.samples import draw_samples, with_split
+from ooc_elm.model.state import State
+from ooc_elm.objective.blending import best_shares, blended, earned_shares
+from ooc_elm.objective.criterion import Criterion
+from ooc_elm.options import Request
+from ooc_elm.passes.counting import count_rows
+from ooc_elm.passes.gram import OverflowingRows
+from ooc_elm.passes.tally import Tally
+from ooc_elm.runtime.records import array_bytes
+
+logger = logging.getLogger("ooc_elm")
+
+
+def fit_model(inputs: Inputs) -> State:
+    """Groups or latest rows that were held out are learned by a second fit, with no search."""
+    demanded = [one.name for one in inputs.learners if one.is_demanded(inputs.request)]
+    judged = with_split(inputs)
+    problem = fit_members(draw_samples(judged), demanded)
+    state, resolved = _blend(judged, problem, demanded)
+    if judged is inputs:
+        return state
+    held, state = problem.held, replace(state, members={})
+    del problem
+    whole = replace(inputs, request=resolved, checkpoints=Checkpointer(), is_validated=True)
+    problem = fit_members(draw_samples(whole, held), demanded)
+    shares = {name: share for name, share in state.shares.items() if name in problem.earlier}
+    if len(shares) < len(state.shares):  # a member no longer fits the budget
+        state = replace(state, fallback=None)
+        total = sum(shares.values())
+        shares = {
+            name: share / total if total else 1 / len(shares) for name, share in shares.items()
+        }
+    members = {name: problem.earlier[name].member for name in shares}
+    return replace(state, members=members, shares=shares, tally=_tally(problem))
+
+
+def fit_members(problem: Problem, demanded: Collection[str]) -> Problem:
+    """The problem with the fits of all members that ran. One that is not `demanded` may drop out."""
+    problem = replace(problem, trials=problem.checkpoints.stage("trials", list))
+    waiting = learners_for(problem.request, problem.targets.loss)
+    while waiting:
+        learner, *waiting = waiting
+        is_needed = learner.name in demanded or not (waiting or problem.earlier)
+        try:
+            after = _with_member(problem, learner, is_needed, is_last=not waiting)
+            for later in waiting:
+                if later.name in demanded and after is not problem and not is_needed:
+                    later.plan(after)  # raises if this member's weights leave it no room
+            problem = after
+        except (BudgetError, OverflowingRows) as error:
+            if is_needed:
+                raise
+            cause = str(error).rstrip(".")
+            logger.warning("Going on without %s: %s.", learner.title, cause[0].lower() + cause[1:])
+    problem.searches.clear()
+    if not problem.earlier:
+        raise DataError(
+            f"The members that these options leave do not suit {problem.source.info.name}. "
+            "Turn fewer of them off, or name a --method."
+        )
+    return problem
+
+
+def _with_member(problem: Problem, learner: Learner, is_needed: bool, is_last: bool) -> Problem:
+    name, checkpoints = learner.name, problem.checkpoints
+    is_needed = is_needed or learner.is_demanded(problem.request)
+    own = replace(problem, clock=race.clock_for(name, problem.clock, is_last))
+    if not (is_needed or race.is_worth_tuning(problem)):
+        return problem
+    with problem.stopwatch("search"):
+        proposal = checkpoints.stage(f"{name} settings", partial(learner.tune, own))
+    if not (proposal and (is_needed or race.is_worth_fitting(proposal, problem))):
+        return problem
+    fit = partial(learner.fit, proposal.settings, own)
+    fitted = fit() if learner.resumes_itself else checkpoints.stage(f"{name} fit", fit)
+    return replace(
+        problem.holding(array_bytes(fitted)),
+        earlier=problem.earlier | {name: fitted},
+        leaders=problem.leaders | {name} if proposal.leads else problem.leaders,
+    )
+
+
+def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple[State, Request]:
+    """Give each member its share, drop those that earn none, and calibrate the decision.
+
+    The request is the one that repeats the fit.
+    """
+    criterion, fits = problem.criterion, problem.earlier
+    with problem.stopwatch("solve"):
+        scores = {name: fit.scores for name, fit in fits.items()}
+        shares = earned_shares(criterion, scores, demanded)
+        held_scores = blended(scores, shares)
+        decision = criterion.decision(held_scores)
+        summary = criterion.summary(held_scores, decision)
+    kept = {name: fits[name] for name in shares}
+    warnings = [warning for fit in kept.values() for warning in fit.warnings]
+    warnings += warnings_about(problem, criterion, held_scores, decision, summary)
+    for warning in warnings:
+        logger.warning(warning)
+    resolved = _resolved(inputs.request, kept)
+    held = {
+        "scheme": problem.held.split or problem.held.scheme,
+        "n_rows": problem.held.block.n_rows,
+        "metric": criterion.metric,
+        "score": summary[criterion.metric],
+        "constant_score": summary["constant"].get(criterion.metric),
+    }
+    last = next(reversed(kept))
+    plan = kept[last].plan or LEARNERS[last].plan(inputs)
+    assert plan
+    tally = _tally(problem)
+    report = plan.describe(problem.job) | _member_reports(fits, shares)
+    report |= {
+        "search": problem.trials,
+        "held_out": summary | held,
+        "warnings": warnings,
+        "flags": resolved.flags(),
+        "seconds": problem.stopwatch.seconds(),
+    }
+    members = {name: fit.member for name, fit in kept.items()}
+    learned = (inputs.indexing, problem.targets, tally)
+    state = State(resolved.as_json(), *learned, members, shares, decision, report)
+    return replace(state, fallback=_fallback(criterion, kept, summary[criterion.metric])), resolved
+
+
+def _tally(problem: Problem) -> Tally:
+    counted = next((fit.tally for fit in problem.earlier.values() if fit.tally), None)
+    return counted or count_rows(problem.source, problem.targets, problem.job)
+
+
+def _fallback(
+    criterion: Criterion, kept: dict[str, Fitted], full_score: float | None
+) -> Fallback | None:
+    """How the model scores with its additive members alone; None if those are none or all."""
+    scores = {name: fit.scores for name, fit in kept.items() if isinstance(fit.member, Additive)}
+    if len(scores) in (0, len(kept)):
+        return None
+    shares, _ = best_shares(criterion, scores)
+    held_scores = blended(scores, shares)
+    decision = criterion.decision(held_scores)
+    summary = criterion.summary(held_scores, decision)
+    held_out = summary | {"metric": criterion.metric, "score": summary[criterion.metric]}
+    return Fallback(shares, decision, held_out, full_score)
+
+
+def _resolved(request: Request, kept: dict[str, Fitted]) -> Request:
+    """The request that gives these members again, with nothing left to search."""
+    options: dict[str, Any] = {"max_hidden": Request.max_hidden}
+    for name, learner in LEARNERS.items():
+        options |= {} if name in kept else learner.absent
+    for fit in kept.values():
+        options |= fit.options
+    return replace(request, **options)
+
+
+def _member_reports(fits: dict[str, Fitted], shares: dict[str, float]) -> dict[str, Any]:
+    report: dict[str, Any] = {learner.report_key: None for learner in LEARNERS.values()}
+    for name, fit in fits.items():
+        outcome = {"used": name in shares, "share": shares.get(name, 0.0)}
+        report[LEARNERS[name].report_key] = outcome | fit.report
+    # Programs read the nodes' curve and kernel at the top.
+    return report | (fits["nodes"].report if "nodes" in shares else {})
