@@ -65,8 +65,8 @@ class DualMember(LayeredMember):
 class DualFit:
     """Kernel ridge on `block`, whose rows are also the centres of `layer`, in the same order.
 
-    `criterion` gets the leave-one-out scores of `block`. If it judges other rows, `validation` has the
-    targets of `block`, and those rows.
+    `criterion` gets the leave-one-out scores of `block`. If it has other rows, `validation` has
+    the targets of `block`, and those rows.
     """
 
     def __init__(

@@ -54,7 +54,7 @@ def fit_model(inputs: Inputs) -> State:
 
 
 def fit_members(problem: Problem, demanded: Collection[str]) -> Problem:
-    """The problem with the fits of all members that ran. One that is not `demanded` may drop out."""
+    """The problem with the fits of all members that ran. Those not `demanded` may drop out."""
     problem = replace(problem, trials=problem.checkpoints.stage("trials", list))
     waiting = learners_for(problem.request, problem.targets.loss)
     while waiting:
