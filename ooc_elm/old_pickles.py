@@ -1,8 +1,9 @@
-"""The inner modules that release 1.0.0's pickles name, and where their classes are today."""
+"""The inner modules and classes that release 1.0.0's pickles name, and where they are today."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -15,6 +16,22 @@ MOVED = {
     "ooc_elm.ridge": "ooc_elm.head",
     "ooc_elm.ridge.sums": "ooc_elm.head.sums",
 }
+# Classes that have left a module which still exists. It has `__getattr__ = former_names(__name__)`.
+RENAMED = {
+    "ooc_elm.hidden.layer._Encoder": "ooc_elm.hidden.layer._NodeEncoder",
+    "ooc_elm.model.state.Frozen": "ooc_elm.model.format1.Frozen",
+    "ooc_elm.model.state.Linear": "ooc_elm.model.format1.Linear",
+}
+
+
+def former_names(module: str) -> Callable[[str], Any]:
+    def look_up(name: str) -> Any:
+        if f"{module}.{name}" not in RENAMED:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        home, _, today = RENAMED[f"{module}.{name}"].rpartition(".")
+        return getattr(import_module(home), today)
+
+    return look_up
 
 
 class Options:

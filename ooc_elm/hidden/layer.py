@@ -16,10 +16,12 @@ from ooc_elm.hidden.projections import DrawnRows, Projection, Projector
 from ooc_elm.hidden.responses import Response
 from ooc_elm.hidden.rows import SLICE_ROWS, Csr, Rows, slices
 from ooc_elm.hidden.scaling import Scaler
+from ooc_elm.old_pickles import former_names
 from ooc_elm.runtime.team import Team
 
 CODE_TYPES = {"float64": np.float64, "float32": np.float32, "int8": np.int8}
 _LEVELS = 254
+__getattr__ = former_names(__name__)
 
 
 @dataclass(eq=False)

@@ -30,7 +30,7 @@ from ooc_elm.model.importance import Effort, permutation_importance
 from ooc_elm.model.output import write_predictions
 from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.state import State, model_records
-from ooc_elm.passes.job import Job, start_job
+from ooc_elm.passes.job import Job, open_job, start_job
 from ooc_elm.runtime.atomic import check_output
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT
 from ooc_elm.runtime.locks import Edition
@@ -201,8 +201,8 @@ class Model:
         """The task's metrics, as `ooc-elm evaluate --json` prints them. Every row counts once."""
         state = self._snapshot()
         with (
-            start_job(**run) as (job, reading),
-            scoring.rows_for(state.indexing, job, data, y, **reading) as source,
+            open_job(data, **run) as job,
+            scoring.rows_for(state.indexing, job, data, y) as source,
         ):
             return scoring.evaluate_rows(state, source, job)
 
@@ -221,8 +221,8 @@ class Model:
         """What each column's shuffling costs, as `ooc-elm importance --json` prints it."""
         state, effort = self._snapshot(), Effort(repeats, max_columns, all_rows, seed)
         with (
-            start_job(**run) as (job, reading),
-            scoring.rows_for(state.indexing, job, data, y, **reading) as source,
+            open_job(data, **run) as job,
+            scoring.rows_for(state.indexing, job, data, y) as source,
         ):
             return permutation_importance(state, source, job, metric, effort)
 
@@ -307,14 +307,12 @@ class Model:
         self, action: str, data: Any, y: Any, weights: Any, refit: Any, run: dict[str, Any]
     ) -> Iterator[tuple[RowSource, Job, RowSource | None]]:
         """Take the model's turn, and open the rows of a change and those of its refit."""
-        with self._lock, start_job(**run) as (job, reading):
+        with self._lock, open_job(data, refit, **run) as job:
             self._state.require(action)
             indexing = self._state.indexing
             with (
-                scoring.rows_for(indexing, job, data, y, weights=weights, **reading) as source,
-                rows_to_refit(
-                    refit, indexing.having_learned(source.info), job, reading
-                ) as all_rows,
+                scoring.rows_for(indexing, job, data, y, weights=weights) as source,
+                rows_to_refit(refit, indexing.having_learned(source.info), job) as all_rows,
             ):
                 if all_rows:  # a plan counts one source only
                     job = job.holding(max(source.info.read_bytes, all_rows.info.read_bytes))
@@ -339,8 +337,8 @@ class Model:
                     scoring.note_unseen(state.tally.count_unseen(block), "X")
                 return parts[0] if len(parts) == 1 else np.concatenate(parts)
         with (
-            start_job(**run) as (job, reading),
-            scoring.rows_for(state.indexing, job, data, labelled=False, **reading) as source,
+            open_job(data, **run) as job,
+            scoring.rows_for(state.indexing, job, data, labelled=False) as source,
         ):
             example = convert(np.zeros((1, self.n_hidden if hidden else state.targets.n_outputs)))
             out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0

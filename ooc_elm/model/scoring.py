@@ -28,11 +28,11 @@ logger = logging.getLogger("ooc_elm")
 
 @contextmanager
 def rows_for(
-    indexing: Indexing, job: Job, data: Any, y: Any = None, **reading: Any
+    indexing: Indexing, job: Job, data: Any, y: Any = None, **wanted: Any
 ) -> Iterator[RowSource]:
     """Open rows so that their indices mean what they meant in training."""
     schema = indexing.table_schema
-    with job.rows(data, y, index_base=indexing.base, schema=schema, **reading) as source:
+    with job.rows(data, y, index_base=indexing.base, schema=schema, **wanted) as source:
         yield indexing.aligned(source)
 
 

@@ -21,10 +21,10 @@ from ooc_elm.model.indexing import Indexing
 from ooc_elm.objective.decision import Decision
 from ooc_elm.objective.losses import LOSSES
 from ooc_elm.objective.targets import Targets
+from ooc_elm.old_pickles import former_names
 from ooc_elm.passes.tally import Tally
 
-# Release 1.0.0's pickles look for these here.
-Frozen, Linear = format1.Frozen, format1.Linear
+__getattr__ = former_names(__name__)
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from ooc_elm.data.source import BLOCK_BYTES, RowSource, SourceInfo, bounded_runs
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.router import Router, groups
 from ooc_elm.passes.job import Job
-from ooc_elm.passes.loop import run_pass, scratch_parent
+from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import MIB, Footprint
 from ooc_elm.passes.strata import Strata, favouring_rare
 from ooc_elm.runtime.atomic import scratch_folder
@@ -228,7 +228,7 @@ def bucketed(
     with ExitStack() as stack:
         path, file = None, None
         if on_disk:
-            path = stack.enter_context(scratch_folder(scratch_parent(source, job))) / "rows"
+            path = stack.enter_context(scratch_folder(job.tmp_dir)) / "rows"
             file = Scratch(path=path)
             stack.callback(file.close)
             file.require_room(expected)

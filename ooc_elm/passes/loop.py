@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import takewhile
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import Plan
-from ooc_elm.runtime.atomic import is_writable, scratch_folder
+from ooc_elm.runtime.atomic import scratch_folder
 from ooc_elm.runtime.executors import in_order, run_remotely
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.parcels import Parcel
@@ -84,7 +83,7 @@ def _on_workers(
     advance: Advance,
 ) -> Generator[R, None, None]:
     release_memory()
-    with scratch_folder(scratch_parent(source, job)) as folder:
+    with scratch_folder(job.tmp_dir) as folder:
         work = Parcel.pack((source, task), folder.absolute())
         calls = [partial(_run_parcel, work, first, last, plan) for first, last in ranges]
         with closing(run_remotely(calls, plan.processes, job.cluster)) as parcels:
@@ -133,12 +132,3 @@ def _run_parcel(work: Parcel, start: int, stop: int, plan: Plan) -> Parcel:
         result = Parcel.pack(task(tiles(source, start, stop, plan), team), work.path.parent)
     release_memory()
     return result
-
-
-def scratch_parent(source: Any, job: Job) -> Path | None:
-    """By default beside the data, which every worker can reach; the system's folder may be RAM."""
-    if job.tmp_dir:
-        return job.tmp_dir
-    path = getattr(source, "path", None)
-    folders = [Path(path).parent, Path.cwd()] if path else [Path.cwd()]
-    return next(filter(is_writable, folders), None)

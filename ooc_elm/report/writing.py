@@ -9,7 +9,7 @@ from typing import Any
 from ooc_elm.errors import OocElmError
 from ooc_elm.model.model import Model, as_model, input_paths
 from ooc_elm.model.scoring import rows_for
-from ooc_elm.passes.job import start_job
+from ooc_elm.passes.job import open_job
 from ooc_elm.passes.planner import MIB
 from ooc_elm.report import evidence
 from ooc_elm.runtime.atomic import atomic_output, check_output
@@ -28,15 +28,15 @@ def write_report(
     """
     if not find_spec("matplotlib"):
         raise OocElmError("A report needs the extra plot. Install it: pip install matplotlib")
-    check_output(output, input_paths(model, data, run.get("labels")))
+    check_output(output, input_paths(model, data, run.get("labels"), run.get("target")))
     title = "ooc-elm report" + ("" if isinstance(model, Model) else f": {Path(model).name}")
     model = as_model(model, run.get("mem"))
     info, state = model.info(), model._state
     found = evidence.from_training(info)
-    with start_job(**run) as (job, reading):
+    with open_job(data, **run) as job:
         job.require(job.budget.baseline_bytes + _DRAWING_BYTES, "Drawing the report")
         if data is not None:
-            with rows_for(state.indexing, job, data, y, **reading) as source:
+            with rows_for(state.indexing, job, data, y) as source:
                 found.append(evidence.from_rows(state, source, job))
     del model, state
     release_memory()

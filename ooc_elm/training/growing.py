@@ -20,7 +20,7 @@ from ooc_elm.model.scoring import rows_for
 from ooc_elm.model.state import State
 from ooc_elm.options import Request
 from ooc_elm.passes.census import Census
-from ooc_elm.passes.job import start_job
+from ooc_elm.passes.job import open_job
 
 logger = logging.getLogger("ooc_elm")
 
@@ -43,8 +43,8 @@ def grow(
     with as_model(model, run.get("mem"))._unchanging() as old:
         former = _growable_nodes(old, total)
         with (
-            start_job(**run) as (job, reading),
-            rows_for(old.indexing, job, data, y, weights=weights, **reading) as source,
+            open_job(data, **run) as job,
+            rows_for(old.indexing, job, data, y, weights=weights) as source,
         ):
             old.targets.including(source.info)
             settings = NodeSettings.of(Request(**old.settings))

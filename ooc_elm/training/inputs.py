@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ooc_elm.data.arrays.in_memory import ArraySource
@@ -20,7 +21,7 @@ from ooc_elm.model.scoring import rows_for
 from ooc_elm.model.state import State
 from ooc_elm.objective.targets import Targets
 from ooc_elm.options import Request
-from ooc_elm.passes.job import Job, start_job
+from ooc_elm.passes.job import Job, open_job
 from ooc_elm.runtime.stopwatch import Stopwatch
 from ooc_elm.training.task import define_task, targets_like
 
@@ -41,9 +42,10 @@ def open_inputs(
     template: State | None,
     validation: Any,
     test: Any,
+    output: str | Path | None,
     run: dict[str, Any],
 ) -> Iterator[Inputs]:
-    """`run` has the keywords of `start_job`."""
+    """`run` has the keywords of `open_job`."""
     if index_base not in (None, 0, 1):
         raise OptionError(f"--index-base is {index_base!r}. Give 0 or 1.")
     if request.holdout and validation is not None:
@@ -51,21 +53,21 @@ def open_inputs(
     stopwatch = Stopwatch(*_PHASES)
     with ExitStack() as stack:
         with stopwatch("open"):
-            job, reading = stack.enter_context(start_job(**run))
+            job = stack.enter_context(open_job(data, validation, test, output=output, **run))
             if template:
-                opened = rows_for(template.indexing, job, data, y, weights=weights, **reading)
+                opened = rows_for(template.indexing, job, data, y, weights=weights)
                 source, indexing = stack.enter_context(opened), template.indexing
                 targets = targets_like(template.targets, source.info)
                 request = replace(request, task=targets.task)
             else:
-                opened = job.rows(data, y, weights=weights, index_base=index_base or 0, **reading)
+                opened = job.rows(data, y, weights=weights, index_base=index_base or 0)
                 source = stack.enter_context(opened)
                 indexing = Indexing.of(source.info, index_base)
                 request, targets = define_task(request, source)
             validating, testing = (
                 None
                 if rows is None
-                else stack.enter_context(_open_other(role, rows, indexing, targets, job, reading))
+                else stack.enter_context(_open_other(role, rows, indexing, targets, job))
                 for role, rows in (("validation", validation), ("test", test))
             )
         given_centres = None if centres is None else _centres_block(centres, indexing)
@@ -86,7 +88,7 @@ def open_inputs(
 
 @contextmanager
 def _open_other(
-    role: str, rows: Any, indexing: Indexing, targets: Targets, job: Job, reading: dict[str, Any]
+    role: str, rows: Any, indexing: Indexing, targets: Targets, job: Job
 ) -> Iterator[RowSource]:
     is_pair = isinstance(rows, tuple) and len(rows) == 2
     if not (is_pair or input_paths(rows) or is_source(rows) or library_of(rows)):
@@ -94,13 +96,8 @@ def _open_other(
             f"{role} must be a path, a Dataset, a frame with the target or a tuple (X, y)."
         )
     data, y = rows if is_pair else (rows, None)
-    # The name of a column serves any AnnData file; a file of labels serves only its own rows.
-    labels = reading["labels"] if str(data).endswith(".h5ad") and input_paths(data) else None
-    if indexing.schema and y is None:
-        labels = reading["labels"]
-    if is_pair and input_paths(y):
-        labels, y = y, None
-    with rows_for(indexing, job, data, y, **reading | {"labels": labels}) as source:
+    job, y = job.for_other_rows(data, y, is_table=bool(indexing.schema))
+    with rows_for(indexing, job, data, y) as source:
         targets.including(source.info)
         yield source
 

@@ -31,7 +31,7 @@ from ooc_elm.model.state import model_records
 from ooc_elm.objective.targets import Targets
 from ooc_elm.options import Request
 from ooc_elm.passes.counting import count_rows
-from ooc_elm.passes.job import Job, start_job
+from ooc_elm.passes.job import Job, open_job
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.training import holding
 from ooc_elm.training.inference import infer_task
@@ -135,7 +135,7 @@ class OnlineELM:
             if self._frozen:
                 self._teach(self.model, data, y, weights=weights)
                 return self
-            with start_job(**self._run) as (job, _):  # type: ignore[arg-type]
+            with open_job(data, **self._limits) as job:
                 if self._indexing:
                     opened = rows_for(self._indexing, job, data, y, weights=weights)
                 else:

@@ -85,12 +85,22 @@ def train(
     if resume and output is None:
         raise OptionError("resume needs output=, beside which the checkpoint lies.")
     if output is not None and not dry_run:
-        check_output(output, input_paths(data, validation, test, keywords.get("labels")))
+        check_output(
+            output,
+            input_paths(data, validation, test, keywords.get("labels"), keywords.get("target")),
+        )
     template = None if like is None else template_of(as_model(like, keywords.get("mem")), request)
 
     given = {"weights": weights, "centres": centres, "validation": validation, "test": test}
     opened = open_inputs(
-        request, data, y, **given, index_base=index_base, template=template, run=keywords
+        request,
+        data,
+        y,
+        **given,
+        index_base=index_base,
+        template=template,
+        output=None if dry_run else output,
+        run=keywords,
     )
     with step("Training"), opened as inputs:
         if resume and time is not None:

@@ -152,7 +152,7 @@ def test_thinned_rows_are_distinct_spread_and_the_same_however_read(n_rows):
 
 def test_max_rows_beyond_the_data_changes_nothing():
     X, y = blobs()
-    np.testing.assert_array_equal(fit(X, y, max_rows=10**9).beta, fit(X, y).beta)
+    np.testing.assert_allclose(fit(X, y, max_rows=10**9).beta, fit(X, y).beta, 1e-6, 1e-9)
 
 
 @pytest.mark.parametrize("max_rows", [0, 2.5, "many", True])

@@ -16,7 +16,6 @@ from ooc_elm.members.cells.planning import ROUTER_VALUES, CellSizes, CellsPlan, 
 from ooc_elm.members.cells.tasks import CellWork, FirstFit, fit_cell, run_cells
 from ooc_elm.members.problem import Problem
 from ooc_elm.passes.buckets import Routing, bucketed
-from ooc_elm.passes.loop import scratch_parent
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.shelf import Bundle, Scratch, Shelf
@@ -70,7 +69,7 @@ def fit_cells(settings: CellSettings, problem: Problem, plan: CellsPlan) -> Fitt
     n_cells, total_bytes = done.router.n_cells, done.router.n_cells * sizes.cell_bytes
     scratch = checkpoints.scratch(_STAGE)
     if not scratch and total_bytes > plan.room:
-        scratch = Scratch(scratch_parent(problem.source, problem.job))
+        scratch = Scratch(problem.job.tmp_dir)
     bundles = [
         [Bundle(scratch, *place) if scratch and place[1] else None for place in places]
         for places in done.places[: done.n_done].tolist()

@@ -25,7 +25,6 @@ from ooc_elm.members.member import ACTIONS, Additive, Origins
 from ooc_elm.members.problem import Workload
 from ooc_elm.passes.buckets import Routing, bucketed
 from ooc_elm.passes.job import Job
-from ooc_elm.passes.loop import scratch_parent
 from ooc_elm.passes.planner import SLACK_BYTES, Footprint
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.progress import progress
@@ -253,7 +252,7 @@ class CellsMember(Additive):
             cells = np.flatnonzero(buckets.sizes).tolist()
             arguments = [(cell, self.centres[cell], self._sums[cell]) for cell in cells]
             outcomes = run_cells(task, arguments, plan.threads, work.job, buckets)
-            return self._with(cells, outcomes, plan.room, scratch_parent(work.source, work.job))
+            return self._with(cells, outcomes, plan.room, work.job.tmp_dir)
 
     def _reworked(self, task: Any, cells: list[int], job: Job) -> CellsMember:
         """With `task`'s outcomes for some cells, which it computes from what they hold."""

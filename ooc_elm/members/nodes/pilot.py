@@ -21,7 +21,6 @@ from ooc_elm.members.nodes.sizes import node_seconds
 from ooc_elm.members.problem import Problem, Workload
 from ooc_elm.objective.criterion import Criterion
 from ooc_elm.passes.draws import LEFT_OUT_ROWS, Draw, HeldOut
-from ooc_elm.passes.job import Job
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.passes.strata import Strata
 from ooc_elm.runtime.machine import release_memory
@@ -129,7 +128,9 @@ class Pilot:
         else:
             held = _part_of(whole.held, self._judged, whole.draw.strata)
             held = replace(held, scheme="validation", distinct=False)
-        work = Workload(source, targets, Job(sizing.budget, ledger=whole.job.ledger), whole.request)
+        work = Workload(
+            source, targets, replace(whole.job, budget=sizing.budget, cluster=None), whole.request
+        )
         work = replace(
             work, census=whole.census, n_held=sizing.n_held, is_validated=whole.is_validated
         )

@@ -30,9 +30,7 @@ def checked_half_life(half_life: Any, refit: Any = None) -> float | None:
 
 
 @contextmanager
-def rows_to_refit(
-    refit: Any, indexing: Indexing, job: Job, reading: dict[str, Any]
-) -> Iterator[RowSource | None]:
+def rows_to_refit(refit: Any, indexing: Indexing, job: Job) -> Iterator[RowSource | None]:
     """`refit` is None, data with its own labels, `(data, y)` or `(X, y, weights)`."""
     if refit is None:
         yield None
@@ -41,10 +39,6 @@ def rows_to_refit(
     if not (is_tuple or paths_in(refit) or is_source(refit) or library_of(refit)):
         raise OptionError("refit must be paths, a Dataset, a table, (X, y) or (X, y, weights).")
     data, y, weights = (*refit, None)[:3] if is_tuple else (refit, None, None)
-    # The name of a column serves any AnnData file; a file of labels serves only its own rows.
-    files = paths_in(data)
-    labels = reading["labels"] if files and str(files[0]).endswith(".h5ad") else None
-    if files and paths_in(y):
-        labels, y = y, None
-    with rows_for(indexing, job, data, y, weights=weights, **reading | {"labels": labels}) as rows:
+    job, y = job.for_other_rows(data, y, is_table=bool(indexing.schema))
+    with rows_for(indexing, job, data, y, weights=weights) as rows:
         yield rows

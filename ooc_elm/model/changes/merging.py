@@ -16,7 +16,7 @@ from ooc_elm.model.changes.learning import refitted, solved
 from ooc_elm.model.changes.setting_aside import set_aside_warning, with_exact_members
 from ooc_elm.model.model import Model, as_model, checked_penalty
 from ooc_elm.model.state import State
-from ooc_elm.passes.job import Job, start_job
+from ooc_elm.passes.job import Job, open_job
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.records import array_bytes, digest
 
@@ -45,7 +45,7 @@ def merge(
     if not items:
         raise OptionError("There is nothing to merge. Give at least one model.")
     C = None if C is None else checked_penalty(C)
-    with start_job(mem=mem, jobs=jobs, **run) as (job, reading):
+    with open_job(refit, mem=mem, jobs=jobs, **run) as job:
         # The sum so far, and the model being added to it.
         model_bytes = max(map(_model_bytes, items))
         job.budget.require(2 * model_bytes, f"Merging {len(items)} models")
@@ -53,7 +53,7 @@ def merge(
         release_memory()
         if refit is not None:
             job = job.holding(array_bytes(total))
-        with rows_to_refit(refit, total.indexing, job, reading) as all_rows:
+        with rows_to_refit(refit, total.indexing, job) as all_rows:
             return Model(refitted(total, all_rows, job) if all_rows else total)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource
 from ooc_elm.errors import DataError
+from ooc_elm.members.registry import LEARNERS
 from ooc_elm.model.scoring import block_scores
 from ooc_elm.model.state import State
 from ooc_elm.runtime.team import Team
@@ -49,7 +50,7 @@ class Watch:
         if names := state.history.approximate:
             self._say(
                 "approximate",
-                f"The {' and '.join(state.members[name].title for name in names)} learn new rows "
+                f"The {' and '.join(LEARNERS[name].title for name in names)} learn new rows "
                 "approximately, since they do not keep the old ones. For the model that training "
                 "would give, add --refit with all the rows, or train with --updatable.",
             )

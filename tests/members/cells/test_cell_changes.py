@@ -143,5 +143,11 @@ def test_refit_erases_rows_from_the_centres_the_anchors_and_the_map(options, lat
     found = learned_arrays(model, path)
     assert not any(row_hash.tobytes() in path.read_bytes() for row_hash in hashes[gone])
     never_had_them = fit(*rest, **options)
-    np.testing.assert_equal(found, learned_arrays(never_had_them, path))
+    expected = learned_arrays(never_had_them, path)
+    assert found.keys() == expected.keys()
+    for name, array in found.items():
+        if array.dtype.kind == "f":  # a sum's last digits follow its operands' place in memory
+            np.testing.assert_allclose(array, expected[name], rtol=1e-6, atol=1e-9, err_msg=name)
+        else:
+            np.testing.assert_array_equal(array, expected[name], err_msg=name)
     assert_same_model(model, never_had_them, PROBE)

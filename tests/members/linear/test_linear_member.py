@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from support import assert_close, assert_same_model, blobs, documents, fit, sigmoid
 
-from ooc_elm import OptionError, grow, load_model, merge, train
+from ooc_elm import BudgetError, OptionError, grow, load_model, merge, train
 from ooc_elm.members.linear.trials import LinearSearch
 from ooc_elm.objective.criterion import Evaluation
 
@@ -48,11 +48,12 @@ def test_the_rarest_features_are_dropped_where_the_weights_cannot_fit(caplog):
     assert f"commonest {kept:,} of" in caplog.text and report["settings"]["direct"]
 
 
-def test_they_are_skipped_when_they_cannot_fit(caplog, monkeypatch):
+def test_where_they_cannot_fit_they_are_skipped_unless_demanded(caplog, monkeypatch):
     monkeypatch.setattr("ooc_elm.members.linear.plan._FEATURE_BYTES", 1 << 20)
-    model = fit(X, Y, mem="200M", **LINKS)
+    with pytest.raises(BudgetError, match="features it needs"):
+        fit(X, Y, mem="200M", **LINKS)
+    model = train(X, Y, mem="200M", max_hidden=100)
     assert "without direct links" in caplog.text and not model.info()["settings"]["direct"]
-    assert_same_model(model, fit(X, Y), X[:20])
 
 
 def linear_scores(model):
