@@ -30,7 +30,7 @@ from ooc_elm.model.importance import Effort, permutation_importance
 from ooc_elm.model.output import write_predictions
 from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.state import State, model_records
-from ooc_elm.passes.job import Job, open_job, start_job
+from ooc_elm.passes.job import Job, open_job
 from ooc_elm.runtime.atomic import check_output
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT
 from ooc_elm.runtime.locks import Edition
