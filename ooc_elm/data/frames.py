@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ _FRAMES = {
     ("pyarrow", "Table"),
     ("pyarrow", "RecordBatch"),
 }
+# The types of Polars and Arrow that NumPy has too.
+_NUMBER_TYPE = re.compile(r"(?i)u?int(8|16|32|64)|(half)?float(16|32|64)?|double|bool(ean)?")
 
 
 def library_of(data: Any) -> str | None:
@@ -36,10 +39,19 @@ def holds_only_numbers(frame: Any) -> bool:
     if library == "pandas":
         columns = [frame] if frame.ndim == 1 else (column for _, column in frame.items())
         return all(_is_pandas_numbers(column) for column in columns)
-    columns = frame.columns if library == "pyarrow" else frame.get_columns()
-    arrays = (np.asarray(column) for column in columns if np.asarray(column[:1]).dtype != object)
-    n_numeric = sum(a.ndim == 1 and a.dtype.kind in "fiub" and (a == a).all() for a in arrays)
-    return bool(n_numeric == len(columns))
+    if library == "polars":
+        return all(_is_polars_numbers(column) for column in frame.get_columns())
+    return all(_is_arrow_numbers(column) for column in frame.columns)
+
+
+def _is_polars_numbers(column: Any) -> bool:
+    is_plain = _NUMBER_TYPE.fullmatch(str(column.dtype)) and not column.null_count()
+    return bool(is_plain and not (column.dtype.is_float() and column.is_nan().any()))
+
+
+def _is_arrow_numbers(column: Any) -> bool:
+    is_plain = _NUMBER_TYPE.fullmatch(str(column.type)) and not column.null_count
+    return bool(is_plain and not np.isnan(np.asarray(column)).any())
 
 
 def _is_pandas_numbers(column: Any) -> bool:

@@ -25,7 +25,7 @@ from ooc_elm.data.reading import CELLS, CSV, ReadingOptions
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.data.store.dataset import Dataset
-from ooc_elm.data.tables.detection import conversion, is_table_frame, is_table_path, parquet_files
+from ooc_elm.data.tables.detection import conversion, is_table_frame, is_table_path
 from ooc_elm.data.tables.options import Conversion, TableRequest
 from ooc_elm.data.tables.suitability import refuse_other_labels, refuse_unfollowed
 from ooc_elm.data.text.reader import convert_text
@@ -179,7 +179,7 @@ def groups_of(paths: Sequence[PathLike], request: TableRequest, budget: Budget) 
     """Tables or LIBSVM files that follow one another make one source, and any other its own."""
 
     def kind_of(path: PathLike) -> str:
-        if not (os.path.isdir(path) and parquet_files(path)):
+        if not os.path.isdir(path):
             _require_file(source_path(path))
         if is_table_path(path, request, budget):
             return "table"
@@ -226,6 +226,7 @@ def convert_libsvm_files(
         budget,
         dtype=dtype,
         index_base=index_base,
+        encoding=options.encoding,
         label_weights=options.label_weights,
         multilabel=options.multilabel,
         skip_bad_lines=options.skip_bad_lines,
@@ -240,7 +241,7 @@ def _require_file(path: Path) -> None:
     if str(path) == STANDARD_INPUT:
         return
     if os.path.isdir(path):
-        raise DataError(f"{path} is a folder with no Parquet files. Name the data file in it.")
+        raise DataError(f"{path} is a folder. Name the data file in it, or convert it first.")
     if not os.path.exists(path):
         raise DataError(f"Cannot read {path}: no such file. Check the path.")
     if not os.access(path, os.R_OK):

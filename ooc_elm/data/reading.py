@@ -15,7 +15,8 @@ from ooc_elm.errors import OptionError
 from ooc_elm.options import flag_of
 
 # What an option serves: the columns of any table, the cells of one, or a form of text.
-COLUMNS, CELLS, CSV, LIBSVM, ANY = "tables", "unconverted tables", "CSV text", "LIBSVM text", ""
+COLUMNS, CELLS, ANY = "tables", "unconverted tables", ""
+TEXT, CSV, LIBSVM = "text files", "CSV text", "LIBSVM text"
 # The parts that one column may play beside the targets.
 ROLES = ("weight", "group", "exposure")
 
@@ -58,7 +59,7 @@ class ReadingOptions:
     sep: str | None = _option(CSV, "CHAR", "A table's separator, or tab.", "found")
     decimal: str | None = _option(CELLS, ".|,", "A table's decimal mark.", "found")
     encoding: str | None = _option(
-        CSV, "NAME", "The text's encoding, such as cp1252.", "Unicode, or the model's"
+        TEXT, "NAME", "The text's encoding, such as cp1252.", "Unicode, or the model's"
     )
     date_format: str | None = _option(
         CELLS, "FORMAT", "How a table writes dates, such as %d/%m/%Y.", "found"
@@ -129,7 +130,7 @@ class ReadingOptions:
     @property
     def names_a_table(self) -> bool:
         """Whether these options would make no sense for LIBSVM text."""
-        return bool(self.target or set(self.given(COLUMNS, CELLS, CSV)) - {"encoding"})
+        return bool(self.target or self.given(COLUMNS, CELLS, CSV))
 
 
 def column_names(keyword: str, names: Any) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ try:
     import pyarrow.compute as pc
 except ImportError as error:
     raise OptionError(
-        "Reading tables needs pyarrow. Install it with: pip install 'ooc-elm[tables]'"
+        "Reading tables needs pyarrow. Install it with: pip install pyarrow"
     ) from error
 
 __all__ = ["pa", "pc"]
@@ -105,4 +105,20 @@ def joined(chunks: Array) -> Array:
     """A chunked array as one array."""
     if chunks.num_chunks == 1:
         return chunks.chunk(0)
-    return pa.concat_arrays(chunks.chunks) if chunks.num_chunks else pa.nulls(0, chunks.type)
+    if not chunks.num_chunks:
+        return pa.nulls(0, chunks.type)
+    if pa.types.is_dictionary(chunks.type):
+        # Arrow joins no dictionaries that have nulls, or more values than their codes can count.
+        parts = [chunk.dictionary.take(chunk.indices) for chunk in chunks.chunks]
+        return pa.concat_arrays(parts).dictionary_encode()
+    return pa.concat_arrays(chunks.chunks)
+
+
+def cell_bytes(cells: Array) -> int:
+    """What the cells take once each has its own text."""
+    if not pa.types.is_dictionary(cells.type):
+        return int(cells.nbytes)
+    if cells.type.value_type not in (pa.string(), pa.large_string()):
+        return 8 * len(cells)
+    lengths = pc.binary_length(cells.dictionary).take(cells.indices)
+    return 4 * len(cells) + int(to_numpy(lengths).sum())

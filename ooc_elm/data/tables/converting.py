@@ -7,12 +7,10 @@ while the schema is learned from them all, since a sorted file's first rows show
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,15 +20,13 @@ from ooc_elm.data.arrays.label_layouts import labels_of
 from ooc_elm.data.block import Block
 from ooc_elm.data.frames import column_names_of
 from ooc_elm.data.labels import LabelCounter, LabelKind
-from ooc_elm.data.locations import STANDARD_INPUT
 from ooc_elm.data.schema import INDEX_BASE, Schema
 from ooc_elm.data.source import BlockSource, RowSource
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.store.writer import StoreWriter
 from ooc_elm.data.tables.arrow import system_allocator
-from ooc_elm.data.tables.delimited import DelimitedTable
-from ooc_elm.data.tables.detection import is_parquet, parquet_files
 from ooc_elm.data.tables.encoding import Encoder
+from ooc_elm.data.tables.files import tables_in
 from ooc_elm.data.tables.frames import FrameTable
 from ooc_elm.data.tables.names import listing
 from ooc_elm.data.tables.options import Conversion
@@ -38,8 +34,6 @@ from ooc_elm.data.tables.parsing import Parsed, Parser
 from ooc_elm.data.tables.spool import ParsedSpool
 from ooc_elm.data.tables.survey import Survey
 from ooc_elm.data.tables.table import one_ahead
-from ooc_elm.data.text.inputs import open_input, regular_size
-from ooc_elm.data.text.unpacking import open_text
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, scratch_folder
 from ooc_elm.runtime.progress import progress
@@ -81,7 +75,7 @@ def convert_tables(
 @contextmanager
 def frame_rows(frame: Any, y: Any, weights: Any, how: Conversion) -> Iterator[RowSource]:
     """Yield a frame's rows: from memory if they take a small part of the budget, else a store."""
-    table, options = FrameTable(frame), how.request.options
+    table, options = FrameTable(frame, how.request.known_names()), how.request.options
     if (y is not None and options.target) or (weights is not None and options.weight):
         raise OptionError("Give y or target=, and weights or weight=, but not both of a pair.")
     if isinstance(y, str):
@@ -109,28 +103,9 @@ def frame_rows(frame: Any, y: Any, weights: Any, how: Conversion) -> Iterator[Ro
 
 
 def _parse_files(paths: Sequence[PathLike], parser: Parser, how: Conversion) -> Iterator[Parsed]:
-    working_bytes = how.working_bytes
-    files = [
-        (os.fspath(file), Path(path) if file != path else Path(path).parent)
-        for path in paths
-        for file in (parquet_files(path) if os.path.isdir(path) else [path])
-    ]
-    sizes = [regular_size(file) for file, _ in files]
-    with progress("Reading", None if None in sizes else sum(filter(None, sizes)), "B") as advance:
-        for file, root in files:
-            if is_parquet(file) or file.lower().endswith(".parquet"):
-                from ooc_elm.data.tables.parquet import ParquetTable
-
-                with closing(ParquetTable(Path(file), root, advance, working_bytes)) as table:
-                    yield from parser.parse(table, working_bytes - table.held_bytes, how.threaded)
-                continue
-            name = "standard input" if file == STANDARD_INPUT else file
-            with open_input(file, name) as opened:
-                text, held_bytes = open_text(opened, name, working_bytes // 2, advance)
-                delimited = DelimitedTable(text, name, parser.request)
-                # A thread that waits for a pipe could not be stopped.
-                threaded = how.threaded and None not in sizes
-                yield from parser.parse(delimited, working_bytes - held_bytes, threaded)
+    with closing(tables_in(paths, how)) as tables:
+        for table, working_bytes, threaded in tables:
+            yield from parser.parse(table, working_bytes, threaded)
 
 
 @contextmanager

@@ -10,15 +10,14 @@ import codecs
 import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from pyarrow import csv
 
-from ooc_elm.data.tables._cells import scan_records
-from ooc_elm.data.tables.arrow import joined, pa
+from ooc_elm.data.tables._records import scan_records
+from ooc_elm.data.tables.arrow import Array, from_numpy, joined, pa, with_nulls
 from ooc_elm.data.tables.cells import MISSING
-from ooc_elm.data.tables.dialect import find_dialect
+from ooc_elm.data.tables.dialect import find_dialect, is_totals_row
 from ooc_elm.data.tables.names import check_width
 from ooc_elm.data.tables.options import MAX_ROW_BYTES, TableRequest
 from ooc_elm.data.tables.table import Batch, batch_bytes
@@ -29,58 +28,59 @@ from ooc_elm.runtime.sizes import format_size
 
 logger = logging.getLogger("ooc_elm")
 
-_WINDOWS = "cp1252"
 _MANY_COLUMNS = 50
-_TOTAL = rb'(?i)"? *(grand total|totals?|sum|summe|gesamt):? *"? *'
-_MIN_LINES_WITH_TOTAL = 6
+_BLANK_TAIL_BYTES = 4096
+_ROWS_ABOVE_TOTALS = 1000
+_PLAIN_QUOTE = re.compile(rb"\xff([^\t\r\n]*)")
 
 
 class DelimitedTable:
-    """Text whose header has been found. Its cells are strings, as they were written."""
+    """UTF-8 text whose header has been found. Its cells are strings, as they were written.
+
+    Where a target is read, empty rows and a last row of totals are no examples, and are left out.
+    Otherwise every record is a row, so that predictions stay in line with them.
+    """
 
     unit = "line"
     plain_numbers: Collection[int] = ()
 
     def __init__(self, text: Stream, name: str, request: TableRequest) -> None:
-        self.name, self._text, self._skips = name, text, request.skip_bad_lines
-        encoding = codecs.lookup(request.options.encoding or "utf-8").name
-        # UTF-16 and UTF-32 are recognised, and made UTF-8, when the file is unpacked.
-        self._encoding = "utf-8" if encoding.startswith("utf") else encoding
-        self._encoding_is_sure = request.options.encoding is not None
+        self.name, self._text, self._line = name, text, 1
+        self._skips = request.options.skip_bad_lines
         if text.peek(3) == codecs.BOM_UTF8:
             text.read(3)
-            self._encoding, self._encoding_is_sure = "utf-8", True
         lines = self._first_lines()
-        self._line = 1
-        head = self._as_utf8(b"".join(lines)).decode()
-        dialect = find_dialect(head, name, request.options.sep, request.known_names())
+        head = self._decoded(b"".join(lines), is_whole=True)
+        usual = request.schema.sep if request.schema else None
+        dialect = find_dialect(head, name, request.options.sep, request.known_names(), usual)
         check_width(name, len(dialect.names))
         self.sep: str | None = dialect.sep
         self.column_names = dialect.names
+        self._has_target = request.reads_target(dialect.names)
         if dialect.lines_above:
             logger.info("%s: the header is taken to be line %d.", name, dialect.lines_above + 1)
         text.read(sum(map(len, lines[: dialect.last_line])))
         self._line += dialect.last_line
 
     def batches(self, positions: Sequence[int], working_bytes: int) -> Iterator[Batch]:
-        size, rest, is_last = batch_bytes(len(self.column_names), working_bytes), b"", False
+        width, sep = len(self.column_names), self.sep or ""
+        size, rest, above, is_last = batch_bytes(width, working_bytes), b"", b"", False
         while not is_last:
-            data = bytearray(len(rest) + size)
-            data[: len(rest)] = rest
-            n_read = self._text.readinto(memoryview(data)[len(rest) :])
-            if is_last := not self._text.peek(1):
-                data = data[: len(rest) + n_read]
-            starts, lines, end, n_lines, unclosed = scan_records(data, ord(self.sep or ""), is_last)
-            lines = self._line + lines.astype(np.int64)
+            data, is_last = self._read(rest, size)
+            records, end, n_lines, unclosed = scan_records(data, ord(sep), width, is_last)
             data, rest = data[:end], bytes(data[end:])
-            self._check_lengths(data, starts, lines)
-            if is_last and self._ends_with_total(data, starts):
-                logger.warning(
-                    "%s, line %d is a row of totals, and is left out.", self.name, lines[-1]
-                )
-                data, starts, lines = data[: starts[-1]], starts[:-1], lines[:-1]
-            if len(starts):
-                yield self._split(self._as_utf8(data), lines, positions)
+            self._check_lengths(data, records)
+            if self._has_target and not records[2].all():
+                records = records[:, records[2] > 0]
+            if self._has_target and records.size:
+                first, (last, line, _) = records[0, -_ROWS_ABOVE_TOTALS:][0], records[:, -1]
+                if is_last and is_totals_row(data[last:], above + data[first:last], sep):
+                    note = "%s, line %d is a row of totals, and is left out."
+                    logger.warning(note, self.name, self._line + int(line))
+                    data, records = data[:last], records[:, :-1]
+                above = bytes(data[first:])
+            if records.size:
+                yield self._batch(data, records, positions)
             self._line += n_lines
             if unclosed:
                 raise DataError(
@@ -93,24 +93,42 @@ class DelimitedTable:
     def _first_lines(self) -> list[bytes]:
         head = self._text.peek(MAX_ROW_BYTES + 2)
         if b"\0" in head[:4096] and not head.split(b"\0")[0].count(b"\n"):
-            raise DataError(f"{self.name} is not a text file. Give a table as CSV or Parquet.")
+            raise DataError(
+                f"{self.name} is not a text file, or is UTF-16 without its mark. Give a table as "
+                "CSV or Parquet, or name its encoding with --encoding."
+            )
         lines = head.splitlines(keepends=True)
         if len(head) > MAX_ROW_BYTES + 1 and len(lines) == 1:
             raise self._too_long(1)
         return lines[: min(1000, len(lines) - (len(head) > MAX_ROW_BYTES + 1))]
 
-    def _ends_with_total(self, data: bytearray, starts: np.ndarray) -> bool:
-        """Whether the last row, unlike any before it, starts as a spreadsheet's sums do."""
-        total = re.compile(_TOTAL + re.escape(self.sep or "").encode())
-        if self._line + len(starts) < _MIN_LINES_WITH_TOTAL or not len(starts):
-            return False
-        return bool(total.match(data, starts[-1])) and not total.search(data, 0, starts[-1])
+    def _read(self, rest: bytes, size: int) -> tuple[bytearray, bool]:
+        """More text after `rest`, and whether that is all. Blank lines at the end come with it."""
+        data = bytearray(len(rest) + size)
+        data[: len(rest)] = rest
+        n_read = self._text.readinto(memoryview(data)[len(rest) :])
+        tail = self._text.peek(_BLANK_TAIL_BYTES)
+        if is_last := len(tail) < _BLANK_TAIL_BYTES and not tail.strip(b"\r\n\t ,;|\x1a"):
+            data = data[: len(rest) + n_read] + tail
+        if not data.isascii():
+            self._decoded(data, is_last)
+        return data, is_last
 
-    def _check_lengths(self, data: bytearray, starts: np.ndarray, lines: np.ndarray) -> None:
-        bounds = np.append(starts, len(data))
+    def _decoded(self, data: bytes | bytearray, is_whole: bool) -> str:
+        try:
+            return codecs.getincrementaldecoder("utf-8")().decode(data, is_whole)
+        except UnicodeDecodeError as error:
+            line = self._line + len((data[: error.start] + b".").splitlines()) - 1
+            raise DataError(
+                f"{self.name}, line {line:,}: the text is not UTF-8. Name its encoding with "
+                "--encoding, such as cp1252 for Western European Windows, or save it as UTF-8."
+            ) from None
+
+    def _check_lengths(self, data: bytearray, records: np.ndarray) -> None:
+        bounds = np.append(records[0], len(data))
         for record in np.flatnonzero(np.diff(bounds) > MAX_ROW_BYTES):
             if len(data[bounds[record] : bounds[record + 1]].rstrip()) > MAX_ROW_BYTES:
-                raise self._too_long(lines[record])
+                raise self._too_long(self._line + int(records[1, record]))
 
     def _too_long(self, line: int) -> DataError:
         return DataError(
@@ -118,36 +136,33 @@ class DelimitedTable:
             f"{format_size(MAX_ROW_BYTES)}. Look for a quote that is not closed, or shorten it."
         )
 
-    def _as_utf8(self, data: Any) -> Any:
-        if data.isascii():
-            return data
-        try:
-            text = data.decode(self._encoding)
-        except UnicodeDecodeError as error:
-            line = self._line + len((data[: error.start] + b".").splitlines()) - 1
-            if self._encoding_is_sure:
+    def _batch(self, data: bytearray, records: np.ndarray, positions: Sequence[int]) -> Batch:
+        starts, lines, widths = records[0], self._line + records[1].astype(np.int64), records[2]
+        width = len(self.column_names)
+        ragged = (widths != width) & (widths > 0)
+        if ragged.any():
+            if not self._skips:
+                line, n_cells = lines[ragged][0], widths[ragged][0]
                 raise DataError(
-                    f"{self.name}, line {line:,}: the text is not {self._encoding}. Name its "
-                    "encoding with --encoding, or save the file as UTF-8."
-                ) from None
-            logger.warning(
-                "%s, line %d: the text is not UTF-8, so it is read as Windows-1252. "
-                "If it is something else, give --encoding.",
-                self.name,
-                line,
-            )
-            self._encoding, self._encoding_is_sure = _WINDOWS, True
-            return self._as_utf8(data)
-        self._encoding_is_sure = True
-        return data if self._encoding == "utf-8" else text.encode(errors="replace")
+                    f"{self.name}, line {line:,}: the row has {n_cells:,} "
+                    f"cell{'s' * int(n_cells != 1)}, and the header has {width:,}. Put quotes "
+                    f"around cells that hold {self.sep!r}, check --sep, or give --skip-bad-lines."
+                )
+            kept = np.repeat(~ragged, np.diff(starts, append=len(data)))
+            data = bytearray(np.frombuffer(data, np.uint8, offset=starts[0])[kept])
+        if self.sep == "\t" and b"\xff" in data:
+            data = bytearray(_PLAIN_QUOTE.sub(_quoted, data))
+        empty = widths[~ragged] == 0
+        if empty.all():
+            columns = [pa.nulls(len(empty), pa.string()) for _ in positions]
+        else:
+            columns = self._split(data, positions, lines[0])
+            if empty.any():
+                rows = with_nulls(from_numpy(np.cumsum(~empty) - ~empty), empty)
+                columns = [cells.take(rows) for cells in columns]
+        return Batch(dict(zip(positions, columns, strict=False)), lines[~ragged], lines[ragged])
 
-    def _split(self, data: Any, lines: np.ndarray, positions: Sequence[int]) -> Batch:
-        ragged: list[Any] = []
-
-        def note(row: Any) -> str:
-            ragged.append((row.number - 1, row.actual_columns))
-            return "skip" if self._skips else "error"
-
+    def _split(self, data: bytearray, positions: Sequence[int], line: int) -> list[Array]:
         names = [str(position) for position in range(len(self.column_names))]
         wanted, numeric = [names[position] for position in positions], self.plain_numbers
         types = {names[at]: pa.float64() if at in numeric else pa.string() for at in positions}
@@ -155,9 +170,7 @@ class DelimitedTable:
             table = csv.read_csv(
                 pa.BufferReader(pa.py_buffer(data)),
                 csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-                csv.ParseOptions(
-                    delimiter=self.sep, newlines_in_values=True, invalid_row_handler=note
-                ),
+                csv.ParseOptions(delimiter=self.sep, newlines_in_values=True),
                 csv.ConvertOptions(
                     check_utf8=False,
                     column_types=types,
@@ -166,20 +179,16 @@ class DelimitedTable:
                 ),
             )
         except pa.ArrowInvalid as error:
-            if numeric:  # As strings, the cells can be read in other ways, or named in a message.
-                self.plain_numbers = ()
-                return self._split(data, lines, positions)
-            if not ragged:
-                raise DataError(f"{self.name}, from line {lines[0]:,}: {error}") from None
-            record, n_cells = ragged[0]
-            raise DataError(
-                f"{self.name}, line {lines[record]:,}: the row has {n_cells:,} "
-                f"cell{'s' * (n_cells != 1)}, and the header has {len(names):,}. Put quotes around "
-                f"cells that hold {self.sep!r}, check --sep, or give --skip-bad-lines."
-            ) from None
+            if not numeric:
+                raise DataError(f"{self.name}, from line {line:,}: {error}") from None
+            # As strings, the cells can be read in other ways, or named in a message.
+            self.plain_numbers = ()
+            return self._split(data, positions, line)
         if len(wanted) > _MANY_COLUMNS:
             # Each column reserved the size of the whole text, which leaves the heap full of holes.
             release_memory()
-        skipped = [record for record, _ in ragged]
-        cells = dict(zip(positions, map(joined, table.columns), strict=False))
-        return Batch(cells, np.delete(lines, skipped), lines[skipped].tolist())
+        return list(map(joined, table.columns))
+
+
+def _quoted(cell: re.Match[bytes]) -> bytes:
+    return b'"""' + cell[1].replace(b'"', b'""') + b'"'

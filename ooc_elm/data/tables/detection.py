@@ -7,7 +7,6 @@ import re
 import sys
 from codecs import BOM_UTF8
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ooc_elm.data.frames import holds_only_numbers, library_of
@@ -25,7 +24,7 @@ from ooc_elm.runtime.machine import Budget
 _LIBRARY_BYTES, _RESERVED_BYTES = 44 << 20, 52 << 20
 _MIN_WORKING_BYTES = 16 << 20
 _PEEKED_BYTES = 4096
-_TABLE_NAME = re.compile(r"(?i)\.[ct]sv(\.\w{2,4}){0,2}$")
+_CSV_NAME = re.compile(r"(?i)\.[ct]sv(\.\w{2,4}){0,2}$")
 # A label and pairs, or numbers alone, as in a row without values.
 _LIBSVM_LINE = re.compile(rb"\S*(\s+(qid|cost|\d+):[-+.\deE]+)+|[-+.\d ]+")
 _LINES_TRIED = 8
@@ -44,6 +43,9 @@ def is_table_frame(data: Any, request: TableRequest) -> bool:
 
 
 def is_parquet(path: PathLike) -> bool:
+    """By its name, so that a damaged file gets the right message, or else by its content."""
+    if os.fspath(path).lower().endswith(".parquet"):
+        return not os.path.isdir(path)
     if not os.path.isfile(path):
         return False
     with suppress(OSError), open(path, "rb") as file:
@@ -51,37 +53,27 @@ def is_parquet(path: PathLike) -> bool:
     return False
 
 
-def parquet_files(folder: PathLike) -> list[Path]:
-    """The Parquet files under a folder in the order of their names, with part 2 before part 10.
-
-    Names that start with a dot or an underscore are the markers that writers leave.
-    """
-    found = [
-        path
-        for path in Path(folder).rglob("*")
-        if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-        and (is_parquet(path) or (path.suffix.lower() == ".parquet" and path.is_file()))
-    ]
-    return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
+def has_csv_name(path: PathLike) -> bool:
+    return bool(_CSV_NAME.search(os.fspath(path)))
 
 
 def is_table_path(path: PathLike, request: TableRequest, budget: Budget) -> bool:
-    """Parquet is known by content. Text is a table if one is expected and it is not LIBSVM."""
-    name = os.fspath(path)
-    if os.path.isdir(path) and name != STANDARD_INPUT:
-        return bool(parquet_files(path))
-    if is_parquet(path) or name.lower().endswith(".parquet"):
+    """Folders and Parquet are tables. Text is one if one is expected and it is not LIBSVM."""
+    name, schema, encoding = os.fspath(path), request.schema, request.options.encoding
+    is_needed = bool(schema and not schema.is_plain)
+    if has_csv_name(name) and (request.names_a_table or is_needed):
         return True
-    schema = request.schema
-    is_named = bool(request.names_a_table or request.options.encoding or _TABLE_NAME.search(name))
+    if (os.path.isdir(path) and name != STANDARD_INPUT) or is_parquet(path):
+        return True
+    is_named = request.names_a_table or has_csv_name(name)
     if not (is_named or (schema and schema.columns)) or not is_text(path):
         return False
     if name == STANDARD_INPUT or not os.path.isfile(path):  # A pipe cannot be looked into.
         return is_named or bool(schema and not schema.is_matrix)
     with suppress(OocElmError), open_input(name, name) as file:
-        head = open_text(file, name, budget.free_bytes // 2, lambda _: None)[0].peek(_PEEKED_BYTES)
+        text, _ = open_text(file, name, budget.free_bytes // 2, lambda _: None, encoding)
+        head = text.peek(_PEEKED_BYTES)
         has_sep = bool(re.match(rb"[^\r\n]*[,;|\t]", head))
-        is_needed = bool(schema and not schema.is_plain)
         return not _is_libsvm(head) and (is_named or is_needed or has_sep)
     return is_named
 

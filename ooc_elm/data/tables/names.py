@@ -8,9 +8,9 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from ooc_elm.data.tables.options import MAX_COLUMNS
 from ooc_elm.errors import DataError
 
+MAX_COLUMNS = 20_000
 _NAMES_SHOWN = 12
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ooc_elm.data.reading import ROLES, ReadingOptions
 from ooc_elm.data.schema import Schema
+from ooc_elm.data.tables.names import loose
 from ooc_elm.runtime.atomic import PathLike
 
 if TYPE_CHECKING:
     from ooc_elm.data.tables.predictions import Ids
 
-MAX_COLUMNS = 20_000
 MAX_ROW_BYTES = 1 << 20
 
 
@@ -52,6 +52,12 @@ class TableRequest:
     @property
     def names_a_table(self) -> bool:
         return self.options.names_a_table or bool(self.id_columns)
+
+    def reads_target(self, header: Sequence[str]) -> bool:
+        """Whether a table with these columns is read with its labels."""
+        learned = self.schema.target_columns if self.schema else ()
+        is_there = not set(map(loose, learned)).isdisjoint(map(loose, header))
+        return self.labelled and bool(self.options.target or is_there)
 
     def known_names(self) -> list[str]:
         """The names that the header is expected to have."""

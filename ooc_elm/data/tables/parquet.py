@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from urllib.parse import unquote
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from ooc_elm.data.tables.arrow import from_numpy, from_strings, pa
+from ooc_elm.data.tables.arrow import cell_bytes, pa, pc, to_numpy
+from ooc_elm.data.tables.arrow_types import plain
 from ooc_elm.data.tables.names import check_width
-from ooc_elm.data.tables.table import Batch, batch_bytes, require_working
+from ooc_elm.data.tables.table import Batch, batch_bytes, require_working, within
 from ooc_elm.errors import DataError, OocElmError
 from ooc_elm.runtime.progress import Advance
 
@@ -22,83 +24,111 @@ _BUFFER_BYTES = 16 << 10
 _MIN_BATCHES_BYTES = 8 << 20
 # The code for Parquet, and how much larger the footer is once it has been parsed.
 _CODE_BYTES, _FOOTER_COPIES = 8 << 20, 20
-_PROBE_ROWS = 32
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# Writers look at a page's size once in so many values, so it may hold them however long they are.
+_PAGE_VALUES = 1024
+# One read may unpack to this many batches, which are then cut apart.
+_BATCHES_A_READ = 4
 
 
 class ParquetTable:
-    """Folders called ``name=value`` between `root` and the file are columns too."""
-
     unit = "row"
     sep: str | None = None
     plain_numbers: Collection[int] = ()
 
-    def __init__(self, path: Path, root: Path, advance: Advance, working_bytes: int) -> None:
+    def __init__(self, path: Path, advance: Advance, working_bytes: int) -> None:
         self.name, self._advance, self._size = str(path), advance, path.stat().st_size
         with self._blaming_file():
             self.held_bytes = _CODE_BYTES + _FOOTER_COPIES * _footer_bytes(path)
             what = f"{self.name}: the list of its columns and row groups"
             require_working(self.held_bytes, working_bytes, what)
-            self._file = pq.ParquetFile(
-                pa.OSFile(str(path)), buffer_size=_BUFFER_BYTES, pre_buffer=False
-            )
-            self._stored = self._file.schema_arrow.names
-        folders = [part.partition("=") for part in path.relative_to(root).parts[:-1]]
-        self._partitions = {
-            unquote(name): "" if value == _NULL_PARTITION else unquote(value)
-            for name, equals, value in folders
-            if equals and unquote(name) not in self._stored
-        }
-        self.column_names = [*self._stored, *self._partitions]
+            self._source = pa.OSFile(str(path))
+            self._file = self._reader()
+            self.column_names = self._file.schema_arrow.names
         check_width(self.name, len(self.column_names))
+
+    def _reader(self, **options: Any) -> Any:
+        return pq.ParquetFile(
+            self._source,
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,
+            # Nanoseconds, the default, wrap round after the year 2262.
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
+            **options,
+        )
 
     def close(self) -> None:
         self._file.close(force=True)
 
     def batches(self, positions: Sequence[int], working_bytes: int) -> Iterator[Batch]:
         names = {position: self.column_names[position] for position in positions}
-        stored = [name for name in names.values() if name not in self._partitions]
         metadata, n_done = self._file.metadata, 0
         with self._blaming_file():
-            for group in range(metadata.num_row_groups):
-                if not metadata.row_group(group).num_rows:
-                    continue
-                n_rows = self._batch_rows(group, stored, working_bytes)
-                for rows in self._file.iter_batches(n_rows, [group], stored, use_threads=False):
-                    rows.validate(full=True)  # The reader checks neither text nor codes.
-                    cells = {at: self._column(rows, name) for at, name in names.items()}
-                    yield Batch(cells, n_done + 1 + np.arange(rows.num_rows))
-                    n_done += rows.num_rows
-                    self._advance(self._size * rows.num_rows // max(1, metadata.num_rows))
-            if stored and n_done != metadata.num_rows:
+            for rows, max_bytes in self._reads(list(names.values()), working_bytes):
+                cells = {at: self._column(rows, name) for at, name in names.items()}
+                yield from within(Batch(cells, n_done + 1 + np.arange(len(rows))), max_bytes)
+                n_done += len(rows)
+                self._advance(self._size * len(rows) // max(1, metadata.num_rows))
+            if names and n_done != metadata.num_rows:
                 raise pa.ArrowInvalid(f"{n_done:,} of its {metadata.num_rows:,} rows were found")
 
-    def _column(self, rows: pa.RecordBatch, name: str) -> pa.Array:
-        if name not in self._partitions:
-            return rows.column(name)
-        return from_strings([self._partitions[name]]).take(from_numpy(np.zeros(len(rows), int)))
+    def _column(self, rows: Any, name: str) -> Any:
+        try:
+            return plain(rows.column(name), rows.schema.field(name))
+        except pa.ArrowNotImplementedError as error:
+            raise DataError(
+                f"{self.name}, column {name!r}: {error}. Convert the column, or give --drop."
+            ) from None
 
-    def _batch_rows(self, group: int, names: list[str], working_bytes: int) -> int:
-        """Refuse a row group whose pages do not fit, and size its batches by its first rows."""
-        about, wanted = self._file.metadata.row_group(group), set(names)
-        chunks = [about.column(number) for number in range(about.num_columns)]
-        sizes = [
-            (chunk.total_uncompressed_size, chunk.total_compressed_size)
-            for chunk in chunks
-            if chunk.path_in_schema in wanted
-        ]
-        held_bytes = sum(min(sum(pair), _PAGE_BYTES) + _BUFFER_BYTES for pair in sizes)
-        what = f"{self.name}: holding a page of each of {len(sizes):,} columns"
+    def _reads(self, names: list[str], working_bytes: int) -> Iterator[tuple[Any, int]]:
+        """Yield tables of about a batch's bytes, and that number."""
+        wanted = set(names)
+        leaves = [at for at, path in enumerate(self._file.reader.column_paths) if path[0] in wanted]
+        for group in range(self._file.metadata.num_row_groups):
+            if not self._file.metadata.row_group(group).num_rows:
+                continue
+            n_rows, max_bytes = self._plan(group, leaves, working_bytes)
+            held, held_bytes = [], 0
+            for rows in self._file.iter_batches(n_rows, [group], names, use_threads=False):
+                rows.validate(full=True)  # The reader checks neither text nor codes.
+                held.append(rows)
+                held_bytes += sum(map(cell_bytes, rows.columns)) + 256 * len(names)
+                if 2 * held_bytes >= max_bytes:
+                    yield pa.Table.from_batches(held), max_bytes
+                    held, held_bytes = [], 0
+            if held:
+                yield pa.Table.from_batches(held), max_bytes
+
+    def _plan(self, group: int, leaves: list[int], working_bytes: int) -> tuple[int, int]:
+        """The rows to read at once, and a batch's bytes. Pages that do not fit are refused."""
+        about = self._file.metadata.row_group(group)
+        chunks = {leaf: about.column(leaf) for leaf in leaves}
+        held_bytes = sum(map(_pages_bytes, chunks.values()))
+        what = f"{self.name}: holding a page of each of {len(chunks):,} columns"
         remedy = ", or write the file with smaller row groups"
         require_working(held_bytes + _MIN_BATCHES_BYTES, working_bytes, what, remedy)
-        probe = next(self._file.iter_batches(_PROBE_ROWS, [group], names, use_threads=False), None)
-        if not probe:
-            raise pa.ArrowInvalid(f"row group {group} has lost its rows")
-        unpacked = sum(getattr(cells, "indices", cells).nbytes for cells in probe.columns)
-        row_bytes = max(
-            unpacked // len(probe), sum(size for size, _ in sizes) // about.num_rows, 4 * len(names)
-        )
-        return max(1, batch_bytes(len(names), working_bytes - held_bytes) // (row_bytes + 1))
+        max_bytes = batch_bytes(len(chunks), working_bytes - held_bytes)
+        read_bytes = _BATCHES_A_READ * max_bytes
+        row_bytes = sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in chunks.values())
+        n_rows = max_bytes * about.num_rows // max(row_bytes, 1)
+        texts = {at: c for at, c in chunks.items() if c.physical_type == "BYTE_ARRAY"}
+        # The sizes in the footer are means, and count a dictionary's texts once.
+        if sum(chunk.total_uncompressed_size for chunk in texts.values()) > read_bytes:
+            n_rows = min(n_rows, _PAGE_VALUES)
+        coded = [at for at, chunk in texts.items() if "DICTIONARY" in str(chunk.encodings)]
+        return max(1, min(n_rows, read_bytes // (1 + self._longest(group, coded)))), max_bytes
+
+    def _longest(self, group: int, leaves: list[int]) -> int:
+        """The bytes of a row that has the longest text of each of these columns' dictionaries."""
+        if not leaves:
+            return 0
+        coded = self._reader(metadata=self._file.metadata, read_dictionary=leaves).reader
+        n_bytes = 0
+        for leaf in leaves:
+            for row in islice(coded.iter_batches(1, [group], [leaf], use_threads=False), 1):
+                if pa.types.is_dictionary(row.column(0).type):
+                    n_bytes += to_numpy(pc.binary_length(row.column(0).dictionary)).max(initial=0)
+        return int(n_bytes)
 
     @contextmanager
     def _blaming_file(self) -> Iterator[None]:
@@ -112,6 +142,12 @@ class ParquetTable:
                 f"{self.name} cannot be read as Parquet ({reason}). It may be damaged or cut "
                 "short; copy or write it again."
             ) from None
+
+
+def _pages_bytes(chunk: Any) -> int:
+    unpacked = chunk.total_uncompressed_size
+    usual = max(_PAGE_BYTES, 3 * _PAGE_VALUES * unpacked // max(chunk.num_values, 1))
+    return int(min(unpacked + chunk.total_compressed_size, usual)) + _BUFFER_BYTES
 
 
 def _footer_bytes(path: Path) -> int:

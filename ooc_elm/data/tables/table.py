@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 import numpy as np
 
-from ooc_elm.data.tables.arrow import Array
+from ooc_elm.data.tables.arrow import Array, cell_bytes
 from ooc_elm.errors import BudgetError
 
 Item = TypeVar("Item")
@@ -33,7 +33,7 @@ class Batch:
 
     cells: dict[int, Array]
     places: np.ndarray
-    ragged: Sequence[int] = ()
+    ragged: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
 
 class Table(Protocol):
@@ -56,6 +56,17 @@ class Table(Protocol):
 def batch_bytes(n_columns: int, working_bytes: int) -> int:
     wanted = min(max(_BATCH_BYTES, n_columns * _COLUMN_BYTES), _MAX_BATCH_BYTES)
     return min(wanted, working_bytes // BATCH_COPIES)
+
+
+def within(batch: Batch, max_bytes: int) -> Iterator[Batch]:
+    """The batch, or its halves in turn where long cells make it far larger than `max_bytes`."""
+    n_rows = len(batch.places)
+    if n_rows == 1 or sum(map(cell_bytes, batch.cells.values())) <= 2 * max_bytes:
+        yield batch
+        return
+    for rows in (slice(0, n_rows // 2), slice(n_rows // 2, n_rows)):
+        half = Batch({at: cells[rows] for at, cells in batch.cells.items()}, batch.places[rows])
+        yield from within(half, max_bytes)
 
 
 def left_for_batches(table: Table, n_columns: int, working_bytes: int) -> int:

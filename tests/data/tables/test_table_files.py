@@ -47,7 +47,12 @@ FORMS = {
     "no last line end": CLEAN.rstrip(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": as_csv(ROWS, delimiter="\t").encode("utf-16"),
-    "windows": CLEAN.encode("cp1252"),
+    "row names of R": as_csv([[n + 1, *row] for n, row in enumerate(ROWS)], delimiter="\t"),
+    "R's spaces": as_csv(
+        [[f"r{n}", *row] for n, row in enumerate(ROWS)], delimiter=" ", quoting=csv.QUOTE_ALL
+    ),
+    "separator after rows alone": LINES[0] + "".join(LINES[1:]).replace("\n", ",\n"),
+    "short totals": f"{CLEAN},Grand total,90000\n",
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "no-break spaces": CLEAN.replace("New York", "New\xa0York"),
     "gzip": gzip.compress(CLEAN.encode()),
@@ -105,7 +110,9 @@ def test_a_form_gives_the_clean_files_rows(form, clean, tmp_path):
     assert_same_rows(converted(tmp_path, FORMS[form], None, like=like)[1], clean[1])
 
 
-@pytest.mark.parametrize("form", ["crlf", "quoted line breaks", "windows", "day first"])
+@pytest.mark.parametrize(
+    "form", ["crlf", "quoted line breaks", "totals", "empty rows", "day first"]
+)
 def test_rows_do_not_depend_on_the_size_of_batches(form, clean, tmp_path, monkeypatch):
     monkeypatch.setattr(table, "_MAX_BATCH_BYTES", 333)
     assert_same_rows(converted(tmp_path, FORMS[form], "late")[1], clean[1])
@@ -131,23 +138,10 @@ def test_cells_and_lines_are_those_of_pythons_csv_module(pairs, line_end, size):
     assert [line - 1 for batch in batches for line in batch.places] == last_lines[:-1]
 
 
-def test_parquet_files_and_folders_give_the_same_rows(clean, tmp_path):
-    whole = pa.table(as_columns(ROWS))
-    pq.write_table(whole, tmp_path / "one", row_group_size=50)
+def test_a_parquet_file_gives_the_same_rows(clean, tmp_path):
+    pq.write_table(pa.table(as_columns(ROWS)), tmp_path / "one", row_group_size=50)
     assert converted(tmp_path, tmp_path / "one", "late")[0] == clean[0]
     assert_same_rows(converted(tmp_path, tmp_path / "one", "late")[1], clean[1])
-    (folder := tmp_path / "parts").mkdir()
-    (folder / "_SUCCESS").touch()
-    pq.write_table(whole[:70], folder / "part-2.parquet")
-    pq.write_table(whole[70:].select(NAMES[::-1]), folder / "part-10.parquet")
-    assert_same_rows(converted(tmp_path, folder, "late")[1], clean[1])
-
-
-def test_partition_folders_are_columns(clean, tmp_path):
-    pq.write_to_dataset(pa.table(as_columns(ROWS)), tmp_path / "parts", partition_cols=["city"])
-    like = ooc_elm.convert(saved(tmp_path, CLEAN), tmp_path / "like.h5", target="late")
-    block = converted(tmp_path, tmp_path / "parts", None, like=like)[1]
-    assert sorted(block.row_hashes()) == sorted(clean[1].row_hashes())
 
 
 def test_a_cut_parquet_file_is_named(tmp_path):
@@ -176,7 +170,7 @@ def test_pyarrow_is_needed_for_tables_alone(tmp_path):
 import sys, pytest, ooc_elm
 sys.modules["pyarrow"] = None
 ooc_elm.convert("rows.svm")
-with pytest.raises(ooc_elm.OptionError, match=r"pip install 'ooc-elm.tables.'"):
+with pytest.raises(ooc_elm.OptionError, match="pip install pyarrow"):
     ooc_elm.convert("table.csv", target="late")
 """
     done = run_python(code, cwd=tmp_path)
@@ -201,12 +195,11 @@ with pytest.raises(ooc_elm.OptionError, match=r"pip install 'ooc-elm.tables.'"):
         ("x,y\n1,2\n3,\n", {}, "line 3, column 'y': .*missing target.*--skip-bad-lines"),
         ("x,y\n1,a\n3,NA\n", {}, "line 3, column 'y': 'NA' .*--categorical"),
         ("x,y,w\n1,2,1\n3,4,-1\n", {"weight": "w"}, "line 3, column 'w': '-1' is not a weight"),
-        (b"x,y\n\xc3\xa9,1\n\xe9,2\n", {"encoding": "utf-8"}, "line 3: .*not utf-8.*--encoding"),
+        (b"x,y\n\xc3\xa9,1\n\xe9,2\n", {}, "line 3: .*not UTF-8.*--encoding"),
         ("x,y\n1,2\n", {"drop": "z"}, "no column 'z' for --drop"),
         ("x,y\n1,2\n", {"sep": ",,"}, "--sep is ',,'"),
         ("x,y\n1,2\n", {"encoding": "utf-9"}, "--encoding is 'utf-9'"),
         ("x,y\n1,2\n", {"multilabel": True}, "--multilabel is for LIBSVM"),
-        ("1 1:2\n", {"target": None, "drop": "x"}, "--drop is for tables"),
         pytest.param("x,y\n" + "a" * 2**21 + ",1\n", {}, "line 2: .*limit of 1", id="long"),
         pytest.param("y" + ",x" * 20_000 + "\n", {}, "20,001 columns, and the limit", id="wide"),
     ],
@@ -230,12 +223,48 @@ def test_bad_rows_can_be_skipped_and_are_counted(tmp_path, caplog):
     assert "skipped 4 rows that could not be read, first at line 3" in caplog.text
 
 
-def test_other_encodings_are_named_by_a_flag(tmp_path, caplog):
-    text = "x,y\nМосква,1\nКиїв,2\n".encode("cp1251")  # noqa: RUF001
-    assert converted(tmp_path, text, encoding="cp1251")[0].columns[0].values[1] == "Москва"
-    assert not caplog.text
-    converted(tmp_path, text)
-    assert "Windows-1252" in caplog.text and "--encoding" in caplog.text
+@pytest.mark.parametrize("encoding", ["cp1251", "iso2022_jp", "utf-16-le"])
+def test_other_encodings_are_named_by_a_flag(encoding, tmp_path):
+    text = "x,y\nМосква,1\nМосква,2\n".encode(encoding)  # noqa: RUF001
+    assert list(converted(tmp_path, text, encoding=encoding)[0].columns[0].values) == ["Москва"]
+
+
+def cells_read(text, names, size=1 << 20, **wanted):
+    request = TableRequest(ReadingOptions.of(target=names[-1]), **wanted)
+    read = DelimitedTable(Stream(iter([text.encode()])), "text", request)
+    batches = read.batches(range(len(names)), size * table.BATCH_COPIES)
+    columns = ([cells.to_pylist() for cells in batch.cells.values()] for batch in batches)
+    return [list(row) for batch in columns for row in zip(*batch, strict=True)]
+
+
+@pytest.mark.parametrize("size", [1, 17, 1000])
+@pytest.mark.parametrize("ending", ['a 5" screen', 'fits a 5"', "no quote"])
+def test_tabs_may_come_without_quoting(ending, size):
+    cells = ['"Great, said the box', "plain", ending, '"Best" buy', '"open at the end']
+    rows = [[str(number), cell, "y"] for number, cell in enumerate(cells)]
+    text = "".join("\t".join(row) + "\n" for row in [list("abc"), *rows])
+    assert cells_read(text, "abc", size) == rows
+
+
+@pytest.mark.parametrize("size", [1, 17, 1000])
+def test_tabs_may_come_with_quoting(size):
+    rows = [["1", "a\tb", "two\nlines"], ["2", '"said"\nso', "z"]]
+    assert cells_read(as_csv(rows, "abc", delimiter="\t"), "abc", size) == rows
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_every_record_is_a_row_where_no_target_is_read(size):
+    text = 'a,b\n,\n1,2\n\n"",""\n' + "3,4\n" * 5 + "Total,99\n"
+    rows = [[None, None], ["1", "2"], [None, None], *[["3", "4"]] * 5, ["Total", "99"]]
+    assert cells_read(text, "ab", size, labelled=False) == rows
+    lone = cells_read('a\r\n1\r\n\r\n""\r\n2\r\n\x1a', "a", size, labelled=False)
+    assert lone == [["1"], [None], [None], ["2"]]
+
+
+@pytest.mark.parametrize(("last", "n_rows"), [("Total,3,2", 10), ("Total,36,36", 9)])
+def test_a_row_is_not_one_of_totals_by_its_name_alone(last, n_rows):
+    text = "a,b,c\n" + "".join(f"shop {n},{n},{n}\n" for n in range(9)) + last
+    assert len(cells_read(text, "abc")) == n_rows
 
 
 def test_a_small_budget_is_refused_before_reading(tmp_path):
