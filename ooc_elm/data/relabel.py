@@ -49,7 +49,9 @@ def as_classes(source: RowSource, classes: Mapping[int, str], kind: LabelKind) -
         # LIBSVM text gives a lone 3.10 the key of 3.1.
         is_fraction = kind == "text" and (number_spelled(name) or 0) % 1
         keys[key] = by_name.get(name, label_key(name) if is_fraction else key)
-    form = partial(_form, by_value=kind != "text" or labels.kind != "text")
+    # A table's numbers that follow a model of texts were read as texts.
+    are_integers = labels.kind == "integer" and not source.info.schema
+    form = partial(_form, by_value=kind != "text" or are_integers)
     counts, met = Counter(map(form, classes.values())), set(keys.values())
     unmet = {form(name): key for key, name in classes.items() if key not in met}
     for key, name in labels.spellings.items():

@@ -202,7 +202,7 @@ class Model:
         state = self._snapshot()
         with (
             open_job(data, **run) as job,
-            scoring.rows_for(state.indexing, job, data, y) as source,
+            scoring.rows_for(state.indexing, job, data, y, state.targets) as source,
         ):
             return scoring.evaluate_rows(state, source, job)
 
@@ -222,7 +222,7 @@ class Model:
         state, effort = self._snapshot(), Effort(repeats, max_columns, all_rows, seed)
         with (
             open_job(data, **run) as job,
-            scoring.rows_for(state.indexing, job, data, y) as source,
+            scoring.rows_for(state.indexing, job, data, y, state.targets) as source,
         ):
             return permutation_importance(state, source, job, metric, effort)
 
@@ -309,10 +309,12 @@ class Model:
         """Take the model's turn, and open the rows of a change and those of its refit."""
         with self._lock, open_job(data, refit, **run) as job:
             self._state.require(action)
-            indexing = self._state.indexing
+            indexing, targets = self._state.indexing, self._state.targets
             with (
-                scoring.rows_for(indexing, job, data, y, weights=weights) as source,
-                rows_to_refit(refit, indexing.having_learned(source.info), job) as all_rows,
+                scoring.rows_for(indexing, job, data, y, targets, weights=weights) as source,
+                rows_to_refit(
+                    refit, indexing.having_learned(source.info), targets, job
+                ) as all_rows,
             ):
                 if all_rows:  # a plan counts one source only
                     job = job.holding(max(source.info.read_bytes, all_rows.info.read_bytes))

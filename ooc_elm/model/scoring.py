@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.data.block import Block
+from ooc_elm.data.relabel import as_amounts, as_classes
 from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import DataError
 from ooc_elm.model.indexing import Indexing
@@ -28,12 +29,23 @@ logger = logging.getLogger("ooc_elm")
 
 @contextmanager
 def rows_for(
-    indexing: Indexing, job: Job, data: Any, y: Any = None, **wanted: Any
+    indexing: Indexing,
+    job: Job,
+    data: Any,
+    y: Any = None,
+    targets: Targets | None = None,
+    **wanted: Any,
 ) -> Iterator[RowSource]:
-    """Open rows so that their indices mean what they meant in training."""
+    """Open rows so that their indices, and with `targets` their labels, mean what they did."""
     schema = indexing.table_schema
     with job.rows(data, y, index_base=indexing.base, schema=schema, **wanted) as source:
-        yield indexing.aligned(source)
+        rows = indexing.aligned(source)
+        if targets and targets.task == "regression":
+            rows = as_amounts(rows)
+        elif targets:
+            classes = dict(zip(targets.keys.tolist(), targets.names, strict=True))
+            rows = as_classes(rows, classes, targets.kind)
+        yield rows
 
 
 def block_scores(state: State, block: Block, team: Team) -> np.ndarray:

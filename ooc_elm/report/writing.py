@@ -36,7 +36,7 @@ def write_report(
     with open_job(data, **run) as job:
         job.require(job.budget.baseline_bytes + _DRAWING_BYTES, "Drawing the report")
         if data is not None:
-            with rows_for(state.indexing, job, data, y) as source:
+            with rows_for(state.indexing, job, data, y, state.targets) as source:
                 found.append(evidence.from_rows(state, source, job))
     del model, state
     release_memory()

@@ -44,7 +44,7 @@ def grow(
         former = _growable_nodes(old, total)
         with (
             open_job(data, **run) as job,
-            rows_for(old.indexing, job, data, y, weights=weights) as source,
+            rows_for(old.indexing, job, data, y, old.targets, weights=weights) as source,
         ):
             old.targets.including(source.info)
             settings = NodeSettings.of(Request(**old.settings))

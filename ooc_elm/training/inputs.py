@@ -55,7 +55,9 @@ def open_inputs(
         with stopwatch("open"):
             job = stack.enter_context(open_job(data, validation, test, output=output, **run))
             if template:
-                opened = rows_for(template.indexing, job, data, y, weights=weights)
+                opened = rows_for(
+                    template.indexing, job, data, y, template.targets, weights=weights
+                )
                 source, indexing = stack.enter_context(opened), template.indexing
                 targets = targets_like(template.targets, source.info)
                 request = replace(request, task=targets.task)
@@ -63,7 +65,7 @@ def open_inputs(
                 opened = job.rows(data, y, weights=weights, index_base=index_base or 0)
                 source = stack.enter_context(opened)
                 indexing = Indexing.of(source.info, index_base)
-                request, targets = define_task(request, source)
+                request, targets, source = define_task(request, source)
             validating, testing = (
                 None
                 if rows is None
@@ -97,7 +99,7 @@ def _open_other(
         )
     data, y = rows if is_pair else (rows, None)
     job, y = job.for_other_rows(data, y, is_table=bool(indexing.schema))
-    with rows_for(indexing, job, data, y) as source:
+    with rows_for(indexing, job, data, y, targets) as source:
         targets.including(source.info)
         yield source
 

@@ -251,6 +251,8 @@ class OnlineELM:
 
     def _fit(self, held: Block, indexing: Indexing) -> Model:
         keywords: dict[str, Any] = self._keywords | self._run
+        if held.n_rows < self._rows_to_hold:  # Only the full hold can leave the task in doubt.
+            keywords["task"] = self._task(held.labels, held.n_rows)
         if self._centres is None:
             share = min(Fraction(1), Fraction(held.n_rows, self._rows_to_hold))
             keywords["hidden"] = math.ceil(int(self._request.hidden or 1) * share)

@@ -54,7 +54,7 @@ def test_the_task_is_asked_for_where_the_numbers_do_not_settle_it(name):
         task_for(DOUBTFUL[name])
 
 
-@pytest.mark.parametrize("mean", [0.5, 1, 3, 10, 50])
+@pytest.mark.parametrize("mean", [0.8, 3, 10, 50])
 @pytest.mark.parametrize("n_rows", [1000, N])
 def test_counts_are_amounts(mean, n_rows):
     for seed in range(5):

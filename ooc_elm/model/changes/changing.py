@@ -14,6 +14,7 @@ from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import OptionError
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.scoring import rows_for
+from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.job import Job
 
 
@@ -30,7 +31,9 @@ def checked_half_life(half_life: Any, refit: Any = None) -> float | None:
 
 
 @contextmanager
-def rows_to_refit(refit: Any, indexing: Indexing, job: Job) -> Iterator[RowSource | None]:
+def rows_to_refit(
+    refit: Any, indexing: Indexing, targets: Targets, job: Job
+) -> Iterator[RowSource | None]:
     """`refit` is None, data with its own labels, `(data, y)` or `(X, y, weights)`."""
     if refit is None:
         yield None
@@ -40,5 +43,5 @@ def rows_to_refit(refit: Any, indexing: Indexing, job: Job) -> Iterator[RowSourc
         raise OptionError("refit must be paths, a Dataset, a table, (X, y) or (X, y, weights).")
     data, y, weights = (*refit, None)[:3] if is_tuple else (refit, None, None)
     job, y = job.for_other_rows(data, y, is_table=bool(indexing.schema))
-    with rows_for(indexing, job, data, y, weights=weights) as rows:
+    with rows_for(indexing, job, data, y, targets, weights=weights) as rows:
         yield rows

@@ -53,7 +53,7 @@ def merge(
         release_memory()
         if refit is not None:
             job = job.holding(array_bytes(total))
-        with rows_to_refit(refit, total.indexing, job) as all_rows:
+        with rows_to_refit(refit, total.indexing, total.targets, job) as all_rows:
             return Model(refitted(total, all_rows, job) if all_rows else total)
 
 
