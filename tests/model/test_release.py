@@ -13,6 +13,10 @@ import ooc_elm
 RELEASES = sorted((Path(__file__).parents[1] / "formats").glob("release-*"))
 PICKLES = [path for release in RELEASES for path in sorted(release.glob("*.pickle"))]
 MODELS = [path for release in RELEASES for path in sorted(release.glob("model-*.h5"))]
+# The changelog has the upgrade step for each of these.
+NEW_DEFAULTS = {
+    f"sklearn.{name}": ("method", "hidden", "C") for name in ("ELMClassifier", "ELMRegressor")
+}
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 each_pickle = pytest.mark.parametrize(
     "path", PICKLES, ids=lambda path: f"{path.parent.name}-{path.stem}"
@@ -75,7 +79,8 @@ def test_calls_keep_their_parameters(release):
         positional = [p[:2] for p in parameters if p[1] == "POSITIONAL_OR_KEYWORD"]
         assert [p[:2] for p in now[name][: len(positional)]] == positional, name
         for parameter in parameters:
-            assert parameter in now[name] or parameter[2] is None, (name, parameter)
+            may_differ = parameter[2] is None or parameter[0] in NEW_DEFAULTS.get(name, ())
+            assert parameter in now[name] or may_differ, (name, parameter)
             assert parameter[:2] in [p[:2] for p in now[name]], (name, parameter)
         required = {p[0] for p in now[name] if p[2] is None and not p[1].startswith("VAR")}
         assert required <= {p[0] for p in parameters}, name
