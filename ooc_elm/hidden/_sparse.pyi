@@ -69,3 +69,6 @@ def row_products(
     entries: ndarray,
     out: ndarray,
 ) -> None: ...
+def mix_blocks(
+    a: ndarray, blocks: ndarray, starts: ndarray, out: ndarray, lanes: int = 16
+) -> bool: ...

@@ -16,6 +16,15 @@ cdef extern from "_vectors.h" nogil:
     void random_axpy_double(double*, uint64_t, uint32_t, double, uint32_t)
 
 
+cdef extern from "mixing.h" nogil:
+    enum:
+        MIXED_ROWS
+        NARROWEST_MIXED
+    ctypedef void (*mixer)(Py_ssize_t, Py_ssize_t, Py_ssize_t, const float*, Py_ssize_t,
+                           const float*, float*, Py_ssize_t) noexcept nogil
+    mixer find_mixer(int)
+
+
 cdef enum:
     AHEAD = 12  # values between a prefetch and its use
     PICKED = 2048
@@ -333,3 +342,21 @@ def row_products(const int64_t[::1] indptr, const int32_t[::1] slots, const doub
                     value = values[k]
                     for at in range(starts[slot], starts[slot + 1]):
                         line[rows[at]] += value * entries[at]
+
+
+def mix_blocks(const float[:, ::1] a, const float[::1] blocks, const int64_t[::1] starts,
+               float[:, ::1] out, int lanes=16):
+    """As `blas.block_diagonal_gemm`, or False if no kernel suits the CPU and the shapes."""
+    cdef Py_ssize_t n = out.shape[0], n_blocks = starts.shape[0] - 1, s
+    cdef Py_ssize_t size = blocks.shape[0] // max(1, out.shape[1])
+    cdef mixer multiply = find_mixer(lanes)
+    require(a.shape[0] == n and a.shape[1] == size * n_blocks and starts[0] == 0)
+    require(starts[n_blocks] == out.shape[1] and blocks.shape[0] == size * out.shape[1])
+    for s in range(n_blocks):
+        if not multiply or n < MIXED_ROWS or starts[s + 1] - starts[s] < NARROWEST_MIXED:
+            return False
+    with nogil:
+        for s in range(n_blocks):
+            multiply(n, size, starts[s + 1] - starts[s], &a[0, s * size], a.shape[1],
+                     &blocks[starts[s] * size], &out[0, starts[s]], out.shape[1])
+    return True

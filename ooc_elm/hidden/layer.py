@@ -20,7 +20,7 @@ from ooc_elm.old_pickles import former_names
 from ooc_elm.runtime.team import Team
 
 CODE_TYPES = {"float64": np.float64, "float32": np.float32, "int8": np.int8}
-_LEVELS = 254
+LEVELS = 254
 __getattr__ = former_names(__name__)
 
 
@@ -58,7 +58,7 @@ class Nodes:
     def coding(self, precision: str) -> tuple[np.ndarray, np.ndarray]:
         """Each node's shift and step, exact in float32 so that every precision undoes them."""
         if precision == "int8":
-            step = np.maximum(self.high - self.low, 1e-6) / _LEVELS
+            step = np.maximum(self.high - self.low, 1e-6) / LEVELS
             return _rounded((self.low + self.high) / 2), 1 / _rounded(1 / step)
         return _rounded(self.mean), np.ones(len(self))
 

@@ -19,8 +19,7 @@ from ooc_elm.runtime.blas import block_diagonal_gemm, gemm
 
 # A feature in this share of the rows is cheaper in the GEMM than in the sparse kernel.
 DENSE_SHARE = 0.1
-# Rows whose products with all drawn rows are held at once; they should stay in cache. With the
-# default subsets, OpenBLAS on AVX-512 then mixes them without packing, half as fast again.
+# Rows whose products with all drawn rows are held at once; they should stay in cache.
 PRODUCT_ROWS = 48
 # With this few rows, packing the weights for a GEMM costs more than the product.
 _FEW_ROWS = 4
@@ -74,7 +73,9 @@ class _Postings:
             part = out[start : start + PRODUCT_ROWS]
             products = buffer[: len(part)]
             _sparse.row_products(rows.indptr[start : start + len(part) + 1], *lists, products)
-            block_diagonal_gemm(products, self.mixing, self.node_starts, part)
+            arrays = (products, self.mixing, self.node_starts, part)
+            if not (out.dtype == np.float32 and _sparse.mix_blocks(*arrays)):
+                block_diagonal_gemm(*arrays)
 
 
 @dataclass(eq=False)

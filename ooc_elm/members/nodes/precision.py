@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 
+from ooc_elm.hidden.layer import LEVELS
 from ooc_elm.members import rules
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.methods.registry import METHODS, response_of
@@ -36,7 +37,8 @@ def likely_precisions(settings: NodeSettings, work: Workload) -> list[str]:
         return ["float64"]
     # --plain is the published formula, which has no rounding to 255 levels.
     may_round = roundable and not settings.plain and settings.hidden >= rules.INT8_HIDDEN
-    return ["int8"] * (may_round and needs_pilot(settings, n_rows)) + ["float32"]
+    is_worth_it = needs_pilot(settings, n_rows) or _penalty_hides_rounding(settings, n_rows)
+    return ["int8"] * (may_round and is_worth_it) + ["float32"]
 
 
 def choose_precision(
@@ -57,6 +59,8 @@ def choose_precision(
     if "float32" not in likely or (winner and winner.needs_float64):
         return "float64"
     may_round = "int8" in likely
+    if may_round and _penalty_hides_rounding(settings, problem.source.info.n_rows):
+        return "int8"
     is_open = may_round or (not winner and needs_pilot(settings, problem.source.info.n_rows))
     pilot = start_pilot(PilotSize(*rules.PRECISION_PILOT)) if is_open else None
     if not pilot:
@@ -73,6 +77,18 @@ def choose_precision(
         pilot.problem.criterion.squared_error(t.choice.scores) for t in (integers, floats)
     )
     return "int8" if rounded <= exact * (1 + rules.INT8_TOLERATED_LOSS) else "float32"
+
+
+def _penalty_hides_rounding(settings: NodeSettings, n_rows: int) -> bool:
+    """Rounding adds its variance to the sums' diagonal, once a row, just as a penalty does.
+
+    A kernel is left to the pilot, since its codes also clip the rows near its centres.
+    """
+    response = response_of(settings)
+    if "C" in settings.free or not settings.C or response.is_kernel or not response.bounds:
+        return False
+    variance = ((response.bounds[1] - response.bounds[0]) / LEVELS) ** 2 / 12
+    return bool(n_rows * variance * settings.C <= rules.INT8_TOLERATED_LOSS)
 
 
 def _why_not_roundable(settings: NodeSettings, work: Workload) -> str | None:
