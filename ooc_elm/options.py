@@ -154,12 +154,16 @@ class Request:
     seed: int = _option("Seeds every draw.", int, 0, low=-1, high=2**63 - 1)
 
     @classmethod
-    def take_from(cls, keywords: dict[str, Any]) -> Request:
-        """Check the training options among `keywords`, and remove them from it."""
-        given = {
-            f.name: _checked(f, keywords.pop(f.name)) for f in fields(cls) if f.name in keywords
-        }
+    def take_from(cls, keywords: Mapping[str, Any]) -> Request:
+        """The training options among `keywords`, checked."""
+        given = {f.name: _checked(f, keywords[f.name]) for f in fields(cls) if f.name in keywords}
         return cls(**given)
+
+    @classmethod
+    def others(cls, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """The keywords that are no training options."""
+        own = {option.name for option in fields(cls)}
+        return {name: value for name, value in keywords.items() if name not in own}
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

@@ -23,6 +23,7 @@ from ooc_elm.cli import (
     nightly_command,
     report_command,
 )
+from ooc_elm.cli.options import refuse_repeated_flags
 from ooc_elm.cli.terminal import reporting, tell
 from ooc_elm.errors import OocElmError
 
@@ -39,6 +40,14 @@ class _Terminated(BaseException):
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            refuse_repeated_flags(command, ctx, rest)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         # Caught here, because click would give both the status of an ordinary failure.

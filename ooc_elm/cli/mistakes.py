@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import re
 from collections.abc import Sequence
-
-import click
 
 from ooc_elm.data.locations import STANDARD_INPUT, source_path
 from ooc_elm.errors import OptionError
@@ -16,22 +13,6 @@ from ooc_elm.runtime.hdf5 import file_format
 
 _HEAD_BYTES = 64 * 1024
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
-
-
-def refuse_repeated_flags(command: click.Command, ctx: click.Context, args: Sequence[str]) -> None:
-    """Refuse a flag that is given two values, of which click would keep only the last."""
-    single = [p for p in command.params if isinstance(p, click.Option) and not p.multiple]
-    parameters = [copy.copy(parameter) for parameter in command.params]
-    for parameter in parameters:
-        parameter.multiple = isinstance(parameter, click.Option)
-    # Other mistakes are left for the command's own parser to report.
-    lenient = click.Context(command, ctx, resilient_parsing=True)
-    given, _, _ = click.Command(None, params=parameters).make_parser(lenient).parse_args(list(args))
-    for option in single:
-        if len(values := list(dict.fromkeys(given.get(str(option.name), ())))) > 1:
-            flag = " and ".join([max(option.opts, key=len), *option.secondary_opts])
-            said = "are both given" if option.is_flag else f"is both {values[0]} and {values[1]}"
-            raise OptionError(f"{flag} {said}. Give one.")
 
 
 def refuse_output_given_as_data(data: Sequence[str], classes: Sequence[str]) -> None:
@@ -60,8 +41,8 @@ def _holds_predictions(path: str, classes: Sequence[str]) -> bool:
         head = head.rpartition(b"\n")[0]
     lines = head.decode(errors="replace").splitlines()
     names = set(classes)
-    if lines and lines[0].split(",")[1:] in (["prediction"], list(classes) or None):
-        return True  # The header of a table with an identifier in its first column.
+    if lines and (header := lines[0].split(","))[1:] and _ends_with_answers(header, classes):
+        return True
 
     def is_prediction(line: str) -> bool:
         fields = line.split()
@@ -70,3 +51,8 @@ def _holds_predictions(path: str, classes: Sequence[str]) -> bool:
         return not line or line in names or names.issuperset(line.split(","))
 
     return any(lines) and all(map(is_prediction, lines))
+
+
+def _ends_with_answers(header: list[str], classes: Sequence[str]) -> bool:
+    """Whether this is the header that --id gives."""
+    return header[-1] == "prediction" or (bool(classes) and header[-len(classes) :] == [*classes])

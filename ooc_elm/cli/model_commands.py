@@ -89,18 +89,10 @@ model_argument = click.argument("model", type=FILE)
 data_argument = click.argument("data", type=FILE, nargs=-1, required=True)
 
 
-def beside_output(output: str | Path | None, run: dict[str, Any]) -> dict[str, Any]:
-    """Convert text beside the output, since the system's temporary folder may be RAM."""
-    from ooc_elm.runtime.atomic import is_stream
-
-    if run["tmp_dir"] is None and output is not None and not is_stream(output):
-        return run | {"tmp_dir": Path(output).parent}
-    return run
-
-
 @contextmanager
 def _changing(output: str, data: tuple[str, ...], run: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Take this job's turn at the output, and yield the library's keywords."""
+    from ooc_elm.data.locations import scratch_parent
     from ooc_elm.model.model import input_paths
     from ooc_elm.runtime.atomic import check_output
     from ooc_elm.runtime.locks import turn_to_write
@@ -108,11 +100,11 @@ def _changing(output: str, data: tuple[str, ...], run: dict[str, Any]) -> Iterat
     refit, labels = list(run.pop("refit", ())), run.pop("refit_labels", None)
     if labels and not refit:
         raise OptionError("--refit-labels has the labels of --refit. Give that too.")
-    check_output(output, input_paths(list(data), run["labels"], refit, labels))
+    check_output(output, input_paths(list(data), run["target"], refit, labels))
     if refit:
         run = run | {"refit": (refit, labels) if labels else refit}
     with turn_to_write(output):
-        yield beside_output(output, run)
+        yield run | {"tmp_dir": scratch_parent(run["tmp_dir"], [data, refit], output)}
 
 
 def _output_entries(output: str) -> dict[str, Any]:
@@ -186,10 +178,12 @@ def train(
     if output is None and data[0] == "-":
         raise OptionError("Standard input has no name to give the model. Give -o MODEL.h5.")
     output = output or str(default_output(data[0], ".model.h5"))
+    if test_labels and not (keywords["test"] or keywords["validation"]):
+        raise OptionError("--test-labels has the labels of --test or --validation. Give that too.")
     for name in ("test", "validation"):
         if keywords[name] and test_labels:
             keywords[name] = (keywords[name], test_labels)
-    result = ooc_elm.train(list(data), output=output, **beside_output(output, keywords))
+    result = ooc_elm.train(list(data), output=output, **keywords)
     if keywords["dry_run"]:
         summaries.show_plan(result, as_json)
     else:
@@ -322,19 +316,27 @@ def merge(models: tuple[str, ...], output: str, slim: bool, as_json: bool, **run
 @budget_options
 @input_options
 @json_option
-def info(file: str, as_json: bool, mem: str | None, jobs: int | None, **reading: Any) -> None:
+def info(
+    file: str, as_json: bool, mem: str | None, jobs: int | None, tmp_dir: str | None, **reading: Any
+) -> None:
     """Describe a data file or a model."""
     from ooc_elm.data.opening import open_rows
+    from ooc_elm.data.tables.options import TableRequest
+    from ooc_elm.data.tables.suitability import options_for
     from ooc_elm.runtime.hdf5 import MODEL_FORMAT, file_format
     from ooc_elm.runtime.machine import Budget
 
-    if file_format(file) == MODEL_FORMAT:
+    is_model = file_format(file) == MODEL_FORMAT
+    request = TableRequest(options_for([] if is_model else [file], **reading), labelled=False)
+    if is_model:
         about = ooc_elm.load_model(file, mem=mem).info()
         summaries.show_model(about, as_json, trials=True)
         if "schema" in about and not as_json:
             show_schema(about["schema"])
         return
-    with open_rows(file, budget=Budget.resolve(mem, jobs), labelled=False, **reading) as source:
+    with open_rows(
+        file, request=request, budget=Budget.resolve(mem, jobs), tmp_dir=tmp_dir
+    ) as source:
         summaries.show_data(source.info, as_json)
 
 

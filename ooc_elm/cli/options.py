@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import Field, fields
 from typing import Any, TypeVar
 
 import click
 
 from ooc_elm.data.reading import ReadingOptions
+from ooc_elm.errors import OptionError
 from ooc_elm.options import flag_of
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -51,7 +53,7 @@ def _reading_option(option: Field[Any]) -> Callable[[Any], Any]:
         return click.option(*names, is_flag=True, help=text)
     return click.option(
         *names,
-        *["--labels", "labels"] * (option.name == "target"),
+        *["--labels"] * (option.name == "target"),
         type=FILE if option.name == "target" else str,
         metavar=option.metadata["metavar"],
         multiple=option.default == (),
@@ -69,3 +71,19 @@ input_options = option_group(
     ),
 )
 json_option = flag("--json", "as_json", help="Print the result as one JSON object.")
+
+
+def refuse_repeated_flags(command: click.Command, ctx: click.Context, args: Sequence[str]) -> None:
+    """Refuse a flag that is given two values, of which click would keep only the last."""
+    single = [p for p in command.params if isinstance(p, click.Option) and not p.multiple]
+    parameters = [copy.copy(parameter) for parameter in command.params]
+    for parameter in parameters:
+        parameter.multiple = isinstance(parameter, click.Option)
+    # Other mistakes are left for the command's own parser to report.
+    lenient = click.Context(command, ctx, resilient_parsing=True)
+    given, _, _ = click.Command(None, params=parameters).make_parser(lenient).parse_args(list(args))
+    for option in single:
+        if len(values := list(dict.fromkeys(given.get(str(option.name), ())))) > 1:
+            flag = " and ".join([max(option.opts, key=len), *option.secondary_opts])
+            said = "are both given" if option.is_flag else f"is both {values[0]} and {values[1]}"
+            raise OptionError(f"{flag} {said}. Give one.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ooc_elm.cli.model_commands import beside_output, model_argument, run_options
+from ooc_elm.cli.model_commands import model_argument, run_options
 from ooc_elm.cli.options import FILE
 
 
@@ -22,4 +22,4 @@ def report(model: str, data: tuple[str, ...], output: str, **run: Any) -> None:
     """
     from ooc_elm.report.writing import write_report
 
-    write_report(model, output, list(data) or None, **beside_output(output, run))
+    write_report(model, output, list(data) or None, **run)

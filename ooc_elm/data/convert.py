@@ -50,7 +50,7 @@ def convert(
     mem: str | int | None = None,
     jobs: int | None = None,
     like: Any = None,
-    **table_options: Any,
+    **reading: Any,
 ) -> Dataset:
     """Convert files to one store, and open it.
 
@@ -78,7 +78,7 @@ def convert(
         The memory that the call may add to this process, such as ``"512M"``, and its cores.
     like
         A store (or its path) or a `Model`, whose schema the tables are encoded by.
-    **table_options
+    **reading
         `target`, `weight`, `exposure`, `group`, `drop`, `categorical`, `sep`, `decimal`,
         `encoding` and `date_format`, as docs/tables.md describes them.
     """
@@ -97,7 +97,7 @@ def convert(
         labels=labels,
         label_weights=label_weights,
         skip_bad_lines=skip_bad_lines,
-        **table_options,
+        **reading,
     )
     options = replace(options, multilabel=multilabel)  # Any labels can be stored as sets.
     request = TableRequest(options, _schema_of(like), skip_bad_lines=skip_bad_lines)

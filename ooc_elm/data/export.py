@@ -7,19 +7,20 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.labels import LabelSummary
-from ooc_elm.data.locations import paths_in, source_path
+from ooc_elm.data.locations import paths_in, scratch_parent, source_path
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.source import BLOCK_BYTES, RowSource, SourceInfo, bounded_runs
+from ooc_elm.data.tables.options import TableRequest
+from ooc_elm.data.tables.suitability import options_for
 from ooc_elm.data.text._libsvm import format_rows
 from ooc_elm.errors import DataError, OutputError
-from ooc_elm.runtime.atomic import PathLike, atomic_output, check_output, is_stream
+from ooc_elm.runtime.atomic import PathLike, atomic_output, check_output
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.progress import progress
 
@@ -40,7 +41,7 @@ def export(
     mem: str | int | None = None,
     jobs: int | None = None,
     tmp_dir: PathLike | None = None,
-    **text_options: Any,
+    **reading: Any,
 ) -> None:
     """Write rows as LIBSVM text: ``LABEL[,LABEL] [qid:N] [cost:W] index:value ...``.
 
@@ -52,22 +53,20 @@ def export(
         A `Dataset`, or a path that `convert` takes. A matrix is numbered from 1.
     output
         A path, a binary stream, or None for standard output.
-    labels, mem, jobs, **text_options
+    labels, mem, jobs, **reading
         As for `convert`.
     tmp_dir
         Where text is converted on the way; by default beside the output.
     """
-    if isinstance(output, str | os.PathLike):
-        if os.fspath(output) == "-":
-            output = None
-        else:
-            check_output(output, map(source_path, paths_in(data) + paths_in(labels)))
-            if tmp_dir is None and not is_stream(output):
-                tmp_dir = Path(output).absolute().parent
-    budget = Budget.resolve(mem, jobs)
-    with open_rows(
-        data, labels=labels, index_base=1, budget=budget, tmp_dir=tmp_dir, **text_options
-    ) as rows:
+    options = options_for([data], labels=labels, **reading)
+    path = output if isinstance(output, str | os.PathLike) else None
+    if path is not None and os.fspath(path) == "-":
+        output = path = None
+    if path is not None:
+        check_output(path, map(source_path, [*paths_in(data), *options.target]))
+    budget, folder = Budget.resolve(mem, jobs), scratch_parent(tmp_dir, [data], path)
+    request = TableRequest(options)
+    with open_rows(data, request=request, index_base=1, budget=budget, tmp_dir=folder) as rows:
         if rows.info.extra:
             raise DataError(
                 f"{rows.info.name} has several targets or an exposure, and LIBSVM text has no "

@@ -89,7 +89,6 @@ def open_rows(
     index_base: int = 0,
     tmp_dir: PathLike | None = None,
     dtype: str | None = None,
-    **old: Any,
 ) -> Iterator[RowSource]:
     """Yield `data` as a row source, and close whatever was opened for it.
 
@@ -97,9 +96,7 @@ def open_rows(
     or ``-`` for standard input, are converted to a temporary store with values of `dtype`.
     `index_base` applies to matrices only.
     """
-    if request is None:
-        wanted = {name: old.pop(name) for name in ("schema", "labelled") if name in old}
-        request = TableRequest(ReadingOptions.of(**old), **wanted)
+    request = request or TableRequest()
     options, paths = request.options, paths_in(data)
     request = replace(request, skip_bad_lines=options.skip_bad_lines)
     if not paths and is_table_frame(data, request):

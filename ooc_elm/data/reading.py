@@ -15,7 +15,7 @@ from ooc_elm.errors import OptionError
 from ooc_elm.options import flag_of
 
 # What an option serves: the columns of any table, the cells of one, or a form of text.
-COLUMNS, CELLS, ANY = "tables", "unconverted tables", ""
+COLUMNS, CELLS, ANY = "tables", "unconverted tables", "reading rows"
 TEXT, CSV, LIBSVM = "text files", "CSV text", "LIBSVM text"
 # The parts that one column may play beside the targets.
 ROLES = ("weight", "group", "exposure")

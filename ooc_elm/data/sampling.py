@@ -12,11 +12,13 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.labels import MAX_CLASSES
-from ooc_elm.data.locations import paths_in, source_path
+from ooc_elm.data.locations import paths_in, scratch_parent, source_path
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.source import BLOCK_BYTES, SourceInfo
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.store.writer import StoreWriter, writing_bytes
+from ooc_elm.data.tables.options import TableRequest
+from ooc_elm.data.tables.suitability import options_for
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
 from ooc_elm.runtime.machine import Budget
@@ -43,7 +45,7 @@ def sample(
     mem: str | int | None = None,
     jobs: int | None = None,
     tmp_dir: PathLike | None = None,
-    **text_options: Any,
+    **reading: Any,
 ) -> Dataset:
     """Write a uniform random sample of `data` to a store, keeping the rows' order.
 
@@ -66,11 +68,12 @@ def sample(
         if not isinstance(value, Integral) or value < least:
             raise OptionError(f"{name} is {value!r}. Give a whole number, {least} or more.")
     outputs = [output] if rest is None else [output, rest]
-    _check_outputs(outputs, data, labels)
-    budget = Budget.resolve(mem, jobs)
+    request = TableRequest(options_for([data], labels=labels, **reading))
+    _check_outputs(outputs, data, request.options.target)
+    budget, folder = Budget.resolve(mem, jobs), scratch_parent(tmp_dir, [data], output)
     with ExitStack() as stack:
         source = stack.enter_context(
-            open_rows(data, labels=labels, budget=budget, tmp_dir=tmp_dir, **text_options)
+            open_rows(data, request=request, budget=budget, tmp_dir=folder)
         )
         info = source.info
         _check_request(info, rows, rest is not None)
@@ -87,8 +90,8 @@ def sample(
     return Dataset(output)
 
 
-def _check_outputs(outputs: list[PathLike], data: Any, labels: PathLike | None) -> None:
-    named = [*paths_in(data), *paths_in(labels), *paths_in(getattr(data, "path", None))]
+def _check_outputs(outputs: list[PathLike], data: Any, labels: tuple[str, ...]) -> None:
+    named = [*paths_in(data), *labels, *paths_in(getattr(data, "path", None))]
     for output in outputs:
         check_output(output, [source_path(spec) for spec in named])
     if is_stream(outputs[0]):

@@ -65,8 +65,13 @@ class Learner(ABC):
         """Refuse its options if they contradict each other. No row has been read."""
 
     def idle_options(self, request: Request) -> Collection[str]:
-        """Those of its options that would have no effect."""
-        return ()
+        """Those of its options that would have no effect; all of them, if it takes no part."""
+        is_inexact = request.updatable and not self.suits_updatable(request)
+        is_free = not (request.method or request.plain or is_inexact or self.is_refused(request))
+        if is_free or self.is_demanded(request):
+            return ()
+        given = request.given_for(self.name)
+        return [name for name in given if getattr(request, name) != self.absent.get(name)]
 
     def holds_all_rows(self, request: Request) -> bool:
         """Whether it needs all rows in memory, as `Problem.centres` and as the held-out rows."""

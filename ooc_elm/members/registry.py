@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ooc_elm.errors import OptionError
 from ooc_elm.members.cells.learner import CellsLearner
 from ooc_elm.members.learner import Learner
@@ -19,6 +21,16 @@ LEARNERS: dict[str, Learner] = {
 def is_ruled_out(learner: Learner, request: Request) -> bool:
     is_inexact = request.updatable and not learner.suits_updatable(request)
     return is_inexact or learner.is_refused(request)
+
+
+def idle_options(request: Request) -> list[str]:
+    """The options that were given and would have no effect."""
+    idle = {name for learner in LEARNERS.values() for name in learner.idle_options(request)}
+    return [name for name in request.given() if name in idle]
+
+
+def without_idle_options(request: Request) -> Request:
+    return replace(request, **{name: getattr(Request, name) for name in idle_options(request)})
 
 
 def learners_for(request: Request, loss: Loss) -> list[Learner]:

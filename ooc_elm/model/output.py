@@ -66,7 +66,7 @@ def open_predictions(
             f"{output} would be HDF5, which has no place for the column "
             f"{(*id_names, *further)[0]!r}. Name a .csv or .parquet file."
         )
-    with open_job(data, output=output, **run) as job, ExitStack() as stack:
+    with open_job(data, writes=output, **run) as job, ExitStack() as stack:
         kept = None
         if id_names or form == "parquet":
             held_bytes = library_bytes() + _IDS_BYTES * bool(id_names)

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ooc_elm.data.arrays.in_memory import with_exposure
 from ooc_elm.data.locations import paths_in, scratch_parent, source_path
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.reading import ReadingOptions, column_names
+from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.suitability import options_for
@@ -20,6 +21,9 @@ from ooc_elm.passes.planner import Footprint, Plan, plan_pass, require
 from ooc_elm.runtime.atomic import PathLike, check_output
 from ooc_elm.runtime.executors import Cluster, connect
 from ooc_elm.runtime.machine import Budget, release_memory
+
+if TYPE_CHECKING:
+    from ooc_elm.data.tables.predictions import Ids
 
 
 @dataclass(frozen=True)
@@ -56,18 +60,17 @@ class Job:
         *,
         weights: Any = None,
         index_base: int = 0,
-        **wanted: Any,
+        schema: Schema | None = None,
+        labelled: bool = True,
+        ids: Ids | None = None,
     ) -> Iterator[RowSource]:
-        """Open `data` by the job's options. `wanted` has the other fields of a `TableRequest`."""
-        reading = self.reading
-        if "labels" in wanted:
-            reading = replace(reading, target=column_names("labels", wanted.pop("labels")))
+        """Open `data` by the job's options. The last keywords are those of a `TableRequest`."""
         with open_rows(
             data,
             y,
             weights=weights,
             index_base=index_base,
-            request=TableRequest(reading, **wanted),
+            request=TableRequest(self.reading, schema, labelled, ids=ids),
             budget=self.budget,
             tmp_dir=self.tmp_dir,
         ) as source:
@@ -94,34 +97,28 @@ class Job:
 @contextmanager
 def open_job(
     *inputs: Any,
-    output: PathLike | None = None,
+    writes: PathLike | None = None,
     mem: str | int | None = None,
     jobs: int | None = None,
     tmp_dir: PathLike | None = None,
     cluster: Any = None,
+    exposure: Any = None,
     **reading: Any,
 ) -> Iterator[Job]:
     """Take the keywords that all row-reading calls share.
 
     `inputs` are all the data that the job will open, so that options which serve none of them
-    are refused at once, as is an `output` that would replace one. Temporary files go beside
-    `output` or the first input.
+    are refused at once. So is a file that the job `writes`, if it cannot be written or is an
+    input. Temporary files go beside that file, or beside the first input.
     """
-    exposure = None if isinstance(reading.get("exposure"), str) else reading.pop("exposure", None)
-    options = options_for(inputs, **reading)
+    column, values = (exposure, None) if isinstance(exposure, str) else (None, exposure)
+    options = options_for(inputs, exposure=column, **reading)
     named = [getattr(data, "path", None) if is_source(data) else data for data in inputs]
-    if output is not None:
+    if writes is not None:
         # A pair of rows and labels may name two files.
         parts = [part for data in named for part in (data if isinstance(data, tuple) else [data])]
         files = [source_path(path) for data in [*parts, options.target] for path in paths_in(data)]
-        check_output(output, files)
-    folder = scratch_parent(tmp_dir, named, output)
+        check_output(writes, files)
+    folder = scratch_parent(tmp_dir, named, writes)
     with connect(cluster, jobs) as connected:
-        yield Job(Budget.resolve(mem, jobs), folder, connected, reading=options, exposure=exposure)
-
-
-@contextmanager
-def start_job(**run: Any) -> Iterator[tuple[Job, dict[str, Any]]]:
-    with open_job("-", **run) as job:
-        folder = job.tmp_dir if run.get("tmp_dir") else None
-        yield replace(job, tmp_dir=folder), {"labels": job.reading.target}
+        yield Job(Budget.resolve(mem, jobs), folder, connected, reading=options, exposure=values)

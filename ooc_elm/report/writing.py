@@ -28,12 +28,12 @@ def write_report(
     """
     if not find_spec("matplotlib"):
         raise OocElmError("A report needs the extra plot. Install it: pip install matplotlib")
-    check_output(output, input_paths(model, data, run.get("labels"), run.get("target")))
+    check_output(output, input_paths(model))
     title = "ooc-elm report" + ("" if isinstance(model, Model) else f": {Path(model).name}")
     model = as_model(model, run.get("mem"))
     info, state = model.info(), model._state
     found = evidence.from_training(info)
-    with open_job(data, **run) as job:
+    with open_job(data, writes=output, **run) as job:
         job.require(job.budget.baseline_bytes + _DRAWING_BYTES, "Drawing the report")
         if data is not None:
             with rows_for(state.indexing, job, data, y, state.targets) as source:

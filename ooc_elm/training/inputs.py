@@ -53,7 +53,7 @@ def open_inputs(
     stopwatch = Stopwatch(*_PHASES)
     with ExitStack() as stack:
         with stopwatch("open"):
-            job = stack.enter_context(open_job(data, validation, test, output=output, **run))
+            job = stack.enter_context(open_job(data, validation, test, writes=output, **run))
             if template:
                 opened = rows_for(
                     template.indexing, job, data, y, template.targets, weights=weights

@@ -69,9 +69,8 @@ class OnlineELM:
     ) -> None:
         hidden = hidden if centres is None else np.shape(centres)[0]
         self._keywords = {"method": method, "hidden": hidden, "direct": False} | options
-        unknown = dict(self._keywords)
-        self._request = request = Request.take_from(unknown)
-        if unknown:
+        self._request = request = Request.take_from(self._keywords)
+        if unknown := Request.others(self._keywords):
             raise TypeError(f"OnlineELM got an unexpected keyword argument {next(iter(unknown))!r}")
         settings = NodeSettings.of(request, method="fsvd")
         is_exact = settings.method in METHODS and layered_member(settings.method).exact
@@ -108,7 +107,7 @@ class OnlineELM:
             held = [fields["_held"]] if fields["_held"] else []
             fields = fields | {"_held": held, "_longer": None, "_half_life": None}
             del fields["_options"]
-        request = Request.take_from(dict(fields["_keywords"]))
+        request = Request.take_from(fields["_keywords"])
         vars(self).update(fields, _request=request, _lock=threading.RLock())
 
     @property

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from ooc_elm.errors import OptionError
-from ooc_elm.members.registry import LEARNERS
+from ooc_elm.members.registry import LEARNERS, idle_options
 from ooc_elm.options import Request, flag_of
 
-logger = logging.getLogger("ooc_elm")
 
-
-def take_request(keywords: dict[str, Any], has_centres: bool) -> Request:
-    """Remove the training options from `keywords`.
-
-    Bad formulas and contradictions are refused, and options that will have no effect are named.
-    """
+def checked_request(keywords: Mapping[str, Any], has_centres: bool) -> Request:
+    """The training options among `keywords`, none of which contradicts another or is idle."""
     request = Request.take_from(keywords)
     if has_centres:
         if request.method not in (None, "rkelm"):
@@ -34,8 +29,20 @@ def take_request(keywords: dict[str, Any], has_centres: bool) -> Request:
                 f"--updatable rules out the {learner.title}: it takes the old rows to keep that "
                 "member exact. Leave out one of the two."
             )
-    idle = {name for learner in LEARNERS.values() for name in learner.idle_options(request)}
-    for name in request.given():
-        if name in idle:
-            logger.warning("%s has no effect on this kind of model.", flag_of(name))
+    if idle := idle_options(request):
+        raise OptionError(
+            f"{flag_of(idle[0])} would have no effect, since the other options give a model that "
+            "does not use it. Leave it out, or ask for the member or kernel that it belongs to."
+        )
     return request
+
+
+def check_saving(
+    request: Request, output: object, slim: bool, resume: bool, checkpoint_every: float | None
+) -> None:
+    if slim and request.updatable:
+        raise OptionError("--slim drops the sums that --updatable is for. Give one of them.")
+    given = {"slim": slim, "resume": resume, "checkpoint_every": checkpoint_every is not None}
+    for name in filter(given.get, given):
+        if output is None:
+            raise OptionError(f"{name} needs output=, the path of the model's file.")

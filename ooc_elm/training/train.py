@@ -6,17 +6,17 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from ooc_elm.errors import OptionError
 from ooc_elm.model.fitting.members import fit_model
-from ooc_elm.model.model import Model, as_model, input_paths
-from ooc_elm.runtime.atomic import check_output, require_space
+from ooc_elm.model.model import Model, as_model
+from ooc_elm.options import Request
+from ooc_elm.runtime.atomic import require_space
 from ooc_elm.runtime.progress import step
 from ooc_elm.training.checkpoints import rows_to_resume, with_checkpoints
 from ooc_elm.training.finishing import test_and_save
 from ooc_elm.training.inputs import open_inputs
 from ooc_elm.training.like import learn_like, template_of
 from ooc_elm.training.outline import estimated_seconds, outline_of
-from ooc_elm.training.requests import take_request
+from ooc_elm.training.requests import check_saving, checked_request
 from ooc_elm.training.timing import (
     check_max_rows,
     deadline_after,
@@ -81,14 +81,8 @@ def train(
     # All that can fail without reading a row fails first.
     deadline = deadline_after(time)
     check_max_rows(max_rows)
-    request = take_request(keywords, has_centres=centres is not None)
-    if resume and output is None:
-        raise OptionError("resume needs output=, beside which the checkpoint lies.")
-    if output is not None and not dry_run:
-        check_output(
-            output,
-            input_paths(data, validation, test, keywords.get("labels"), keywords.get("target")),
-        )
+    request = checked_request(keywords, has_centres=centres is not None)
+    check_saving(request, output, slim, resume, checkpoint_every)
     template = None if like is None else template_of(as_model(like, keywords.get("mem")), request)
 
     given = {"weights": weights, "centres": centres, "validation": validation, "test": test}
@@ -100,7 +94,7 @@ def train(
         index_base=index_base,
         template=template,
         output=None if dry_run else output,
-        run=keywords,
+        run=Request.others(keywords),
     )
     with step("Training"), opened as inputs:
         if resume and time is not None:

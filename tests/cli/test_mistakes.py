@@ -50,9 +50,8 @@ def test_the_columns_of_a_frame_are_matched_by_name(tmp_path):
                 model.predict(FRAME[list("acd")][:n_rows])
 
 
-def test_whole_numbers_that_often_occur_once_are_a_quantity(caplog):
+def test_whole_numbers_that_often_occur_once_are_a_quantity():
     assert fit(*load_diabetes(return_X_y=True)).task == "regression"
-    assert "--task classification" in caplog.text
     assert fit(X, np.arange(90) // 3).task == "classification"
 
 

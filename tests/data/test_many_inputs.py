@@ -34,8 +34,8 @@ def in_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def opened(paths, mem="1G", **options):
-    return open_rows(paths, budget=Budget.resolve(mem, 1), **options)
+def opened(paths, mem="1G"):
+    return open_rows(paths, budget=Budget.resolve(mem, 1))
 
 
 def copies(path, count):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ooc_elm.data.frames import library_of
 from ooc_elm.data.locations import is_text, paths_in
-from ooc_elm.data.reading import CELLS, COLUMNS, CSV, LIBSVM, ROLES, TEXT, ReadingOptions
+from ooc_elm.data.reading import ANY, CELLS, COLUMNS, CSV, LIBSVM, ROLES, TEXT, ReadingOptions
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.tables.detection import is_parquet
 from ooc_elm.data.tables.names import loose
@@ -21,7 +21,7 @@ def options_for(inputs: Sequence[Any], **keywords: Any) -> ReadingOptions:
     """A call's reading options, each of which must serve at least one of its inputs."""
     options = ReadingOptions.of(**keywords)
     given = [data for data in inputs if data is not None]
-    for serves in (COLUMNS, CELLS, TEXT, CSV, LIBSVM):
+    for serves in (ANY, COLUMNS, CELLS, TEXT, CSV, LIBSVM):
         names = options.given(serves)
         if names and not any(serves in _served_by(data) for data in given):
             raise OptionError(
@@ -35,7 +35,7 @@ def _served_by(data: Any) -> set[str]:
     """Each input's columns are checked when it is opened, so any may have them."""
     if isinstance(data, tuple) and data and not paths_in(data):  # (X, y)
         data = data[0]
-    served = {COLUMNS, CELLS} if library_of(data) else {COLUMNS}
+    served = {ANY, COLUMNS, CELLS} if library_of(data) else {ANY, COLUMNS}
     for path in paths_in(data):
         if is_parquet(path):
             served.add(CELLS)

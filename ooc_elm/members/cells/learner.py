@@ -52,8 +52,11 @@ class CellsLearner(Learner):
     def is_refused(self, request: Request) -> bool:
         return request.cells == 0
 
-    def idle_options(self, request: Request) -> tuple[str, ...]:
-        return CELL_OPTIONS if request.cells == 0 else ()
+    def idle_options(self, request: Request) -> set[str]:
+        idle = set(super().idle_options(request)) - {"cells", "map"}
+        if request.map == "none":
+            return idle | {"map_steps"}
+        return idle - {"map_steps"} if request.maps_nodes else idle
 
     def plan(self, work: Workload) -> CellsPlan | None:
         return _plan(sizes, work) if (sizes := _largest(work)) else None

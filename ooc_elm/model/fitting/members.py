@@ -13,7 +13,7 @@ from ooc_elm.members import race
 from ooc_elm.members.learner import Learner
 from ooc_elm.members.member import Additive
 from ooc_elm.members.problem import Checkpointer, Fitted, Problem
-from ooc_elm.members.registry import LEARNERS, learners_for
+from ooc_elm.members.registry import LEARNERS, learners_for, without_idle_options
 from ooc_elm.model.changes.blends import Fallback
 from ooc_elm.model.fitting.diagnostics import warnings_about
 from ooc_elm.model.fitting.inputs import Inputs
@@ -133,7 +133,7 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
         "search": problem.trials,
         "held_out": summary | held,
         "warnings": warnings,
-        "flags": resolved.flags(),
+        "flags": without_idle_options(resolved).flags(),
         "seconds": problem.stopwatch.seconds(),
     }
     members = {name: fit.member for name, fit in kept.items()}

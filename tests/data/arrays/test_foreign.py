@@ -12,6 +12,7 @@ from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.locations import is_text, source_path
 from ooc_elm.data.opening import open_dataset, open_rows
 from ooc_elm.errors import DataError, OptionError
+from ooc_elm.passes.job import open_job
 from ooc_elm.runtime.machine import Budget
 
 RANDOM = np.random.default_rng(0)
@@ -185,9 +186,13 @@ def test_files_of_every_kind_chain_and_text_leaves_nothing_behind(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "options"), [("b.h5", {"y": [1]}), ("b.h5", {"labels": "y"}), (X, {"labels": "y"})]
+    ("data", "y", "labels"), [("b.h5", [1], None), ("b.h5", None, "y"), (X, None, "y")]
 )
-def test_labels_that_would_be_ignored_are_refused(data, options):
+def test_labels_that_would_be_ignored_are_refused(data, y, labels):
     stored("b.h5", numbered_block(1))
-    with pytest.raises(OptionError, match="labels"), open_rows(data, budget=BUDGET, **options):
+    with (
+        pytest.raises(OptionError, match="labels"),
+        open_job(data, labels=labels) as job,
+        job.rows(data, y),
+    ):
         pass

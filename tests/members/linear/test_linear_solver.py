@@ -10,7 +10,6 @@ from sklearn.svm import LinearSVC
 from support import assert_close, blobs, dense, documents, one_hot, ridge, sigmoid
 
 from ooc_elm.data.block import Block
-from ooc_elm.data.opening import open_rows
 from ooc_elm.data.source import BlockSource
 from ooc_elm.errors import BudgetError, DataError
 from ooc_elm.hidden.scaling import FeatureStatistics, Scaling
@@ -21,7 +20,7 @@ from ooc_elm.members.linear.priors import Penalty
 from ooc_elm.objective.targets import Targets
 from ooc_elm.options import LOSSES
 from ooc_elm.passes import planner
-from ooc_elm.passes.job import Job
+from ooc_elm.passes.job import Job, open_job
 from ooc_elm.runtime.machine import Budget
 
 MIB = 1 << 20
@@ -32,7 +31,7 @@ def job_of(megabytes=1000, cores=1):
 
 
 def rows_of(X, y, weights=None, **reading):
-    with open_rows(X, y, budget=job_of().budget, **reading) as source:
+    with open_job(X, **reading) as job, job.rows(X, y) as source:
         block = Block.concatenate(source.blocks(owned=True))
         return BlockSource(replace(block, weights=weights), labels=source.info.labels)
 
