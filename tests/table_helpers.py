@@ -10,7 +10,7 @@ from row_helpers import whole
 
 import ooc_elm
 
-pytest.importorskip("pyarrow")
+pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
 
 NAMES = ["order_id", "placed_at", "city", "price", "n_items", "is_gift", "note", "late"]
 CITIES = ["Zürich", "São Paulo", "Oslo", "New York"]
@@ -65,4 +65,17 @@ def column_read(folder, cells, sep=",", **options):
     """The schema's entry for a column of these cells, and its features."""
     text = as_csv([[cell, 1] for cell in cells], ["x", "y"], delimiter=sep)
     schema, block = converted(folder, text, **{"dtype": "float64"} | options)
+    return schema.columns[0], features(schema, block)
+
+
+def later_read(folder, trained, cells, **options):
+    """The features of some cells, by the schema of others."""
+    column_read(folder, trained, **options)
+    return column_read(folder, cells, like=(folder / "table.h5").replace(folder / "like.h5"))[1]
+
+
+def typed_read(folder, cells, **options):
+    """As `column_read`, for an Arrow array that is saved as Parquet."""
+    pq.write_table(pa.table({"x": cells, "y": [1] * len(cells)}), folder / "table.parquet")
+    schema, block = converted(folder, folder / "table.parquet", dtype="float64", **options)
     return schema.columns[0], features(schema, block)

@@ -69,10 +69,15 @@ class Column:
         The numbers in each cell of a vector.
     limits
         The lowest and highest finite number of training, which stand for infinite ones.
-    unit, blanks
-        What a number's cells carry, as in ``$#`` or ``#kg``, and the words that stand for none.
+    values
+        The categories that have a feature, or the words that a column of numbers repeats.
+    as_numbers
+        Whether categories that are numbers count by their value, so that 2.50 is 2.5.
+    unit
+        The sign or unit that a number's cells carry.
     date_order, date_format, decimal
         How training wrote dates ("dmy" or "mdy") and numbers, for files that do not show it.
+        `decimal` is kept only if the table's columns differed in theirs.
     """
 
     name: str
@@ -88,7 +93,7 @@ class Column:
     length: int = 1
     limits: tuple[float, ...] = ()
     unit: str = field(default="", compare=False)
-    blanks: tuple[str, ...] = ()
+    as_numbers: bool = field(default=False, compare=False)
     date_order: str | None = field(default=None, compare=False)
     date_format: str | None = field(default=None, compare=False)
     decimal: str | None = field(default=None, compare=False)
@@ -121,7 +126,7 @@ class Column:
         ]
 
     def is_valid(self) -> bool:
-        spelling = (self.date_order or "", self.date_format or "", self.unit, *self.blanks)
+        spelling = (self.date_order or "", self.date_format or "", self.unit)
         return (
             self.kind in KINDS
             and all(isinstance(text, str) for text in (self.name, *self.zones, *spelling))
@@ -149,10 +154,12 @@ class Schema:
     added
         Categories that updates brought, as columns of those values alone. Their features follow
         all others. A row with such a value also sets its column's *other*, as it did before.
-    encoding, sep
-        The options that the training table was read with.
+    encoding, sep, decimal
+        How the training table was written, where that is known.
+    optional
+        The columns that some of its files lacked, as later ones may.
     sorted_by
-        The date column in whose order the rows were, if there was one.
+        The date column in whose order the rows were, up, down or id by id, if there was one.
     """
 
     columns: tuple[Column, ...]
@@ -162,8 +169,10 @@ class Schema:
     group: str | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     added: tuple[Column, ...] = ()
-    encoding: str | None = None
-    sep: str | None = None
+    encoding: str | None = field(default=None, compare=False)
+    sep: str | None = field(default=None, compare=False)
+    decimal: str | None = field(default=None, compare=False)
+    optional: tuple[str, ...] = field(default=(), compare=False)
     sorted_by: str | None = field(default=None, compare=False)
     targets: tuple[str, ...] = ()
     exposure: str | None = None
@@ -216,7 +225,11 @@ class Schema:
     @property
     def nbytes(self) -> int:
         """The memory that it takes while it is used."""
-        return sum(2048 + 6 * len(c.name) + c.values.nbytes for c in self.columns + self.added)
+        return sum(2048 + 6 * len(c.name) for c in self.columns + self.added) + self.values_bytes
+
+    @property
+    def values_bytes(self) -> int:
+        return sum(column.values.nbytes for column in self.columns + self.added)
 
     def encodes_like(self, other: Schema) -> bool:
         return self is other or (self.columns, self.added) == (other.columns, other.added)
@@ -278,7 +291,8 @@ class Schema:
             and all(isinstance(t, str | None) for t in (*texts, *self.left_out.values()))
             and len(self.features) == len(self.columns)
             and all(c.name in counted and c.n_features == len(c.values) for c in self.added)
-            and self.sorted_by in (None, *self.features)
+            and {self.sorted_by, *self.optional} <= {None, *self.features}
+            and self.decimal in (None, ".", ",")
         )
 
 

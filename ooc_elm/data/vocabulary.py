@@ -19,6 +19,11 @@ class Vocabulary(Sequence[str]):
 
     def __init__(self, offsets: np.ndarray, text: np.ndarray) -> None:
         self.offsets, self.text = offsets, text
+        # What encoding has built to find values, kept for the next call.
+        self.lookups: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocabulary, (self.offsets, self.text)
 
     @classmethod
     def of(cls, values: Iterable[str] = ()) -> Vocabulary:

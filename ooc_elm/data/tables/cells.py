@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ooc_elm.data.tables.arrow import (
     Array,
+    from_numpy,
     from_strings,
     holds_any,
     is_ascii,
@@ -16,6 +18,7 @@ from ooc_elm.data.tables.arrow import (
     to_numpy,
     with_nulls,
 )
+from ooc_elm.errors import DataError
 
 # A class may well be called "None" or "-", so a target has only these.
 MISSING_LABELS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "NaN", "nan", "\\N")
@@ -39,6 +42,35 @@ def faults_where(mask: np.ndarray, complaint: str) -> Faults | None:
     return Faults(mask, complaint) if mask.any() else None
 
 
+@dataclass(eq=False)
+class Origin:
+    """A file or frame, what its first rows show of how it writes, and the rows that were skipped.
+
+    `marks` and `orders` have the decimal mark, and "dmy" or "mdy", of the columns that show one.
+    """
+
+    name: str
+    unit: str
+    sep: str | None
+    marks: dict[str, str] = field(default_factory=dict)
+    orders: dict[str, str] = field(default_factory=dict)
+    n_skipped: int = 0
+    first_skipped: int = 0
+
+    def skip(self, places: np.ndarray) -> None:
+        if len(places):
+            first = int(np.min(places))
+            self.first_skipped = min(first, self.first_skipped) if self.n_skipped else first
+            self.n_skipped += len(places)
+
+    def error(self, column: str, cells: Array, places: np.ndarray, faults: Faults) -> DataError:
+        row = int(faults.mask.argmax())
+        text = cells[row].as_py() if is_list(cells) else as_strings(cells[row:][:1])[0].as_py()
+        shown = repr(str(text)[:60]) if text else "the cell"
+        place = f"{self.name}, {self.unit} {places[row]:,}, column {column!r}"
+        return DataError(f"{place}: {shown} {faults.complaint}")
+
+
 def is_string(cells: Array) -> bool:
     return bool(cells.type == pa.string())
 
@@ -46,6 +78,12 @@ def is_string(cells: Array) -> bool:
 def is_numeric(cells: Array) -> bool:
     types = pa.types
     return any(test(cells.type) for test in (types.is_integer, types.is_floating, types.is_decimal))
+
+
+def is_list(cells: Array) -> bool:
+    types = pa.types
+    tests = (types.is_list, types.is_large_list, types.is_fixed_size_list)
+    return any(test(cells.type) for test in tests)
 
 
 def simplified(cells: Array) -> Array | None:
@@ -67,21 +105,31 @@ def simplified(cells: Array) -> Array | None:
         return None
 
 
+def decoded(cells: Array) -> Array:
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+
 def as_strings(cells: Array) -> Array:
-    if pa.types.is_floating(cells.type):
-        values = to_numpy(cells, np.nan)
-        cells = with_nulls(cells, np.isnan(values))
-        # Whole numbers lose their exponent, since pandas makes floats of codes that have gaps.
-        if not ((values % 1 > 0) | (np.abs(values) >= 2.0**63)).any():
-            cells = cells.cast(pa.int64(), safe=False)
-    return cells.cast(pa.string())
+    if pa.types.is_decimal(cells.type):
+        return pc.replace_substring_regex(cells.cast(pa.string()), r"^0E-\d+$", "0")
+    if not pa.types.is_floating(cells.type):
+        return decoded(cells).cast(pa.string())
+    # Whole numbers lose their exponent, since pandas makes floats of codes that have gaps.
+    values = to_numpy(cells, np.nan)
+    whole = (np.floor(values) == values) & (np.abs(values) < 2.0**63)
+    integers = with_nulls(cells, ~whole).cast(pa.int64(), safe=False).cast(pa.string())
+    others = with_nulls(cells, whole | np.isnan(values))
+    return pc.coalesce(integers, others.cast(pa.string()))
 
 
 def tidied(strings: Array) -> Array:
     """Without the spaces around them, and with one form for accents and full-width letters."""
     if is_ascii(strings):
         return pc.ascii_trim_whitespace(strings)
-    return pc.utf8_trim_whitespace(pc.utf8_normalize(strings, "NFKC"))
+    # Not Arrow's function, which left accents decomposed up to its release 25.
+    accented = from_numpy(~to_numpy(pc.string_is_ascii(strings), True))
+    texts = [unicodedata.normalize("NFKC", text) for text in strings.filter(accented).to_pylist()]
+    return pc.utf8_trim_whitespace(pc.replace_with_mask(strings, accented, from_strings(texts)))
 
 
 def without_missing(strings: Array, missing: Array = _MISSING) -> Array:
@@ -89,25 +137,35 @@ def without_missing(strings: Array, missing: Array = _MISSING) -> Array:
     return with_nulls(strings, to_numpy(pc.is_in(strings, missing)))
 
 
-def categories_of(cells: Array) -> Array:
-    """A dictionary array, whose dictionary may have repeats, and nulls for missing values."""
-    coded = as_strings(cells).dictionary_encode()
-    values = tidied(coded.dictionary)
+def coded(cells: Array) -> Array:
+    """A dictionary array of strings."""
+    if not pa.types.is_dictionary(cells.type):
+        cells = (cells if cells.type == pa.float64() else as_strings(cells)).dictionary_encode()
+    return with_values(cells, as_strings(cells.dictionary))
+
+
+def with_values(cells: Array, values: Array) -> Array:
+    """A dictionary array with another dictionary, which may have repeats and nulls."""
+    return pa.DictionaryArray.from_arrays(cells.indices, values, safe=False)
+
+
+def spelled(values: Array) -> Array:
+    """The one spelling of each category, also where a library made floats of whole numbers."""
+    values = tidied(values)
     if holds_any(values, b"."):
         values = pc.replace_substring_regex(values, r"^(-?\d+)\.0+$", r"\1")
-    return pa.DictionaryArray.from_arrays(coded.indices, without_missing(values), safe=False)
+    return values
 
 
-def loosened(values: Array) -> Array:
-    """What a category shares with its slips: ``LGA`` with ``lga.``, and ``007`` with ``7``."""
-    return pc.replace_substring_regex(
-        pc.utf8_rtrim(pc.utf8_lower(values), "."), r"^0+(\d+)$", r"\1"
-    )
+def categories_of(cells: Array) -> Array:
+    """A dictionary array, with nulls in its dictionary for missing values."""
+    cells = coded(cells)
+    return with_values(cells, without_missing(spelled(cells.dictionary)))
 
 
-def spread(coded: Array, by_value: np.ndarray, missing: object) -> np.ndarray:
+def spread(cells: Array, by_value: np.ndarray, missing: object) -> np.ndarray:
     """Give each cell of a dictionary array the item of `by_value` that belongs to its value."""
     filler = np.array([missing], by_value.dtype)
-    if coded.dictionary.null_count:
-        by_value = np.where(to_numpy(coded.dictionary.is_valid()), by_value, filler)
-    return np.append(by_value, filler).take(to_numpy(coded.indices, len(by_value)))
+    if cells.dictionary.null_count:
+        by_value = np.where(to_numpy(cells.dictionary.is_valid()), by_value, filler)
+    return np.append(by_value, filler).take(to_numpy(cells.indices, len(by_value)))

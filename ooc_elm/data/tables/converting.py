@@ -1,12 +1,13 @@
 """Tables to a store, or a frame to rows in memory.
 
-With a schema, rows are encoded as they are read. Without one, they are parsed and set aside
-while the schema is learned from them all, since a sorted file's first rows show few categories.
+With a schema, rows are encoded as they are read. To learn one, or to add categories to it, they
+are first set aside, since only all the rows together tell what a column is.
 """
 
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -24,24 +25,26 @@ from ooc_elm.data.schema import INDEX_BASE, Schema
 from ooc_elm.data.source import BlockSource, RowSource
 from ooc_elm.data.store.dataset import Dataset
 from ooc_elm.data.store.writer import StoreWriter
+from ooc_elm.data.tables import survey
 from ooc_elm.data.tables.arrow import system_allocator
 from ooc_elm.data.tables.encoding import Encoder
 from ooc_elm.data.tables.files import tables_in
 from ooc_elm.data.tables.frames import FrameTable
-from ooc_elm.data.tables.names import listing
 from ooc_elm.data.tables.options import Conversion
 from ooc_elm.data.tables.parsing import Parsed, Parser
-from ooc_elm.data.tables.spool import ParsedSpool
-from ooc_elm.data.tables.survey import Survey
-from ooc_elm.data.tables.table import one_ahead
+from ooc_elm.data.tables.profile import Batches
+from ooc_elm.data.tables.table import one_ahead, require_working
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, scratch_folder
+from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import progress
 
 logger = logging.getLogger("ooc_elm")
 
 # A frame's rows stay in memory if they take no more than this share of the working memory.
 _HELD_SHARE = 1 / 16
+# What encoding makes of a batch's arrays, and the least that it needs beside the categories.
+_ENCODING_COPIES, _MIN_ENCODING_BYTES = 12, 8 << 20
 
 
 @dataclass
@@ -66,7 +69,9 @@ def convert_tables(
             f"{name} is a table, but the model learned rows whose columns have no names. Give it "
             "rows of the same form, or train it on a table."
         )
-    parser = Parser(how.request, has_labels=False)
+    parser = Parser(
+        how.request, has_labels=False, several=len(paths) > 1 or os.path.isdir(paths[0])
+    )
     with _encoded(_parse_files(paths, parser, how), parser, name, how) as rows:
         _store(rows, output, how)
     return rows.schema
@@ -81,13 +86,19 @@ def frame_rows(frame: Any, y: Any, weights: Any, how: Conversion) -> Iterator[Ro
     if isinstance(y, str):
         raise OptionError(f"y is for the labels themselves. Name their column with target={y!r}.")
     # Rows that come with their labels or weights cannot be skipped apart from those.
-    skips = how.request.skip_bad_lines and y is None and weights is None
-    parser = Parser(replace(how.request, skip_bad_lines=skips), has_labels=y is not None)
+    if y is not None or weights is not None:
+        how = replace(
+            how, request=replace(how.request, options=replace(options, skip_bad_lines=False))
+        )
+    parser = Parser(how.request, has_labels=y is not None)
+    batches = parser.parse(table, _left_by(how.request.schema, how))
+    if weights is not None:
+        batches = _weighed(batches, checked_weights(weights, table.n_rows))
     with ExitStack() as stack:
-        with _encoded(parser.parse(table, how.working_bytes), parser, table.name, how) as rows:
+        with _encoded(batches, parser, table.name, how) as rows:
             if how.request.schema is None:
                 _warn_if_a_feature(y, frame, rows.schema)
-            rows = _with_targets(rows, table.n_rows, y, weights)
+            rows = rows if y is None else _with_labels(rows, table.n_rows, y)
             held, held_bytes = [], 0
             for block in rows.blocks:
                 held.append(block)
@@ -103,71 +114,88 @@ def frame_rows(frame: Any, y: Any, weights: Any, how: Conversion) -> Iterator[Ro
 
 
 def _parse_files(paths: Sequence[PathLike], parser: Parser, how: Conversion) -> Iterator[Parsed]:
+    how = replace(how, working_bytes=_left_by(how.request.schema, how))
     with closing(tables_in(paths, how)) as tables:
         for table, working_bytes, threaded in tables:
             yield from parser.parse(table, working_bytes, threaded)
 
 
+def _weighed(batches: Iterable[Parsed], weights: Any) -> Iterator[Parsed]:
+    for parsed in batches:
+        parsed.special["weight"] = np.array(weights[parsed.places[0] : parsed.places[-1] + 1], "f8")
+        yield parsed
+
+
+def _left_by(schema: Schema | None, how: Conversion) -> int:
+    """The working memory beside a schema's categories, their look-ups and their stored copy."""
+    held_bytes = 3 * schema.values_bytes // 2 if schema else 0
+    what = "Looking up the table's categories"
+    require_working(held_bytes + _MIN_ENCODING_BYTES, how.working_bytes, what)
+    return how.working_bytes - held_bytes
+
+
 @contextmanager
 def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterator[_Rows]:
-    with system_allocator(), closing(batches), closing(ParsedSpool(how.folder)) as spool:
-        if schema := how.request.schema:
-            blocks = _as_read(batches, Encoder(schema, how.dtype), name)
+    schema = how.request.schema
+    with system_allocator(), closing(batches), closing(Batches(how.folder)) as waiting:
+        if schema and not how.request.adds_categories:
+            blocks = _as_read(batches, Encoder(schema, how.request, how.dtype), parser, name)
         else:
-            schema, n_rows = _learn(batches, parser, spool, name)
-            blocks = _from_spool(spool, Encoder(schema, how.dtype), n_rows, how.threaded)
+            for parsed in batches:
+                waiting.add(parsed)
+            schema = _surveyed(waiting, parser, name, how)
+            blocks = _replayed(waiting, Encoder(schema, how.request, how.dtype), name, how)
         with closing(blocks):
             kind: LabelKind | None = "text" if schema.target_kind == "category" else None
             labels = parser.labels
             yield _Rows(schema, blocks, labels.spellings, kind, False, labels.target_names)
 
 
-def _learn(
-    batches: Iterable[Parsed], parser: Parser, spool: ParsedSpool, name: str
-) -> tuple[Schema, int]:
-    survey = Survey(parser)
-    for batch in batches:
-        survey.add(batch)
-        spool.add(batch)
-    _require_rows(survey.n_rows, name)
-    schema = survey.schema()
-    _announce(schema, name)
-    return schema, survey.n_rows
+def _surveyed(waiting: Batches, parser: Parser, name: str, how: Conversion) -> Schema:
+    _require_rows(waiting.n_rows, name)
+    release_memory()
+    if known := how.request.schema:
+        schema = survey.extended(known, waiting, parser, _left_by(known, how))
+    else:
+        schema = survey.learned(waiting, parser, how.working_bytes)
+    parser.report()
+    _require_rows(waiting.n_rows, name)
+    if not known:
+        survey.announce(schema, name)
+    release_memory()
+    return schema
 
 
 def _as_read(
-    batches: Iterable[Parsed], encoder: Encoder, name: str
+    batches: Iterable[Parsed], encoder: Encoder, parser: Parser, name: str
 ) -> Generator[Block, None, None]:
-    yield from map(encoder.encode, batches)
+    yield from (block for block in map(encoder.encode, batches) if block is not None)
+    parser.report()
     _require_rows(encoder.n_rows, name)
     encoder.report(name)
 
 
-def _from_spool(
-    spool: ParsedSpool, encoder: Encoder, n_rows: int, threaded: bool
+def _replayed(
+    waiting: Batches, encoder: Encoder, name: str, how: Conversion
 ) -> Generator[Block, None, None]:
-    encoded = one_ahead(map(encoder.encode, spool.replay()), threaded)
-    with progress("Encoding", n_rows) as advance, closing(encoded):
+    n_pieces = 1 + _ENCODING_COPIES * waiting.largest_bytes // _left_by(encoder.schema, how)
+    pieces = (
+        parsed if n_pieces == 1 else parsed.only(rows)
+        for parsed in waiting.replay(list(encoder.schema.features))
+        for rows in np.array_split(np.arange(parsed.n_rows), min(n_pieces, parsed.n_rows))
+    )
+    encoded = one_ahead(map(encoder.encode, pieces), how.threaded)
+    with progress("Encoding", waiting.n_rows) as advance, closing(encoded):
         for block in encoded:
+            assert block is not None  # Rows with a wrong cell have left already.
             yield block
             advance(block.n_rows)
+    encoder.report(name)
 
 
 def _require_rows(n_rows: int, name: str) -> None:
     if not n_rows:
         raise DataError(f"{name} has no rows. Give at least one.")
-
-
-def _announce(schema: Schema, name: str) -> None:
-    by_reason: dict[str, list[str]] = {}
-    for column, reason in schema.left_out.items():
-        by_reason.setdefault(reason, []).append(column)
-    notes = [f"{listing(names)} ({why})" for why, names in by_reason.items() if why != "dropped"]
-    if not schema.columns:
-        left_out = f" Left out: {'; '.join(notes)}." * bool(notes)
-        raise DataError(f"{name} has no column to learn from.{left_out} Check --sep and --drop.")
-    if notes:
-        logger.info("%s: left out %s.", name, "; ".join(notes))
 
 
 def _warn_if_a_feature(y: Any, frame: Any, schema: Schema) -> None:
@@ -180,24 +208,17 @@ def _warn_if_a_feature(y: Any, frame: Any, schema: Schema) -> None:
         logger.warning("y is also the column %r of X. Drop it, or give target= instead of y.", name)
 
 
-def _with_targets(rows: _Rows, n_rows: int, y: Any, weights: Any) -> _Rows:
-    labels = None if y is None else labels_of(y)
-    if labels and labels.n_rows != n_rows:
+def _with_labels(rows: _Rows, n_rows: int, y: Any) -> _Rows:
+    labels = labels_of(y)
+    if labels.n_rows != n_rows:
         raise DataError(f"X has {n_rows:,} rows but y has {labels.n_rows:,}. Give one label a row.")
-    weights = None if weights is None else checked_weights(weights, n_rows)
 
     def blocks() -> Iterator[Block]:
         span = slice(0, 0)
         for block in rows.blocks:
             span = slice(span.stop, span.stop + block.n_rows)
-            if labels:
-                block = labels.added_to(block, span)
-            yield (
-                block if weights is None else replace(block, weights=np.array(weights[span], "f8"))
-            )
+            yield labels.added_to(block, span)
 
-    if labels is None:
-        return replace(rows, blocks=blocks())
     summary, names = labels.summary, labels.target_names
     return _Rows(rows.schema, blocks(), summary.spellings, summary.kind, summary.multilabel, names)
 

@@ -1,15 +1,17 @@
-"""Cells as instants, in seconds from 1970, and the calendar parts of those."""
+"""Cells as the times that their clocks showed, counted from 1970, and calendar parts."""
 
 from __future__ import annotations
 
 import re
 from contextlib import suppress
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
+from typing import NamedTuple
 
 import numpy as np
 
 from ooc_elm.data.tables.arrow import (
     Array,
+    from_numpy,
     from_strings,
     matches,
     pa,
@@ -17,8 +19,15 @@ from ooc_elm.data.tables.arrow import (
     to_numpy,
     with_nulls,
 )
-from ooc_elm.data.tables.cells import Faults, as_strings, faults_where, tidied, without_missing
-from ooc_elm.errors import OptionError
+from ooc_elm.data.tables.cells import (
+    Faults,
+    as_strings,
+    faults_where,
+    spread,
+    tidied,
+    without_missing,
+)
+from ooc_elm.errors import DataError, OptionError
 
 DAY_SECONDS = 86400
 
@@ -30,27 +39,42 @@ _DATE = (
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<a>\d{{4}}|\d\d?|{_MONTH}){_GAP}"
     rf"(?P<b>\d\d?|{_MONTH}){_GAP}(?P<c>\d{{4}}|\d\d?)"
 )
+_OFFSET = r"[-+]\d\d:?(?:\d\d)?"
 _TIME = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
-    r" ?(?P<half>am|pm)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?"
+    rf" ?(?P<half>am|pm)? ?(?P<zone>(?:z|utc|gmt)?(?:{_OFFSET})?)"
 )
 _INSTANT = rf"^(?:{_DATE})?(?:(?:^|t|,? +){_TIME})?$"
 # Versions such as 1.2.10 and scores such as 3-1-2 have the shape of a date too.
 _CONVINCING = r".*(?:\d{4}|[a-z]{3}|:|/\d\d?/\d\d).*|\d\d[-.]\d\d[-.]\d\d"
 _ORDERS = ("dmy", "mdy")
-_MICROSECONDS = pa.timestamp("us"), pa.timestamp("us", "UTC")
+_NEEDS_ORDER = re.compile(r"(?i)\s*([a-z]+,? )?\d\d?[-/. ]+\d\d?[-/., ]+\d")
+# No two of its fields could be taken for each other.
+_PROBE = datetime(2031, 11, 23, 17, 45, 56, 250_000, timezone(timedelta(hours=2)))
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+
+
+class Times(NamedTuple):
+    """Microseconds: what each clock showed, and how far it was ahead of UTC. NaN if unknown."""
+
+    clocks: np.ndarray
+    offsets: np.ndarray
 
 
 class Calendar:
     """Reads one column of one file, and remembers whether its days or its months come first.
 
-    `usual_order` is that of the training table, which decides where the cells do not.
+    `shown_order` is what the file's first rows show, and `usual_order` is that of the training
+    table, which decides where the cells do not.
     """
 
-    def __init__(self, date_format: str | None, usual_order: str | None = None) -> None:
-        self._format, self._usual_order = date_format, usual_order
-        fields = "".join(re.findall("%([dmyY])", date_format or "")).lower()
-        self.order = fields if fields in (*_ORDERS, "ymd") else None
+    def __init__(
+        self, date_format: str | None, shown_order: str | None = None, usual: str | None = None
+    ) -> None:
+        self._format, self._usual_order = date_format, usual
+        self.order = order_in(date_format) or shown_order
+        # The fields' order is all that most formats add, and strptime is slow.
+        self._format_wins = bool(date_format) and not self._reads_as_format_does()
 
     def recognises(self, values: Array) -> np.ndarray:
         """Which of these tidy strings are dates or times, in any order of day and month."""
@@ -58,59 +82,67 @@ class Calendar:
         known = matches(lower, _CONVINCING) & matches(lower, _INSTANT)
         if known.any():
             fields = _Fields(lower)
-            known &= np.any([~np.isnan(fields.seconds(o)) for o in (*_ORDERS, "ymd")], axis=0)
-        if self._format and not np.isnan(self._by_format(values[:20])).all():
-            known |= ~np.isnan(self._by_format(values))
+            known &= np.any([~np.isnan(fields.clocks(o)) for o in (*_ORDERS, "ymd")], axis=0)
+        if self._format and not np.isnan(self._by_format(values[:20]).clocks).all():
+            known |= ~np.isnan(self._by_format(values).clocks)
         return known
 
-    def read(self, cells: Array) -> tuple[np.ndarray, Faults | None]:
-        """Return seconds, with NaN where a cell is missing or cannot be read."""
+    def read(self, cells: Array) -> tuple[Times, Faults | None]:
         if pa.types.is_timestamp(cells.type):
-            return _seconds(cells.cast(pa.timestamp("us", cells.type.tz), safe=False)), None
+            instants = _microseconds(cells.cast(pa.timestamp("us", cells.type.tz), safe=False))
+            offsets = offsets_in(cells.type.tz or "", instants)
+            return Times(instants + np.nan_to_num(offsets), offsets), None
         cells = without_missing(tidied(as_strings(cells)))
-        for iso in () if self._format else _MICROSECONDS:
-            with suppress(pa.ArrowInvalid):
-                cells[:64].cast(iso)
-                return _seconds(cells.cast(iso)), None
+        if not self._format_wins and (times := _as_iso(cells)):
+            return times, None
         coded = cells.dictionary_encode()
-        seconds, ambiguous = self._read_distinct(coded.dictionary)
-        codes = to_numpy(coded.indices, len(seconds))
-        seconds, ambiguous = np.append(seconds, np.nan)[codes], np.append(ambiguous, False)[codes]
+        distinct, ambiguous = self._read_distinct(coded.dictionary)
+        times = Times(*(spread(coded, part, np.nan) for part in distinct))
         if ambiguous.any():
-            raise AmbiguousDateError(int(ambiguous.argmax()))
+            complaint = (
+                "could have its day or its month first. Give --date-format, as '%d/%m/%Y' or "
+                "'%m/%d/%Y'."
+            )
+            return times, Faults(spread(coded, ambiguous, False), complaint, skippable=False)
         order = {"dmy": " with the day first", "mdy": " with the month first"}.get(self.order or "")
         complaint = (
             f"is not a date{order or ''}. Correct it, give --date-format, or name the column in "
             "--categorical or --drop."
         )
-        return seconds, faults_where(np.isnan(seconds) & to_numpy(cells.is_valid()), complaint)
+        return times, faults_where(np.isnan(times.clocks) & to_numpy(cells.is_valid()), complaint)
 
-    def _read_distinct(self, values: Array) -> tuple[np.ndarray, np.ndarray]:
+    def _read_distinct(self, values: Array) -> tuple[Times, np.ndarray]:
         fields, ambiguous = _Fields(pc.utf8_lower(values)), np.zeros(len(values), bool)
         if self.order is None and fields.needs_order.any():
-            day_first, month_first = (fields.seconds(order) for order in _ORDERS)
-            n_unread = int(np.isnan(day_first).sum()), int(np.isnan(month_first).sum())
-            if n_unread[0] != n_unread[1]:
-                self.order = _ORDERS[n_unread[1] < n_unread[0]]
-            elif self._usual_order:
-                self.order = self._usual_order
-            else:
-                ambiguous = (day_first != month_first) & ~(np.isnan(day_first))
-        seconds = fields.seconds(self.order or "dmy")
-        if self._format:
-            # The fields' order is all that most formats add, and strptime is slow.
-            unread = (
-                np.isnan(seconds) | ambiguous | (self._format.startswith("%Y") and not self.order)
-            )
-            exact = self._by_format(with_nulls(values, ~unread))
-            return np.where(np.isnan(exact), seconds, exact), ambiguous & np.isnan(exact)
-        return seconds, ambiguous
+            self.order = fields.order_shown() or self._usual_order
+            if self.order is None:
+                day_first, month_first = map(fields.clocks, _ORDERS)
+                ambiguous = (day_first != month_first) & ~np.isnan(day_first)
+        times = Times(fields.clocks(self.order or "dmy"), fields.offsets)
+        if not self._format:
+            return times, ambiguous
+        unread = np.isnan(times.clocks) | ambiguous | self._format_wins
+        exact = self._by_format(with_nulls(values, ~unread))
+        unfit = np.isnan(exact.clocks)
+        return Times(*np.where(unfit, times, exact)), ambiguous & unfit
 
-    def _by_format(self, values: Array) -> np.ndarray:
-        seconds, pattern = np.full(len(values), np.nan), self._format or ""
-        for position, text in enumerate(values.to_pylist()):
+    def _reads_as_format_does(self) -> bool:
+        try:
+            probe = from_strings([_PROBE.strftime(self._format or "")])
+        except ValueError as error:
+            raise OptionError(f"--date-format {self._format!r}: {error}.") from None
+        own = _Fields(pc.utf8_lower(probe)).clocks(self.order or "dmy")
+        return bool(own == self._by_format(probe).clocks)
+
+    def _by_format(self, values: Array) -> Times:
+        times, pattern = Times(*np.full((2, len(values)), np.nan)), self._format or ""
+        if "%Z" in pattern:  # strptime knows the names of hardly any zones, and the clock will do.
+            pattern = re.sub(" ?%Z", "", pattern)
+            values = pc.replace_substring_regex(values, r" ?\b(?:[A-Z]{2,4}T|UTC|MSK)\b", "")
+        positions = np.flatnonzero(to_numpy(values.is_valid()))
+        for position, text in zip(positions, values.drop_null().to_pylist(), strict=True):
             try:
-                moment = datetime.strptime(text or "", pattern)
+                moment = datetime.strptime(text, pattern)
             except ValueError as error:
                 if "directive" in str(error) or "stray %" in str(error):
                     raise OptionError(f"--date-format {pattern!r}: {error}.") from None
@@ -119,19 +151,65 @@ class Calendar:
                 raise OptionError(f"--date-format {pattern!r} has a field twice.") from None
             # strptime would take the number 202411 for a date in the form %Y%m%d.
             if not text.isdigit() or moment.strftime(pattern) == text:
-                seconds[position] = moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
-        return seconds
+                times.clocks[position] = (moment.replace(tzinfo=None) - _EPOCH) / _MICROSECOND
+                if (offset := moment.utcoffset()) is not None:
+                    times.offsets[position] = offset / _MICROSECOND
+        return times
 
 
-class AmbiguousDateError(Exception):
-    """The cell whose position is the argument could have its day or its month first."""
+def order_in(date_format: str | None) -> str | None:
+    fields = "".join(re.findall("%([dmyY])", date_format or "")).lower()
+    return fields if fields in (*_ORDERS, "ymd") else None
 
 
-def _seconds(timestamps: Array) -> np.ndarray:
-    seconds = to_numpy(timestamps.cast(pa.int64())) / 1e6
-    if timestamps.null_count:
-        seconds[to_numpy(timestamps.is_null())] = np.nan
-    return seconds
+def order_shown(cells: Array) -> str | None:
+    """The order of day and month by which more of these strings are dates."""
+    if not any(map(_NEEDS_ORDER.match, without_missing(cells).drop_null()[:3].to_pylist())):
+        return None
+    return _Fields(pc.utf8_lower(tidied(cells.unique().drop_null()))).order_shown()
+
+
+def offsets_in(zone: str, instants: np.ndarray) -> np.ndarray:
+    """How far a zone, such as Asia/Tokyo or +09:00, is ahead of UTC at these microseconds."""
+    if not zone or re.fullmatch(f"UTC|{_OFFSET}", zone):
+        return np.full(len(instants), _offset_of(zone))
+    whole = np.nan_to_num(instants).astype(np.int64)
+    try:
+        local = pc.local_timestamp(from_numpy(whole).cast(pa.timestamp("us", zone)))
+    except pa.ArrowInvalid:
+        raise DataError(f"The time zone {zone!r} is unknown here. Install tzdata.") from None
+    return (to_numpy(local.cast(pa.int64())) - whole).astype(np.float64)
+
+
+def _offset_of(text: str) -> float:
+    """The microseconds of the offset at the end of a time; 0 for Z and the like."""
+    if not (found := re.search(r"([-+])(\d\d):?(\d\d)?$", text)):
+        return 0.0 if text else np.nan
+    return int(f"{found[1]}1") * (60 * int(found[2]) + int(found[3] or 0)) * 60e6
+
+
+def _offsets_of(texts: Array) -> np.ndarray:
+    coded = texts.dictionary_encode()
+    return spread(coded, np.array([*map(_offset_of, coded.dictionary.to_pylist())], float), np.nan)
+
+
+def _as_iso(cells: Array) -> Times | None:
+    # A cast that fails is slow, so a few cells are tried first.
+    with suppress(pa.ArrowInvalid):
+        cells[:64].cast(pa.timestamp("us"))
+        return Times(_microseconds(cells.cast(pa.timestamp("us"))), np.full(len(cells), np.nan))
+    with suppress(pa.ArrowInvalid):
+        cells[:64].cast(pa.timestamp("us", "UTC"))
+        instants = _microseconds(cells.cast(pa.timestamp("us", "UTC")))
+        if not to_numpy(pc.ends_with(cells, "Z"), True).all():
+            offsets = _offsets_of(pc.utf8_slice_codeunits(cells, -6))
+            return Times(instants + offsets, offsets)
+        return Times(instants, np.zeros(len(cells)))
+    return None
+
+
+def _microseconds(timestamps: Array) -> np.ndarray:
+    return to_numpy(timestamps.cast(pa.int64()).cast(pa.float64(), safe=False), np.nan)
 
 
 class _Fields:
@@ -148,8 +226,13 @@ class _Fields:
         self.needs_order = (self._width["a"] > 0) & ~settled
         self._a, self._b, self._c = (self._number(name) for name in "abc")
         self._time, self._time_is_valid = self._microseconds()
+        self.offsets = _offsets_of(self._texts["zone"])
 
-    def seconds(self, order: str) -> np.ndarray:
+    def order_shown(self) -> str | None:
+        n_unread = [int(np.isnan(self.clocks(order)).sum()) for order in _ORDERS]
+        return None if n_unread[0] == n_unread[1] else _ORDERS[n_unread[1] < n_unread[0]]
+
+    def clocks(self, order: str) -> np.ndarray:
         a, b, c = self._a, self._b, self._c
         year_first = self._year_first | (self.needs_order & (order == "ymd"))
         month_first = self._named["a"] | (self.needs_order & (order == "mdy"))
@@ -162,9 +245,7 @@ class _Fields:
         exists = (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
         dated = self._width["a"] > 0
         total = dated * days.astype(np.int64) * (DAY_SECONDS * 10**6) + self._time
-        return np.where(
-            self._matched & self._time_is_valid & (exists | ~dated), total / 1e6, np.nan
-        )
+        return np.where(self._matched & self._time_is_valid & (exists | ~dated), total, np.nan)
 
     def _number(self, name: str) -> np.ndarray:
         texts = self._texts[name]
@@ -179,15 +260,13 @@ class _Fields:
         am, pm = (matches(self._texts["half"], half) for half in ("am", "pm"))
         valid = (hour <= np.where(am | pm, 12, 23)) & (minute < 60) & (second <= 60)
         hour = np.where(am | pm, hour % 12 + 12 * pm, hour)
-        zone = 60 * self._number("zone") + self._number("zone_minute")
-        minute = minute + np.where(matches(self._texts["sign"], "-"), zone, -zone)
         n_digits = to_numpy(pc.binary_length(self._texts["fraction"]))
         fraction = self._number("fraction") * 10 ** (6 - n_digits)
         return (3600 * hour + 60 * minute + second) * 10**6 + fraction, valid
 
 
 def calendar_parts(seconds: np.ndarray) -> dict[str, np.ndarray]:
-    """The month and day from 1, the weekday from 0 for Monday, and the hour with its fraction."""
+    """Months and days count from 1, weekdays from 0 for Monday, and hours have a fraction."""
     days = np.floor(seconds / DAY_SECONDS).astype(np.int64)
     first, last = int(days.min()), int(days.max())
     # NumPy's calendar is slow, so it is asked once for each day where that is less work.
@@ -200,4 +279,5 @@ def calendar_parts(seconds: np.ndarray) -> dict[str, np.ndarray]:
         "day": (distinct - months.astype("M8[D]").astype(np.int64) + 1)[which],
         "weekday": ((distinct + 3) % 7)[which],
         "hour": (seconds - days * DAY_SECONDS) / 3600,
+        "yearday": (distinct - months.astype("M8[Y]").astype("M8[D]").astype(np.int64) + 1)[which],
     }

@@ -47,17 +47,17 @@ class Header:
             if name not in reserved:
                 self._loose[loose(name)].append(position)
 
+    def positions(self, name: str) -> list[int]:
+        return self._exact.get(name.strip()) or self._loose.get(loose(name), [])
+
     def find(self, name: str) -> int | None:
-        found = self._exact.get(name.strip()) or self._loose.get(loose(name), [])
+        found = self.positions(name)
         if len(found) > 1:
             raise DataError(
                 f"{self.table}: columns {found[0] + 1} and {found[1] + 1} are both called "
                 f"{name!r}. Rename one."
             )
         return found[0] if found else None
-
-    def find_all(self, name: str) -> list[int]:
-        return self._exact.get(name.strip()) or [self.require(name, "--drop")]
 
     def require(self, name: str, flag: str) -> int:
         position = self.find(name)

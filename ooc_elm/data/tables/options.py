@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ooc_elm.data.reading import ROLES, ReadingOptions
 from ooc_elm.data.schema import Schema
@@ -29,6 +29,8 @@ class TableRequest:
         Whether the target, weight and group are read, which predicting does not need.
     ids
         What keeps the cells of the columns that identify the rows.
+    adds_categories
+        Whether values that the schema lacks get features, after all of its own.
     """
 
     options: ReadingOptions = field(default_factory=ReadingOptions)
@@ -36,18 +38,11 @@ class TableRequest:
     labelled: bool = True
     skip_bad_lines: bool = False
     ids: Ids | None = None
+    adds_categories: bool = False
 
     @property
     def id_columns(self) -> tuple[str, ...]:
         return self.ids.names if self.ids else ()
-
-    @property
-    def keep_ids(self) -> Callable[[Any], None] | None:
-        return self.ids.keep if self.ids else None
-
-    @property
-    def id_column(self) -> str | None:
-        return self.id_columns[0] if self.id_columns else None
 
     @property
     def names_a_table(self) -> bool:

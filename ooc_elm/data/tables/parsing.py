@@ -1,4 +1,4 @@
-"""From the cells of tables to checked values, with the place of any cell that is wrong."""
+"""From tables to batches of cells by name, with their targets, weights and groups already read."""
 
 from __future__ import annotations
 
@@ -6,24 +6,17 @@ import logging
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ooc_elm.data.tables.arrow import Array, from_numpy, pa, pc
-from ooc_elm.data.tables.cells import (
-    Faults,
-    as_strings,
-    categories_of,
-    faults_where,
-    is_string,
-    simplified,
-)
-from ooc_elm.data.tables.dates import AmbiguousDateError, Calendar
-from ooc_elm.data.tables.kinds import IDENTIFIER, kind_of
+from ooc_elm.data.schema import Schema
+from ooc_elm.data.tables.arrow import Array, from_numpy, holds_any, matches, pa, pc
+from ooc_elm.data.tables.cells import Faults, Origin, as_strings, is_list, is_string, simplified
+from ooc_elm.data.tables.dates import order_shown
 from ooc_elm.data.tables.names import Header
-from ooc_elm.data.tables.numbers import Notation, read_booleans
+from ooc_elm.data.tables.numbers import Notation, mark_shown, unit_of
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.roles import Roles
 from ooc_elm.data.tables.table import Batch, Table, left_for_batches, one_ahead
@@ -32,227 +25,207 @@ from ooc_elm.errors import DataError
 
 logger = logging.getLogger("ooc_elm")
 
-# The first rows decide the kinds. Their number depends on the table alone, not on its format.
+# The first rows show how a file writes. Their number depends on the table, not on its format.
 _HEAD_ROWS, _HEAD_CELLS, _MIN_HEAD_ROWS = 10_000, 400_000, 50
 _HEAD_CHARACTERS = 200
-_NESTED = "neither numbers nor text"
+# Zeros in front, or nearly as many digits as float64 keeps.
+_CODE = r" *(?:0\d+|-?\d{14,}) *"
+NESTED = "neither numbers nor text"
 
 
 @dataclass
 class Parsed:
-    """Rows whose cells have all been read.
+    """Some rows: the line or number of each, the cells of features, and what `RoleReader` read."""
 
-    `columns` has float64 with NaN for numbers, booleans and dates, dictionary arrays for
-    categories and strings for text; it lacks a column that has not shown a value yet. `special`
-    has what `RoleReader` read.
-    """
-
-    n_rows: int
-    columns: dict[str, Any]
+    origin: Origin
+    places: np.ndarray
+    features: dict[str, Array]
     special: dict[str, np.ndarray]
+    ids: list[Array] = field(default_factory=list)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.places)
+
+    def only(self, rows: np.ndarray) -> Parsed:
+        at = from_numpy(rows)
+        return Parsed(
+            self.origin,
+            self.places[rows],
+            {name: cells.take(at) for name, cells in self.features.items()},
+            {role: values[rows] for role, values in self.special.items()},
+            [cells.take(at) for cells in self.ids],
+        )
+
+    def bad_rows(
+        self, faults: list[tuple[str, Faults | None]], cells: dict[str, Array], skips: bool
+    ) -> np.ndarray:
+        """Raise for the earliest fault, unless rows that have one are to be skipped."""
+        bad, found = np.zeros(self.n_rows, bool), [(name, f) for name, f in faults if f]
+        for name, fault in sorted(found, key=lambda pair: int(pair[1].mask.argmax())):
+            if not (skips and fault.skippable):
+                raise self.origin.error(name, cells[name], self.places, fault)
+            bad |= fault.mask
+        self.origin.skip(self.places[bad])
+        return bad
 
 
 class Parser:
-    """Reads tables, one after another, as parts of one."""
+    """Reads tables, one after another, as parts of one.
 
-    def __init__(self, request: TableRequest, has_labels: bool) -> None:
-        self.request, self._has_labels = request, has_labels
-        self.roles = Roles({}, {})
-        self.labels = RoleReader()
-        learned = request.schema.columns if request.schema else ()
-        self.date_orders = {column.name: column.date_order for column in learned}
-        self._unfilled = {c.name for c in learned if c.kind == "number" and c.fill is None}
-        self._is_first = True
+    Attributes
+    ----------
+    origins
+        The tables read so far.
+    plain, optional
+        The features that came from some table as bare floats, and those that some table lacks.
+    """
+
+    def __init__(self, request: TableRequest, has_labels: bool, several: bool = False) -> None:
+        self.request, self._has_labels, self._several = request, has_labels, several
+        self.roles, self.labels = Roles({}, {}), RoleReader()
+        self.origins: list[Origin] = []
+        self.plain: set[str] = set()
+        self.optional: set[str] = set()
+        self._schema = request.schema or Schema(())
+        self._own_marks = {column.name: column.decimal for column in self._schema.columns}
 
     def parse(self, table: Table, working_bytes: int, threaded: bool = False) -> Iterator[Parsed]:
         """Yield the table's rows. If `threaded`, it is read one batch ahead."""
-        request = self.request
-        self._table, self._notation = table, Notation(request.options.decimal, table.sep)
-        self._notations: dict[str, Notation] = {}
-        self._calendars: dict[str, Calendar] = {}
         self._locate(table, working_bytes)
-        ids = self._id_position
-        wanted = sorted({*self._positions.values(), *([] if ids is None else [ids])})
-        self._working_bytes = left_for_batches(table, len(wanted), working_bytes)
-        n_skipped, first_skipped = 0, list[int]()
-        with closing(one_ahead(table.batches(wanted, self._working_bytes), threaded)) as batches:
-            for batch in self._after_judging(batches, len(wanted)):
-                parsed, bad = self._parse_batch(batch)
-                skipped = sorted([*batch.ragged, *batch.places[bad].tolist()])
-                n_skipped, first_skipped = n_skipped + len(skipped), first_skipped or skipped[:1]
-                if parsed.n_rows:
-                    if request.keep_ids and ids is not None:
-                        request.keep_ids(_chosen(batch.cells[ids], bad))
+        self.origins.append(origin := Origin(table.name, table.unit, table.sep))
+        wanted = sorted({*self._positions.values(), *self._id_positions})
+        working_bytes = left_for_batches(table, len(wanted), working_bytes)
+        n_head = min(max(_HEAD_CELLS // max(len(wanted), 1), _MIN_HEAD_ROWS), _HEAD_ROWS)
+        with closing(one_ahead(table.batches(wanted, working_bytes), threaded)) as batches:
+            filled = _with_rows(batches, origin)
+            if head := _first_batches(filled, n_head, working_bytes // 8):
+                self._judge(table, list(head), n_head)
+            while batch := (head.popleft() if head else next(filled, None)):
+                if (parsed := self._parsed(batch)).n_rows:
                     yield parsed
-        self.date_orders |= {name: c.order for name, c in self._calendars.items() if c.order}
-        if n_skipped:
-            logger.warning(
-                "%s: skipped %s rows that could not be read, first at %s %s.",
-                *(table.name, f"{n_skipped:,}", table.unit, f"{first_skipped[0]:,}"),
-            )
+
+    def report(self) -> None:
+        for origin in self.origins:
+            if origin.n_skipped:
+                logger.warning(
+                    "%s: skipped %s rows that could not be read, first at %s %s.",
+                    *(origin.name, f"{origin.n_skipped:,}", origin.unit),
+                    f"{origin.first_skipped:,}",
+                )
 
     def _locate(self, table: Table, working_bytes: int) -> None:
         request, schema = self.request, self.request.schema
-        header = Header(table.name, table.column_names, schema.features if schema else ())
-        if self._is_first:
-            self._is_first = False
+        header = Header(
+            table.name, table.column_names, schema.features if schema else self.roles.kinds
+        )
+        if not self.origins:
             self.roles = (
                 Roles.following(schema, header, request)
                 if schema
-                else Roles.chosen(header, request, self._has_labels)
+                else Roles.chosen(header, request, self._has_labels, self._several)
             )
             if self._has_labels:
                 self.roles.forget_targets()
             self.labels.start(self.roles, working_bytes)
-        self._positions = header.require_all([*self.roles.kinds, *self.roles.special.values()])
-        named = request.id_column
-        self._id_position = None if named is None else header.require(named, "--id")
+        elif not schema:
+            self.optional.update(self.roles.add_features(header, request.options))
+        kinds = self.roles.kinds
+        absent = {n for n in (schema.optional if schema else kinds) if header.find(n) is None}
+        self.optional |= absent
+        names = [name for name in kinds if name not in absent]
+        self._positions = header.require_all([*names, *self.roles.special.values()])
+        self._id_positions = [header.require(name, "--id") for name in request.id_columns]
 
-    def _after_judging(self, batches: Iterator[Batch], n_columns: int) -> Iterator[Batch]:
-        """Yield every batch, but look at the first rows before any of them."""
-        n_wanted = min(max(_HEAD_CELLS // max(n_columns, 1), _MIN_HEAD_ROWS), _HEAD_ROWS)
-        held: deque[Batch] = deque()
-        n_rows = n_bytes = 0
-        for batch in batches:
-            held.append(batch)
-            n_rows += len(batch.places)
-            n_bytes += sum(cells.nbytes for cells in batch.cells.values())
-            if n_rows >= n_wanted or n_bytes > self._working_bytes // 8:
-                break
-        if n_rows:
-            self._judge(list(held), n_wanted)
-        while held:
-            yield held.popleft()
-        yield from batches
-
-    def _judge(self, batches: list[Batch], n_rows: int) -> None:
-        roles, heads = self.roles, {}
+    def _judge(self, table: Table, batches: list[Batch], n_rows: int) -> None:
+        """Note how the table writes numbers and dates, and ask it for floats where it can."""
+        origin, kinds, heads = self.origins[-1], self.roles.kinds, {}
         for name, position in self._positions.items():
             parts = [batch.cells[position] for batch in batches]
-            if pa.types.is_dictionary(parts[0].type) and roles.kinds.get(name, "") is None:
-                roles.kinds[name] = "category"
+            if pa.types.is_dictionary(parts[0].type) and kinds.get(name, "") is None:
+                kinds[name] = "category"
             if (head := _first_cells(parts, n_rows)) is not None:
                 heads[name] = head
-                self._decide(name, head)
-        numeric = [name for name, kind in roles.kinds.items() if kind == "number"]
-        numeric += self.labels.judge(heads)
-        self._notations = self._notation.for_columns({n: heads[n] for n in numeric if n in heads})
-        plain = {
-            self._positions[n] for n, found in self._notations.items() if found.has_plain_points
+        numeric = self.labels.judge(heads) + [n for n in kinds if kinds[n] in (None, "number")]
+        texts = {name: head for name, head in heads.items() if is_string(head)}
+        origin.marks = {n: m for n in numeric if n in texts and (m := mark_shown(texts[n]))}
+        origin.orders = {n: o for n in kinds if n in texts and (o := order_shown(texts[n]))}
+        options, self._plain = self.request.options, {}
+        self._notations = {
+            name: Notation.of(name, origin, options, self._schema, self._own_marks.get(name))
+            for name in self._positions
         }
-        self._table.plain_numbers = plain - {
-            self._id_position,
-            self._positions.get(self.labels.wanted_as_text or ""),
-        }
-        places = np.concatenate([batch.places for batch in batches])
-        for name, kind in roles.kinds.items():
-            if kind == "date" and name in heads:
-                self._read_dates(name, heads[name], places)
+        for name in filter(texts.__contains__, numeric):
+            if name not in kinds:
+                self._notations[name].unit = unit_of(texts[name][:1000], signs_only=True)
+            is_free = table.sep and name != self.labels.wanted_as_text
+            if is_free and _are_plain(texts[name], self._notations[name]):
+                self._plain[name] = self._positions[name]
+        self.plain.update(self._plain)
+        table.plain_numbers = set(self._plain.values()) - set(self._id_positions)
 
-    def _decide(self, name: str, cells: Array) -> None:
-        if self.roles.kinds.get(name, "") is None:
-            kind = self.roles.kinds[name] = kind_of(name, cells, self.request.options.date_format)
-            if kind == IDENTIFIER:
-                self.roles.leave_out(name, kind)
+    def _parsed(self, batch: Batch) -> Parsed:
+        origin, roles, cells = self.origins[-1], self.roles, {}
+        for name, position in self._positions.items():
+            given = batch.cells[position]
+            simple = given if is_list(given) and name in roles.kinds else simplified(given)
+            if simple is not None:
+                cells[name] = self._as_floats(name, simple)
+            elif self.request.schema or name in roles.special.values():
+                raise DataError(
+                    f"{origin.name}, column {name!r} holds {given.type}, which is {NESTED}. "
+                    "Convert it."
+                )
+            elif name in roles.kinds:
+                roles.leave_out(name, NESTED)
+        special, faults = self.labels.read(cells.__getitem__, self._notations.__getitem__)
+        absent = pa.nulls(len(batch.places), pa.string())
+        features = {name: cells.get(name, absent) for name in roles.kinds}
+        ids = [batch.cells[position] for position in self._id_positions]
+        parsed = Parsed(origin, batch.places, features, special, ids)
+        bad = parsed.bad_rows(faults, cells, self.request.options.skip_bad_lines)
+        return parsed.only(np.flatnonzero(~bad)) if bad.any() else parsed
 
-    def _parse_batch(self, batch: Batch) -> tuple[Parsed, np.ndarray]:
-        roles, columns = self.roles, {}
-        faults: list[tuple[str, Faults | None]] = []
-        if not len(batch.places):
-            return Parsed(0, {}, {}), np.zeros(0, bool)
-        for name in list(roles.kinds):
-            if roles.kinds[name] is None:
-                if (cells := simplified(batch.cells[self._positions[name]])) is None:
-                    roles.leave_out(name, _NESTED)
-                else:
-                    self._decide(name, cells)
-            if roles.kinds.get(name):
-                columns[name], found = self._read_feature(name, batch)
-                faults.append((name, found))
-        special, role_faults = self.labels.read(
-            lambda name: self._cells(name, batch),
-            lambda name: self._notations.get(name, self._notation),
-        )
-        faults += role_faults
-        bad = self._bad_rows(batch, [(name, found) for name, found in faults if found])
-        return Parsed(
-            int((~bad).sum()),
-            {name: _chosen(values, bad) for name, values in columns.items()},
-            {role: _chosen(values, bad) for role, values in special.items()},
-        ), bad
+    def _as_floats(self, name: str, cells: Array) -> Array:
+        """What the reader would have given, had it been asked in time."""
+        if name not in self._plain or name not in self.roles.kinds or not is_string(cells):
+            return cells
+        values = self._notations[name].read_plain(cells)
+        return cells if values is None else from_numpy(values)
 
-    def _cells(self, name: str, batch: Batch) -> Array:
-        given = batch.cells[self._positions[name]]
-        if (cells := simplified(given)) is None:
-            raise DataError(
-                f"{self._table.name}, column {name!r} holds {given.type}, which is {_NESTED}. "
-                "Convert it."
-            )
-        return cells
 
-    def _read_feature(self, name: str, batch: Batch) -> tuple[Any, Faults | None]:
-        cells, kind = self._cells(name, batch), self.roles.kinds[name]
-        if kind == "category":
-            return categories_of(cells), None
-        if kind == "text":
-            return as_strings(cells), None
-        if kind == "boolean":
-            return read_booleans(cells)
-        if kind == "date":
-            return self._read_dates(name, cells, batch.places)
-        values, faults = self._notations.get(name, self._notation).read(cells)
-        if name in self._unfilled and not faults:
-            complaint = "is missing, and a model of a matrix has nothing to fill in. Give a number."
-            faults = faults_where(np.isnan(values), complaint)
-        return values, faults
+def _with_rows(batches: Iterator[Batch], origin: Origin) -> Iterator[Batch]:
+    for batch in batches:
+        origin.skip(np.asarray(batch.ragged))
+        if len(batch.places):
+            yield batch
 
-    def _read_dates(
-        self, name: str, cells: Array, places: np.ndarray
-    ) -> tuple[np.ndarray, Faults | None]:
-        if name not in self._calendars:
-            usual = self.date_orders.get(name)
-            self._calendars[name] = Calendar(self.request.options.date_format, usual)
-        try:
-            return self._calendars[name].read(cells)
-        except AmbiguousDateError as error:
-            complaint = (
-                "could have its day or its month first. Give --date-format, as '%d/%m/%Y' or "
-                "'%m/%d/%Y'."
-            )
-            raise self._error(name, cells, places, error.args[0], complaint) from None
 
-    def _bad_rows(self, batch: Batch, faults: list[tuple[str, Faults]]) -> np.ndarray:
-        """Raise for the earliest fault, unless rows that have one are to be skipped."""
-        bad = np.zeros(len(batch.places), bool)
-        for name, found in sorted(faults, key=lambda pair: int(pair[1].mask.argmax())):
-            if not (self.request.skip_bad_lines and found.skippable):
-                cells, row = self._cells(name, batch), int(found.mask.argmax())
-                raise self._error(name, cells, batch.places, row, found.complaint)
-            bad |= found.mask
-        return bad
-
-    def _error(
-        self, name: str, cells: Array, places: np.ndarray, row: int, complaint: str
-    ) -> DataError:
-        text = as_strings(cells.slice(row, 1)).to_pylist()[0]
-        shown = repr(text[:60]) if text else "the cell"
-        place = f"{self._table.name}, {self._table.unit} {places[row]:,}, column {name!r}"
-        return DataError(f"{place}: {shown} {complaint}")
+def _first_batches(batches: Iterator[Batch], n_rows: int, n_bytes: int) -> deque[Batch]:
+    held: deque[Batch] = deque()
+    while n_rows > 0 and n_bytes > 0 and (batch := next(batches, None)):
+        held.append(batch)
+        n_rows -= len(batch.places)
+        n_bytes -= sum(cells.nbytes for cells in batch.cells.values()) + 8 * len(batch.ragged)
+    return held
 
 
 def _first_cells(parts: list[Array], n_rows: int) -> Array | None:
-    simple = [simplified(part[:n_rows]) for part in parts]
-    usable = [part for part in simple if part is not None]
-    if len(usable) < len(parts):
+    simple: list[Any] = [simplified(part[:n_rows]) for part in parts]
+    if any(part is None for part in simple):
         return None
-    if len({part.type for part in usable}) > 1:
-        usable = [as_strings(part) for part in usable]
-    if is_string(usable[0]) and usable[0].nbytes > _HEAD_CHARACTERS * len(usable[0]):
-        usable = [pc.utf8_slice_codeunits(part, 0, _HEAD_CHARACTERS) for part in usable]
-    return pa.concat_arrays(usable)[:n_rows]
+    if len({part.type for part in simple}) > 1:
+        simple = [as_strings(part) for part in simple]
+    if is_string(simple[0]) and simple[0].nbytes > _HEAD_CHARACTERS * len(simple[0]):
+        simple = [pc.utf8_slice_codeunits(part, 0, _HEAD_CHARACTERS) for part in simple]
+    return pa.concat_arrays(simple)[:n_rows]
 
 
-def _chosen(values: Any, bad: np.ndarray) -> Any:
-    if not bad.any():
-        return values
-    return values[~bad] if isinstance(values, np.ndarray) else values.filter(from_numpy(~bad))
+def _are_plain(head: Array, notation: Notation) -> bool:
+    """Whether floats would lose nothing: no other file can give a point another meaning."""
+    if notation.unit or not notation.has_plain_points:
+        return False
+    values = notation.read_plain(head)
+    if values is None or np.isnan(values).all():
+        return False
+    return notation.mark == "." if holds_any(head, b".") else not matches(head, _CODE).any()

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import logging
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ooc_elm.data.reading import ROLES, ReadingOptions
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.tables.kinds import is_unnamed
 from ooc_elm.data.tables.names import Header, listing, loose
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError, OptionError
 
 logger = logging.getLogger("ooc_elm")
 
+# What pandas, R or a separator at the end of each line leave behind.
+_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+
 
 @dataclass
 class Roles:
-    """The names of the columns to read, which the first table or a schema decides.
+    """The names of the columns to read, which the tables or a schema decide.
 
-    `kinds` has the feature columns; a kind is None until the column has shown a value.
+    `kinds` has the feature columns; a kind is None unless an option, a type or a schema tells it.
     """
 
     kinds: dict[str, str | None]
@@ -29,8 +33,13 @@ class Roles:
     left_out: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def chosen(cls, header: Header, request: TableRequest, has_labels: bool) -> Roles:
-        """Every column is a feature unless the options say otherwise."""
+    def chosen(
+        cls, header: Header, request: TableRequest, has_labels: bool, several: bool
+    ) -> Roles:
+        """Every column is a feature unless the options say otherwise.
+
+        If this is one of `several` tables, the options may name columns that only others have.
+        """
         options, names = request.options, header.names
         special = _special_columns(header, options)
         if request.labelled and not has_labels and not options.target:
@@ -38,23 +47,16 @@ class Roles:
                 f"Name the column of {header.table} to predict with --target. It has "
                 f"{listing(names)}."
             )
-        dropped = {names[at] for name in options.drop for at in header.find_all(name)}
-        forced = {names[header.require(name, "--categorical")] for name in options.categorical}
+        if not several:
+            _require_named(header, options)
+        forced = _named(header, options.categorical)
         roles = cls({}, special, "verbatim" if special.get("target") in forced else None)
         if classes := forced.intersection(roles.targets):
             raise OptionError(
                 f"Several targets must all be numbers, but --categorical names {classes.pop()!r}. "
                 "Train a model of its own for that column."
             )
-        for name in names:
-            if name in special.values():
-                continue
-            if name in dropped:
-                roles.left_out[name] = "dropped"
-            elif name in forced or not is_unnamed(name):
-                roles.kinds[name] = "category" if name in forced else None
-            elif name:
-                roles.left_out[name] = "a row index"
+        roles.add_features(header, options)
         return roles
 
     @classmethod
@@ -100,6 +102,25 @@ class Roles:
         is_same = loose(special.get("target", "")) == loose(schema.target or "")
         return cls(kinds, special, schema.target_kind if is_same else None)
 
+    def add_features(self, header: Header, options: ReadingOptions) -> list[str]:
+        """Give a part to each column that no earlier table had, and return the new features."""
+        known = _named(header, [*self.kinds, *self.special.values(), *self.left_out])
+        dropped, forced = _named(header, options.drop), _named(header, options.categorical)
+        new = [name for name in header.names if name not in known]
+        for name in new:
+            if name in dropped:
+                self.left_out[name] = "dropped"
+            elif name in forced or not _UNNAMED.fullmatch(name):
+                self.kinds[name] = "category" if name in forced else None
+            elif name:
+                self.left_out[name] = "a row index"
+        return [name for name in new if name in self.kinds]
+
+    def require_named(self, options: ReadingOptions) -> None:
+        """Refuse an option that names a column of none of the tables."""
+        names = [*self.kinds, *self.special.values(), *self.left_out]
+        _require_named(Header("The table", names), options)
+
     @property
     def targets(self) -> tuple[str, ...]:
         """The columns of several targets, whose roles are "target 0", "target 1" and so on."""
@@ -111,6 +132,18 @@ class Roles:
     def leave_out(self, name: str, reason: str) -> None:
         del self.kinds[name]
         self.left_out[name] = reason
+
+
+def _require_named(header: Header, options: ReadingOptions) -> None:
+    for flag in ("drop", "categorical"):
+        for name in options.columns(flag):
+            if name and not header.positions(name):
+                header.require(name, f"--{flag}")
+
+
+def _named(header: Header, names: Iterable[str]) -> set[str]:
+    """Those of these columns that the header has, as it spells them."""
+    return {header.names[at] for name in names for at in header.positions(name)}
 
 
 def _special_columns(header: Header, options: ReadingOptions) -> dict[str, str]:

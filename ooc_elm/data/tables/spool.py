@@ -3,69 +3,87 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from ooc_elm.data.tables.arrow import from_numpy, pa, to_numpy
-from ooc_elm.data.tables.parsing import Parsed
+from ooc_elm.data.tables.arrow import Array, pa
 from ooc_elm.errors import OutputError
 from ooc_elm.runtime.atomic import PathLike
 
 _MEMORY_BYTES = 4 << 20
+# What a piece holds: Arrow's stream format, or else the bytes of a NumPy array of this type.
+_TYPES = (None, np.float64, np.int64, np.uint64, np.bool_)
+_ENTRY = np.dtype([("start", "i8"), ("size", "i8"), ("type", "i8")])
 
 
 class Spool:
-    """Named Arrow arrays, written and then read back once, in order.
+    """Batches of Arrow or NumPy arrays by key, any one of which can be read without the others.
 
-    The file has no name, so nothing is left behind however the process ends.
+    The file has no name, so nothing is left behind however the process ends. Each batch's list of
+    pieces is in the file too, so that memory does not grow with batches times columns.
     """
 
     def __init__(self, folder: PathLike | None) -> None:
-        self._folder = folder = None if folder is None else str(folder)
+        self.folder = folder = None if folder is None else str(folder)
         self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=folder)  # noqa: SIM115
-        self._sizes: list[int] = []
+        self._numbers: dict[Any, int] = {}
+        self._lists: list[tuple[int, int]] = []
+        self._end, self._lock = 0, Lock()
+
+    def __len__(self) -> int:
+        return len(self._lists)
 
     def close(self) -> None:
         with suppress(OSError):  # Closing tries again to write what a full disk refused.
             self._file.close()
 
-    def write(self, arrays: Mapping[str, Any]) -> None:
-        batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
-        start = self._file.tell()
+    def write(self, arrays: Mapping[Any, Any]) -> None:
+        numbers = [self._numbers.setdefault(key, len(self._numbers)) for key in arrays]
+        entries = np.zeros(len(self._numbers), _ENTRY)
         try:
-            with pa.ipc.new_stream(pa.PythonFile(self._file, "w"), batch.schema) as stream:
-                stream.write_batch(batch)
+            self._file.seek(self._end)
+            for number, array in zip(numbers, arrays.values(), strict=True):
+                is_numpy = isinstance(array, np.ndarray)
+                size = self._file.write(np.ascontiguousarray(array) if is_numpy else _packed(array))
+                entries[number] = self._end, size, _TYPES.index(array.dtype.type) if is_numpy else 0
+                self._end += size
+            self._lists.append((self._end, len(entries)))
+            self._end += self._file.write(entries.tobytes())
             self._file.flush()
         except OSError as error:
             raise OutputError(
-                f"Cannot write a temporary file in {self._folder or tempfile.gettempdir()}: "
+                f"Cannot write a temporary file in {self.folder or tempfile.gettempdir()}: "
                 f"{error.strerror or error}. Free space there, or give --tmp-dir."
             ) from None
-        self._sizes.append(self._file.tell() - start)
 
-    def read(self) -> Iterator[dict[str, Any]]:
-        self._file.seek(0)
-        for size in self._sizes:
-            batch = pa.ipc.open_stream(pa.py_buffer(self._file.read(size))).read_next_batch()
-            yield dict(zip(batch.schema.names, batch.columns, strict=True))
+    def get(self, batch: int, key: Hashable) -> Any:
+        """One array, or None if that batch has none under this key."""
+        start, n_entries = self._lists[batch]
+        if (number := self._numbers.get(key, n_entries)) >= n_entries:
+            return None
+        entry = self._bytes(start + number * _ENTRY.itemsize, _ENTRY.itemsize)
+        start, size, kind = np.frombuffer(entry, _ENTRY).item()
+        if kind:
+            return np.frombuffer(self._bytes(start, size), _TYPES[kind])
+        return pa.ipc.open_stream(self._bytes(start, size)).read_next_batch()[0] if size else None
+
+    def read(self) -> Iterator[dict[Any, Any]]:
+        for batch in range(len(self)):
+            arrays = {key: self.get(batch, key) for key in self._numbers}
+            yield {key: array for key, array in arrays.items() if array is not None}
+
+    def _bytes(self, start: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(size)
 
 
-class ParsedSpool(Spool):
-    """Parsed rows, which wait for the schema that is being learned from them."""
-
-    def add(self, parsed: Parsed) -> None:
-        arrays = {f":{name}": values for name, values in parsed.columns.items()} | parsed.special
-        arrow = {k: from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in arrays.items()}
-        self.write(arrow | {"rows": pa.nulls(parsed.n_rows)})
-
-    def replay(self) -> Iterator[Parsed]:
-        for arrow in self.read():
-            n_rows = len(arrow.pop("rows"))
-            arrays = {
-                k: to_numpy(v) if pa.types.is_primitive(v.type) else v for k, v in arrow.items()
-            }
-            columns = {key[1:]: values for key, values in arrays.items() if key[0] == ":"}
-            yield Parsed(n_rows, columns, {k: v for k, v in arrays.items() if k[0] != ":"})
+def _packed(array: Array) -> Any:
+    batch, sink = pa.RecordBatch.from_arrays([array], [""]), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue()

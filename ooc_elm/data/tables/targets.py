@@ -15,8 +15,7 @@ import numpy as np
 from ooc_elm.data.block import NO_QID
 from ooc_elm.data.labels import EXACT_INTEGERS, MAX_CLASSES, label_key, number_spelled
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.tables._cells import hash_cells
-from ooc_elm.data.tables.arrow import Array, from_strings, matches, pa, pc, string_buffers, to_numpy
+from ooc_elm.data.tables.arrow import Array, from_strings, matches, pa, pc, to_numpy
 from ooc_elm.data.tables.cells import (
     MISSING_LABELS,
     Faults,
@@ -25,10 +24,11 @@ from ooc_elm.data.tables.cells import (
     faults_where,
     is_string,
     spread,
+    tidied,
     without_missing,
 )
-from ooc_elm.data.tables.kinds import kind_of
-from ooc_elm.data.tables.numbers import Notation, read_booleans
+from ooc_elm.data.tables.counting import hashes_of, rows_by_value
+from ooc_elm.data.tables.numbers import BOOLEAN, Notation, are_numbers, read_booleans
 from ooc_elm.data.tables.roles import Roles
 from ooc_elm.errors import BudgetError, DataError
 
@@ -43,6 +43,7 @@ _NO_EXPOSURE = (
 _CODE = r"0\d[\d.]*|-?\d{16,}"
 # With more different numbers than this, and none like a code, their spellings are not followed.
 _SPELLINGS_FOLLOWED = 1024
+_MANY_WORDS = 20
 # A class's name is held as text, as bytes and in the store's list; this much is always spare.
 _NAME_COPIES, _SPARE_BYTES = 6, 8 << 20
 
@@ -203,11 +204,16 @@ def block_fields(arrays: Mapping[str, np.ndarray], n_rows: int, schema: Schema) 
 def _kind_of(cells: Array) -> str | None:
     if not is_string(cells) and not pa.types.is_timestamp(cells.type):
         return "boolean" if pa.types.is_boolean(cells.type) else "number"
-    kind = kind_of("", cells, None)
-    if kind in (None, "number", "boolean"):
-        return kind
-    # Numbers that all differ pass for identifiers if some have zeros in front.
-    return "number" if is_string(cells) and matches(cells, r"\d+").all() else "category"
+    present = without_missing(tidied(as_strings(cells))).drop_null()
+    if not len(present):
+        return None
+    values, counts = (coded := present.dictionary_encode()).dictionary, rows_by_value(coded)
+    words = ~are_numbers(values)
+    if words.all() and matches(values, BOOLEAN).all():
+        return "boolean"
+    # A few words among numbers are slips, each of which will get its message.
+    limit = 0.1 if words.sum() >= _MANY_WORDS else 0.5
+    return "number" if counts[words].sum() <= limit * len(present) else "category"
 
 
 def _is_huge(cells: Array) -> bool:
@@ -220,7 +226,7 @@ def _is_huge(cells: Array) -> bool:
 def _read_groups(cells: Array) -> np.ndarray:
     """A hash of each cell's text, so that a group has the same qid in every file."""
     coded = categories_of(cells)
-    hashes = hash_cells(*string_buffers(coded.dictionary)) >> np.uint64(1)
+    hashes = hashes_of(coded.dictionary) >> np.uint64(1)
     return spread(coded, hashes.view(np.int64), NO_QID)
 
 

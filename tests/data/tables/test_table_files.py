@@ -191,7 +191,7 @@ with pytest.raises(ooc_elm.OptionError, match="pip install pyarrow"):
         ("x,y\n1,2\n3", {}, "line 3: the row has 1 cell,"),
         ('x,y\na,1\n"b,2\nc,3\n', {}, "line 3: a quote opens a cell"),
         ('x,y\na,1\n"b,2\n"c,3\n', {}, "line 3: a quote opens a cell"),
-        ("x,y\nkg,m\n1,2\n3,4\n", {}, "line 2, column 'x': 'kg' is not a number"),
+        ("x,y\nkg,m\n1,2\n3,4\n", {}, "line 2, column 'y': 'm' is not a number"),
         ("x,y\n1,2\n3,\n", {}, "line 3, column 'y': .*missing target.*--skip-bad-lines"),
         ("x,y\n1,a\n3,NA\n", {}, "line 3, column 'y': 'NA' .*--categorical"),
         ("x,y,w\n1,2,1\n3,4,-1\n", {"weight": "w"}, "line 3, column 'w': '-1' is not a weight"),

@@ -208,7 +208,7 @@ def test_estimators_and_online_learning_take_tables():
 def test_bins_are_categories(tmp_path):
     binned = FRAME[["late"]].assign(band=pd.cut(FRAME["n_items"], [1, 3, 100]))
     with ooc_elm.sample(binned, tmp_path / "a.h5", rows=9, target="late") as store:
-        assert store.schema.columns[0].values == ("(1, 3]", "(3, 100]")
+        assert set(store.schema.columns[0].values) == {"(1, 3]", "(3, 100]"}
 
 
 def test_slips_with_frames_get_their_remedy(model, tmp_path, caplog):
