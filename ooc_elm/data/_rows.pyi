@@ -26,6 +26,11 @@ def copy_spans(
 ) -> None:
     """Copy runs of bytes, raising IndexError for one that lies outside either array."""
 
+def read_spans(
+    file: int, offsets: ndarray, lengths: ndarray, target: ndarray, to: ndarray, window: ndarray
+) -> int:
+    """Read spans of a file, those that fit `window` together. Return how many came whole."""
+
 def compress_dense(
     dense: ndarray, index_base: int, indptr: ndarray, indices: ndarray, values: ndarray
 ) -> int:

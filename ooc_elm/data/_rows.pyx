@@ -24,6 +24,15 @@ cdef extern from "_row_loops.h" nogil:
     bint any_unusable_f4(const float *, int64_t)
     bint any_unusable_f8(const double *, int64_t)
 
+cdef extern from "_read_spans.h" nogil:
+    ctypedef struct Spans:
+        const int64_t *offsets
+        const int64_t *lengths
+        const int64_t *to
+        int64_t count, window_bytes
+
+    int64_t read_runs(int, const Spans *, uint8_t *, uint8_t *)
+
 
 cdef inline bint is_finite(value_t value) noexcept nogil:
     if value_t is float:
@@ -152,6 +161,28 @@ def copy_spans(
                 memcpy(&target[to], &source[start], length)
     if outside:
         raise IndexError("a span lies outside its array")
+
+
+def read_spans(
+    int file,
+    const int64_t[::1] offsets,
+    const int64_t[::1] lengths,
+    uint8_t[::1] target,
+    const int64_t[::1] to,
+    uint8_t[::1] window,
+):
+    cdef int64_t span, count = offsets.shape[0]
+    if not count == lengths.shape[0] == to.shape[0]:
+        raise IndexError("the spans' arrays differ in length")
+    for span in range(count):
+        if min(offsets[span], lengths[span], to[span]) < 0 or lengths[span] > target.shape[0] - to[span]:
+            raise IndexError("a span lies outside its array")
+    if not (count and target.shape[0]):
+        return count
+    cdef Spans spans = Spans(&offsets[0], &lengths[0], &to[0], count, window.shape[0])
+    with nogil:
+        count = read_runs(file, &spans, &window[0], &target[0])
+    return count
 
 
 def compress_dense(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import mmap
 import os
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +15,8 @@ from ooc_elm.runtime.open_file import OpenFile, Stamp, changed, stamp_of
 
 # Touching one page can map its neighbours, up to a huge page.
 FAULT_BYTES = 2 * 1024**2
-# Scattered spans that start in one window of this size are fetched together.
+# Scattered spans that lie close together in a window of this size are fetched together.
 WINDOW_BYTES = 256 * 1024
-# A read costs about as much as copying this many more bytes.
-_READ_COST_BYTES = 16 * 1024
-_SPANS_AT_ONCE = 4096
 
 
 class RawFile(OpenFile):
@@ -63,33 +59,10 @@ class RawFile(OpenFile):
         self, offsets: np.ndarray, lengths: np.ndarray, target: np.ndarray, to: np.ndarray
     ) -> None:
         """Read spans, sorted by offset, to the byte positions `to` of `target`."""
-        target = target.reshape(-1).view(np.uint8)
-        for first in range(0, len(offsets), _SPANS_AT_ONCE):
-            batch = slice(first, first + _SPANS_AT_ONCE)
-            self._gather_batch(offsets[batch], lengths[batch], target, to[batch])
-
-    def _gather_batch(
-        self, offsets: np.ndarray, lengths: np.ndarray, target: np.ndarray, to: np.ndarray
-    ) -> None:
-        ends = offsets + lengths
-        apart = (offsets[1:] - ends[:-1] > _READ_COST_BYTES) | (
-            np.diff(offsets // WINDOW_BYTES) != 0
-        )
-        bounds = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(offsets)]])
-        starts = offsets[bounds[:-1]]
-        sizes = np.maximum.reduceat(ends, bounds[:-1]) - starts
-        reads = list(zip(starts.tolist(), sizes.tolist(), pairwise(bounds.tolist()), strict=True))
-        # Asking for everything first lets the disk work on many reads at once.
-        for start, size, _ in reads:
-            self.prefetch(start, size)
-        view, places = target.data, to.tolist()
-        for start, size, (first, last) in reads:
-            if last - first == 1:
-                self.fill(view[places[first] : places[first] + size], start)
-            else:
-                run = slice(first, last)
-                window = self.read(start, size)
-                _rows.copy_spans(window, offsets[run] - start, target, to[run], lengths[run])
+        target, window = target.reshape(-1).view(np.uint8), np.empty(WINDOW_BYTES, np.uint8)
+        n_read = _rows.read_spans(self.handle.fileno(), offsets, lengths, target, to, window)
+        for span in range(n_read, len(offsets)):
+            self.fill(target[to[span] :][: lengths[span]].data, int(offsets[span]))
 
     def view(self, offset: int, n_bytes: int) -> np.ndarray:
         """Map bytes read-only; their pages count as memory until they are released."""
