@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from functools import partial
 from numbers import Integral, Real
@@ -20,6 +20,7 @@ PRECISIONS = ("float64", "float32", "int8")
 ALIASES = {"fsvd-h-elm": "fsvd", "svd-h-elm": "svd", "os-elm": "elm", "os-rkelm": "rkelm"}
 SCALINGS = ("none", "maxabs", "minmax", "standard", "unit", "tfidf")
 LOSSES = ("squared", "hinge", "logistic")
+LOSS_NAMES = ["squared", "absolute", "poisson", "gamma", "tweedie", "quantile"]
 CELL_KERNELS = ("laplace", "rbf")
 CELL_OPTIONS = ("cell_nodes", "cell_kernel", "cell_width", "cell_c")
 # The first metric of each task is its default.
@@ -33,7 +34,7 @@ METRICS = {
         "average_precision",
         "log_loss",
     ),
-    "regression": ("rmse", "mae", "r2"),
+    "regression": ("rmse", "mae", "r2", "deviance", "pinball"),
     "multilabel": (
         "micro_f1",
         "macro_f1",
@@ -72,6 +73,21 @@ class Request:
 
     method: str | None = _option("The hidden layer; auto tries fsvd and rkelm.", METHOD_NAMES)
     task: str | None = _option("What the labels mean; auto infers it from them.", tuple(METRICS))
+    loss: str | None = _option(
+        "What a regression minimises; auto is squared, or poisson with --exposure.", LOSS_NAMES
+    )
+    tweedie_power: float | None = _option(
+        "From 1 (poisson) to 2 (gamma); it implies --loss tweedie, whose default is 1.5.",
+        float,
+        low=math.nextafter(1, 0),
+        high=2,
+    )
+    quantile: tuple[float, ...] = _option(
+        "A quantile to predict, between 0 and 1; repeatable. It implies --loss quantile.",
+        float,
+        (),
+        high=math.nextafter(1, 0),
+    )
     nodes: bool | None = _of_nodes(
         "Blend in hidden nodes drawn from the rows; auto keeps them if they earn a share.", bool
     )
@@ -108,7 +124,7 @@ class Request:
     )
     precision: str | None = _of_nodes("The Gram pass's arithmetic.", PRECISIONS)
     metric: str | None = _option(
-        "What the search optimises; auto is accuracy, rmse or micro_f1.", _ALL_METRICS
+        "What the search optimises; auto is accuracy, micro_f1 or the loss's own.", _ALL_METRICS
     )
     holdout: str | None = _option(
         "Which rows judge the choices: random ones, whole groups (qid), or the last fifth; auto is "
@@ -157,7 +173,12 @@ class Request:
     def take_from(cls, keywords: Mapping[str, Any]) -> Request:
         """The training options among `keywords`, checked."""
         given = {f.name: _checked(f, keywords[f.name]) for f in fields(cls) if f.name in keywords}
-        return cls(**given)
+        request = cls(**given)
+        for name, loss in (("quantile", "quantile"), ("tweedie_power", "tweedie")):
+            if getattr(request, name) and request.loss not in (None, loss):
+                raise OptionError(f"{flag_of(name)} is for --loss {loss}, not {request.loss}.")
+            request = request.filled(loss=loss) if getattr(request, name) else request
+        return request
 
     @classmethod
     def others(cls, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -198,6 +219,7 @@ class Request:
 
     def as_json(self) -> dict[str, Any]:
         values = {f.name: getattr(self, f.name) for f in fields(self)}
+        values["quantile"] = list(self.quantile)
         if isinstance(self.class_weight, Mapping):
             # True is the label 1, and "True" would be another.
             spelled = {k: str(int(k) if k in (0, 1) else k) for k in self.class_weight}
@@ -215,6 +237,8 @@ class Request:
                     flag_of(name),
                     f"{value:g}" if float(f"{value:g}") == value else repr(value),
                 ]
+            elif isinstance(value, tuple):
+                words += [word for one in value for word in (flag_of(name), repr(one))]
             elif not isinstance(value, Mapping):
                 words += [flag_of(name), str(value)]
         return shlex.join(words)
@@ -225,6 +249,13 @@ def flag_of(name: str) -> str:
 
 
 def _checked(option: Field[Any], value: Any) -> Any:
+    if option.default != () or value is None:
+        return _checked_one(option, value)
+    values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return tuple(sorted({_checked_one(option, one) for one in values}))
+
+
+def _checked_one(option: Field[Any], value: Any) -> Any:
     kind, (low, high) = option.metadata["kind"], option.metadata["range"]
     if value is None or (isinstance(value, str) and value == "auto" and option.default is None):
         return option.default
@@ -247,6 +278,7 @@ def _checked(option: Field[Any], value: Any) -> Any:
             return number
         wanted = "a whole number" if kind is int else "a number"
         wanted += f" above {low:g}" * (low > -math.inf) + f", up to {high:,}" * (high < math.inf)
+        wanted = f"a number between {low:g} and {high:g}" if low % 1 > 0 or high % 1 > 0 else wanted
     raise OptionError(f"{flag_of(option.name)} is {value!r}. Give {wanted}.")
 
 

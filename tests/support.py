@@ -4,6 +4,8 @@ import numpy as np
 from scipy import sparse
 
 import ooc_elm
+from ooc_elm.data.arrays.in_memory import ArraySource
+from ooc_elm.data.block import Block
 from ooc_elm.passes import planner
 
 UPDATABLE = ("fsvd", "rkelm", "elm", "svd")
@@ -44,6 +46,10 @@ def fit(data, y=None, **options):
     elif options.get("method") == "kelm":
         del given["hidden"]
     return ooc_elm.train(data, y, **given | options)
+
+
+def as_block(X, y=None):
+    return Block.concatenate(ArraySource(X, y).blocks())
 
 
 def store(path, X, y=None, **options):

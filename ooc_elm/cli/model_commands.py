@@ -41,6 +41,8 @@ def _training_option(option: Field[Any]) -> Callable[[Any], Any]:
     if kind is bool:
         switch = f"{name}/{flag_of('no_' + option.name)}"
         return click.option(switch, default=None, help=f"{text}  [default: auto]")
+    if option.default == ():
+        return click.option(name, metavar="X", multiple=True, help=f"{text}  [default: none]")
     default = "auto" if option.default is None else str(option.default)
     if isinstance(kind, tuple | list):
         choices = list(dict.fromkeys([default, *kind]))

@@ -33,6 +33,9 @@ class Learner(ABC):
         The dataclasses that it has in a model file, and the further ones in a checkpoint.
     resumes_itself
         Whether its fit keeps its own stage in the checkpoint, so that its result need not be kept.
+    masks_targets
+        Whether it leaves missing targets out by `SparseTargets.known`, and so needs no marks. Its
+        member must then call `Targets.masked` when it changes.
     """
 
     name: ClassVar[str]
@@ -44,6 +47,7 @@ class Learner(ABC):
     records: ClassVar[tuple[type, ...]]
     checkpoint_records: ClassVar[tuple[type, ...]] = ()
     resumes_itself: ClassVar[bool] = False
+    masks_targets: ClassVar[bool] = False
 
     def serves(self, loss: Loss) -> bool:
         """By default, the losses whose best scores least squares estimates."""

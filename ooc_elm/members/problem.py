@@ -117,6 +117,12 @@ class Problem(Workload):
         criterion = Criterion(str(work.request.metric), work.targets, held.block, held.counts)
         return cls(**shared, draw=draw, held=held, criterion=criterion, **more)
 
+    def masked(self) -> Problem:
+        if (targets := self.targets.masked()) is self.targets:
+            return self
+        criterion = Criterion(self.criterion.metric, targets, self.held.block, self.held.counts)
+        return replace(self, targets=targets, criterion=criterion)
+
 
 @dataclass(frozen=True)
 class MemberPlan:

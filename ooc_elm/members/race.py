@@ -38,6 +38,9 @@ def pilot_gain(problem: Problem, scores: np.ndarray) -> float | None:
     """`Proposal.expected_gain` of a pilot, from its scores of the first held-out rows."""
     if not problem.earlier:
         return None
-    both = {"rival": rival_scores(problem)[: len(scores)], "pilot": scores}
+    both = {
+        "rival": rival_scores(problem)[: len(scores)],
+        "pilot": problem.targets.unmarked(scores),
+    }
     shares, gains = best_shares(problem.criterion, both)
     return gains["pilot"] * (shares["pilot"] > LEAST_SHARE)

@@ -10,7 +10,7 @@ from ooc_elm.members.learner import Learner
 from ooc_elm.members.linear.learner import LinearLearner
 from ooc_elm.members.nodes.learner import NodesLearner
 from ooc_elm.objective.losses import Loss
-from ooc_elm.options import Request
+from ooc_elm.options import Request, flag_of
 
 # In the order of fitting. Each one sees the held-out scores of those before it.
 LEARNERS: dict[str, Learner] = {
@@ -36,18 +36,22 @@ def without_idle_options(request: Request) -> Request:
 def learners_for(request: Request, loss: Loss) -> list[Learner]:
     """Those that the user demands, and unless a method is named, all others that apply."""
     is_auto, chosen = not (request.method or request.plain), []
+    name = request.loss or loss.name
     for learner in LEARNERS.values():
         if learner.is_demanded(request) and not learner.serves(loss):
+            flags = map(flag_of, request.given_for(learner.name))
+            is_named = request.method in learner.methods
+            asked = f"--method {request.method}" if is_named else " with ".join(flags)
             raise OptionError(
-                f"The {learner.title} cannot learn the {loss.name} loss. Leave out --method and "
-                "their other options, and a member that can is chosen."
+                f"{asked} cannot learn the {name} loss, since the {learner.title} do not serve it. "
+                "Leave that out, and a member that can is chosen."
             )
         is_free = is_auto and learner.serves(loss) and not is_ruled_out(learner, request)
         if is_free or learner.is_demanded(request):
             chosen.append(learner)
     if not chosen:
         raise OptionError(
-            f"These options leave no member that can learn the {loss.name} loss. "
+            f"These options leave no member that can learn the {name} loss. "
             "Leave out --updatable and the flags that turn members off."
         )
     return chosen

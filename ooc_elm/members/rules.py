@@ -18,8 +18,6 @@ FINE_PILOT = (10_000, 1000, 2_000_000)
 OPENING_TRIALS, FINAL_TRIALS = 13, 5
 # A round that settles nothing is played again on this many times the rows, up to a bound.
 PILOT_GROWTH, MOST_PILOT_ROWS = 4, 200_000
-# A trial beats a constant if it does so by this many standard errors.
-STANDARD_ERRORS = 2
 # Scoring held-out rows is several times cheaper than leave-one-out, but fewer are too noisy.
 LEAST_JUDGED_ROWS = 2000
 # The best C falls by about this factor with each step of sharpness, so a walk starts there.

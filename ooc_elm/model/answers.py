@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.model import scoring
 from ooc_elm.model.state import State
-from ooc_elm.objective.intervals import with_bounds
 from ooc_elm.objective.probabilities import unshifted
 
 
@@ -27,17 +28,38 @@ class Answer:
     unshifted: bool = False
 
     def __post_init__(self) -> None:
-        task = self.state.targets.task
+        targets = self.state.targets
         if self.what not in ("labels", "scores", "proba"):
             raise OptionError(f"what is {self.what!r}. Use 'labels', 'scores' or 'proba'.")
-        if self.what == "proba" and task == "regression":
+        if self.what == "proba" and targets.is_regression:
             raise ModelError("A regression model has no probabilities. Predict its values instead.")
         if self.unshifted and self.what != "proba":
             raise OptionError("--unshifted changes probabilities. Give --proba with it.")
-        if self.interval is not None and task != "regression":
-            raise OptionError(f"--interval is for regression, and the task is {task}. See --proba.")
+        if self.interval is None:
+            return
+        if not targets.is_regression:
+            raise OptionError(
+                f"--interval is for regression, and the task is {targets.task}. See --proba."
+            )
+        if len(targets.loss.quantiles) > 1:
+            raise OptionError("This model's quantiles are its interval. Leave out --interval.")
+        if not self.state.decision.intervals:
+            raise ModelError("This model keeps no held-out errors for --interval. Train it again.")
+        for intervals in self.state.decision.intervals:
+            intervals.offsets(self.interval)  # refuses a share that the errors cannot support
+
+    @property
+    def function(self) -> scoring.BlockFunction:
+        """What a pass computes from the rows: the `width` columns that this is then called with."""
         if self.interval is not None:
-            self(np.zeros((1, 1)))  # refuses a share that the residuals cannot support
+            return partial(scoring.block_intervals, self.interval)
+        if not self.state.targets.is_regression:
+            return scoring.block_scores
+        return scoring.block_rates if self.what == "scores" else scoring.block_amounts
+
+    @property
+    def width(self) -> int:
+        return self.state.targets.n_scores * (1 if self.interval is None else 3)
 
     @property
     def classes(self) -> np.ndarray:
@@ -50,21 +72,23 @@ class Answer:
     @property
     def columns(self) -> Sequence[str]:
         """What a table calls the answer's columns. A set of labels is one column."""
-        if self.interval is not None:
-            return ("prediction", "low", "high")
-        if self.what == "labels" or self.state.targets.task == "regression":
-            return ("prediction",)
-        return self.class_names
+        targets = self.state.targets
+        if not targets.is_regression:
+            return ["prediction"] if self.what == "labels" else self.class_names
+        if self.interval is None:
+            return targets.amounts.columns
+        bounded = [name + end for name in targets.amounts.names for end in ("", "_low", "_high")]
+        return bounded or ["prediction", "low", "high"]
 
     @property
     def has_header(self) -> bool:
         """Whether text must be CSV with a header, since the columns need their names."""
-        return False
+        return self.state.targets.is_regression and self.state.targets.n_scores > 1
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         decision, targets = self.state.decision, self.state.targets
-        if self.interval is not None:
-            return with_bounds(decision.residuals, scores[:, 0], self.interval)
+        if targets.is_regression:
+            return scores[:, 0] if self.width == 1 and self.what == "labels" else scores
         if self.what != "proba":
             return decision.chosen(scores) if self.what == "labels" else scores
         probabilities = decision.probabilities(scores)

@@ -14,7 +14,7 @@ from ooc_elm.data.source import BlockSource, RowSource
 from ooc_elm.data.view import View
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.hidden.rows import count_distinct
-from ooc_elm.model.scoring import count_rows
+from ooc_elm.model.scoring import measure
 from ooc_elm.model.state import State
 from ooc_elm.objective import metrics
 from ooc_elm.options import METRICS
@@ -27,7 +27,7 @@ from ooc_elm.runtime.progress import progress, showing_progress
 
 
 @dataclass(frozen=True)
-class Effort:
+class Shuffles:
     """Without `all_rows`, a random sample of at most `n_rows` is scored."""
 
     repeats: int = 5
@@ -65,7 +65,7 @@ def _with_donated(features: range, donors: Block, block: Block, numbers: np.ndar
 
 
 def permutation_importance(
-    state: State, source: RowSource, job: Job, metric: str | None, effort: Effort
+    state: State, source: RowSource, job: Job, metric: str | None, effort: Shuffles
 ) -> dict[str, Any]:
     """What `ooc-elm importance --json` prints."""
     task, info = state.targets.task, source.info
@@ -76,12 +76,15 @@ def permutation_importance(
     if not effort.all_rows and donors.n_rows < info.n_rows:
         strata = Strata.of(source, task, effort.seed)
         sample = Draw(source, effort.seed, n_outputs, False, strata=strata).sample(effort.n_rows)
-        source, job = BlockSource(sample, info.name, info.labels), job.holding(sample.nbytes)
+        source, job = (
+            BlockSource(sample, info.name, info.labels, info.target_names),
+            job.holding(sample.nbytes),
+        )
     job = job.holding(3 * donors.nbytes)
 
     def summary_of(rows: RowSource) -> dict[str, Any]:
         with showing_progress(None):
-            return metrics.summarise(task, count_rows(state, rows, job, weighted=True))
+            return measure(state, rows, job, skips_wild=True)
 
     whole = summary_of(source)
     metric = _checked_metric(metric, state, whole)
@@ -114,8 +117,8 @@ def _checked_metric(metric: str | None, state: State, summary: dict[str, Any]) -
     if metric in (None, "auto"):
         metric = state.settings["metric"]
         return "log_loss" if metric == "accuracy" and metrics.is_lopsided(summary) else metric
-    if metric not in METRICS[task]:
-        choices = ", ".join(METRICS[task])
+    if metric not in METRICS[task] or metric not in summary:
+        choices = ", ".join(name for name in METRICS[task] if name in summary)
         raise OptionError(f"--metric {metric} is not for {task}. Use one of {choices}.")
     return str(metric)
 

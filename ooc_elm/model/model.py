@@ -26,7 +26,7 @@ from ooc_elm.model.archive import read_archive, write_archive
 from ooc_elm.model.changes import learning
 from ooc_elm.model.changes.changing import checked_half_life, rows_to_refit
 from ooc_elm.model.changes.watching import Watch
-from ooc_elm.model.importance import Effort, permutation_importance
+from ooc_elm.model.importance import Shuffles, permutation_importance
 from ooc_elm.model.output import write_predictions
 from ooc_elm.model.pickling import Packed, pack, unpack
 from ooc_elm.model.state import State, model_records
@@ -147,35 +147,47 @@ class Model:
         }
 
     def decision_function(self, data: Any, **run: Any) -> np.ndarray:
-        """The (n_rows, n_outputs) scores; for regression, the (n_rows,) values."""
-        scores = self._gather(self._snapshot(), data, run, lambda scores: scores)
-        return scores[:, 0] if self.task == "regression" else scores
+        """The (n_rows, n_classes) scores.
+
+        For regression, the values of `predict` for one unit of exposure, which may be negative.
+        """
+        answer = Answer(self._snapshot(), "scores")
+        scores = self._answered(answer, data, run)
+        return scores[:, 0] if answer.state.targets.is_regression and answer.width == 1 else scores
 
     def predict(self, data: Any, **run: Any) -> Any:
-        """An array of labels or values; for label sets, a list of lists."""
+        """An array of labels or values; for label sets, a list of lists.
+
+        Several quantiles or targets give an (n_rows, k) array.
+        """
         state = self._snapshot()
-        chosen = self._gather(state, data, run, state.decision.chosen)
+        chosen = self._answered(Answer(state), data, run)
         if self.task == "multilabel":
             return [state.targets.classes[row].tolist() for row in chosen]
-        return chosen if self.task == "regression" else state.targets.classes[chosen]
+        return chosen if state.targets.is_regression else state.targets.classes[chosen]
 
     def predict_proba(self, data: Any, *, unshifted: bool = False, **run: Any) -> np.ndarray:
         """The (n_rows, n_classes) probabilities, calibrated on held-out rows in training.
 
         Class weights multiply each class's odds; `unshifted` divides them out again.
         """
-        state = self._snapshot()
-        return self._gather(state, data, run, Answer(state, "proba", unshifted=unshifted))
+        return self._answered(Answer(self._snapshot(), "proba", unshifted=unshifted), data, run)
 
     def predict_interval(self, data: Any, interval: float = 0.9, **run: Any) -> np.ndarray:
-        """For regression, (n_rows, 3): the value, and low and high bounds that hold that share."""
-        state = self._snapshot()
-        return self._gather(state, data, run, Answer(state, interval=interval))
+        """For regression, (n_rows, 3): the value, and low and high bounds that hold that share.
+
+        Several targets give (n_rows, n_targets, 3).
+        """
+        answer = Answer(self._snapshot(), interval=interval)
+        bounds = self._answered(answer, data, run)
+        return bounds.reshape(len(bounds), -1, 3) if answer.width > 3 else bounds
 
     def transform(self, data: Any, **run: Any) -> np.ndarray:
         """H, the (n_rows, n_hidden) outputs of the hidden nodes."""
         self._state.required_nodes("transform")
-        return self._gather(self._snapshot(), data, run, lambda outputs: outputs, hidden=True)
+        return _gather(
+            self._snapshot(), data, run, scoring.block_outputs, self.n_hidden, np.asarray
+        )
 
     def write_predictions(
         self,
@@ -197,12 +209,16 @@ class Model:
             Answer(self._snapshot(), what, interval, unshifted), data, output, id, **run
         )
 
-    def evaluate(self, data: Any, y: Any = None, **run: Any) -> dict[str, Any]:
-        """The task's metrics, as `ooc-elm evaluate --json` prints them. Every row counts once."""
+    def evaluate(
+        self, data: Any, y: Any = None, *, weights: Any = None, **run: Any
+    ) -> dict[str, Any]:
+        """The task's metrics, as `ooc-elm evaluate --json` prints them. Rows count by weight."""
         state = self._snapshot()
         with (
             open_job(data, **run) as job,
-            scoring.rows_for(state.indexing, job, data, y, state.targets) as source,
+            scoring.rows_for(
+                state.indexing, job, data, y, state.targets, weights=weights
+            ) as source,
         ):
             return scoring.evaluate_rows(state, source, job)
 
@@ -211,6 +227,7 @@ class Model:
         data: Any,
         y: Any = None,
         *,
+        weights: Any = None,
         metric: str = "auto",
         repeats: int = 5,
         max_columns: int = 100,
@@ -219,10 +236,12 @@ class Model:
         **run: Any,
     ) -> dict[str, Any]:
         """What each column's shuffling costs, as `ooc-elm importance --json` prints it."""
-        state, effort = self._snapshot(), Effort(repeats, max_columns, all_rows, seed)
+        state, effort = self._snapshot(), Shuffles(repeats, max_columns, all_rows, seed)
         with (
             open_job(data, **run) as job,
-            scoring.rows_for(state.indexing, job, data, y, state.targets) as source,
+            scoring.rows_for(
+                state.indexing, job, data, y, state.targets, weights=weights
+            ) as source,
         ):
             return permutation_importance(state, source, job, metric, effort)
 
@@ -320,38 +339,43 @@ class Model:
                     job = job.holding(max(source.info.read_bytes, all_rows.info.read_bytes))
                 yield source, job, all_rows
 
-    def _gather(
-        self,
-        state: State,
-        data: Any,
-        run: dict[str, Any],
-        convert: Callable[[np.ndarray], np.ndarray],
-        hidden: bool = False,
-    ) -> np.ndarray:
-        is_matrix = not (paths_in(data) or is_source(data) or state.indexing.encodes(data))
-        if is_matrix and not hidden and not run:
-            data = ArraySource(data, index_base=state.indexing.base)
-            if 0 < data.n_rows <= _DIRECT_ROWS and not state.indexing.realigns(data.column_names):
-                state.indexing.check_columns("X", data.dense_width, data.column_names)
-                parts = []
-                for block in data.blocks():
-                    parts.append(convert(scoring.block_scores(state, block, Team())))
-                    scoring.note_unseen(state.tally.count_unseen(block), "X")
-                return parts[0] if len(parts) == 1 else np.concatenate(parts)
-        with (
-            open_job(data, **run) as job,
-            scoring.rows_for(state.indexing, job, data, labelled=False) as source,
-        ):
-            example = convert(np.zeros((1, self.n_hidden if hidden else state.targets.n_outputs)))
-            out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0
+    @staticmethod
+    def _answered(answer: Answer, data: Any, run: dict[str, Any]) -> np.ndarray:
+        return _gather(answer.state, data, run, answer.function, answer.width, answer)
 
-            def receive(part: np.ndarray) -> None:
-                nonlocal n_done
-                out[n_done : n_done + len(part)] = convert(part)
-                n_done += len(part)
 
-            scoring.stream_rows(state, source, job, receive, hidden)
-        return out
+def _gather(
+    state: State,
+    data: Any,
+    run: dict[str, Any],
+    function: scoring.BlockFunction,
+    width: int,
+    convert: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    is_matrix = not (paths_in(data) or is_source(data) or state.indexing.encodes(data))
+    if is_matrix and not run:
+        data = ArraySource(data, index_base=state.indexing.base)
+        if 0 < data.n_rows <= _DIRECT_ROWS and not state.indexing.realigns(data.column_names):
+            state.indexing.check_columns("X", data.dense_width, data.column_names)
+            parts = []
+            for block in data.blocks():
+                parts.append(convert(function(state, block, Team())))
+                scoring.note_unseen(state.tally.count_unseen(block), "X")
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    with (
+        open_job(data, **run) as job,
+        scoring.rows_for(state.indexing, job, data, labelled=False) as source,
+    ):
+        example = convert(np.zeros((1, width)))
+        out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0
+
+        def receive(part: np.ndarray) -> None:
+            nonlocal n_done
+            out[n_done : n_done + len(part)] = convert(part)
+            n_done += len(part)
+
+        scoring.stream_rows(state, source, job, receive, function, width)
+    return out
 
 
 def input_paths(*inputs: Any) -> list[Path]:

@@ -43,7 +43,7 @@ def write_predictions(
     answer: Answer, data: Any, output: PathLike | None, ids: Any, **run: Any
 ) -> None:
     with open_predictions(answer, data, output, ids, **run) as (source, job, write):
-        scoring.stream_rows(answer.state, source, job, write)
+        scoring.stream_rows(answer.state, source, job, write, answer.function, answer.width)
 
 
 @contextmanager
@@ -209,7 +209,7 @@ def _hdf5_writer(answer: Answer, output: PathLike, n_rows: int) -> Iterator[Writ
         return classes[values] if values.dtype.kind == "i" else values
 
     name = answer.what if answer.interval is None else "interval"
-    example = stored(np.zeros((1, answer.state.targets.n_outputs)))
+    example = stored(np.zeros((1, answer.width)))
     with create_hdf5(output, "ooc-elm-predictions", 1, example.nbytes * n_rows) as file:
         if len(classes):
             file["classes"] = classes

@@ -16,7 +16,8 @@ from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import DataError
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.state import State
-from ooc_elm.objective import metrics
+from ooc_elm.objective import amount_metrics, metrics
+from ooc_elm.objective.amounts import BadTarget, weights_of
 from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.loop import run_pass
@@ -25,6 +26,9 @@ from ooc_elm.runtime.records import array_bytes
 from ooc_elm.runtime.team import Team
 
 logger = logging.getLogger("ooc_elm")
+
+# Gives a row of numbers for each row of a block. It must pickle.
+BlockFunction = Callable[[State, Block, Team], np.ndarray]
 
 
 @contextmanager
@@ -40,18 +44,34 @@ def rows_for(
     schema = indexing.table_schema
     with job.rows(data, y, index_base=indexing.base, schema=schema, **wanted) as source:
         rows = indexing.aligned(source)
-        if targets and targets.task == "regression":
+        if targets and targets.is_regression:
             rows = as_amounts(rows)
         elif targets:
             classes = dict(zip(targets.keys.tolist(), targets.names, strict=True))
             rows = as_classes(rows, classes, targets.kind)
-        yield rows
+        with placing_faults(targets, rows):
+            yield rows
+
+
+@contextmanager
+def placing_faults(targets: Targets | None, source: RowSource) -> Iterator[None]:
+    """Find the row of a bad target, which the pass that met it cannot know."""
+    try:
+        yield
+    except BadTarget as error:
+        first, amounts = 1, targets and targets.amounts
+        for block in source.blocks() if amounts else ():
+            if amounts and (fault := amounts.first_fault(block)):
+                place = f"{source.info.name}, data row {first + fault[0]}"
+                raise DataError(f"{place}: {fault[1]}") from error
+            first += block.n_rows
+        raise
 
 
 def block_scores(state: State, block: Block, team: Team) -> np.ndarray:
     """The members' scores, each times its share. A member without a share is not asked."""
     first, *others = (
-        state.members[name].scores(block, team) * share
+        state.targets.unmarked(state.members[name].scores(block, team)) * share
         for name, share in state.shares.items()
         if share
     )
@@ -64,6 +84,24 @@ def block_scores(state: State, block: Block, team: Team) -> np.ndarray:
     return scores
 
 
+def block_rates(state: State, block: Block, team: Team) -> np.ndarray:
+    """A regression's values for one unit of exposure, which may still be negative."""
+    return state.decision.calibration.rates(block_scores(state, block, team), state.targets.amounts)
+
+
+def block_amounts(state: State, block: Block, team: Team) -> np.ndarray:
+    """A regression's predictions."""
+    rates = np.maximum(block_rates(state, block, team), state.floors)
+    return rates * state.targets.amounts.exposure(block)
+
+
+def block_intervals(cover: float, state: State, block: Block, team: Team) -> np.ndarray:
+    """Each target's prediction, low bound and high bound, side by side."""
+    columns = zip(state.decision.intervals, block_amounts(state, block, team).T, strict=True)
+    parts = np.stack([own.around(block, predicted, cover) for own, predicted in columns], axis=2)
+    return np.maximum(parts, state.floors).transpose(0, 2, 1).reshape(block.n_rows, -1)
+
+
 def block_outputs(state: State, block: Block, team: Team) -> np.ndarray:
     return state.required_nodes("transform").outputs(block, team)
 
@@ -71,7 +109,7 @@ def block_outputs(state: State, block: Block, team: Team) -> np.ndarray:
 @dataclass(eq=False)
 class _RowsTask:
     state: State
-    function: Callable[[State, Block, Team], np.ndarray]
+    function: BlockFunction
 
     def __call__(self, tiles: Iterator[Block], team: Team) -> tuple[list[np.ndarray], int]:
         parts, n_unseen = [], 0
@@ -85,18 +123,33 @@ class _RowsTask:
 class _EvaluateTask:
     state: State
     truth: Targets
-    weighted: bool
+    skips_wild: bool
 
     def __call__(self, tiles: Iterator[Block], team: Team) -> metrics.Counts:
-        state, counts = self.state, metrics.Counts()
-        columns = self.truth.columns(state.targets.keys)
+        counts, count = (
+            metrics.Counts(),
+            self._amounts if self.truth.is_regression else self._classes,
+        )
         for tile in tiles:
-            scores, truth = block_scores(state, tile, team), self.truth.encode(tile).dense()
-            weights = tile.weights if self.weighted else None
-            weights = np.ones(tile.n_rows) if weights is None else weights
-            part = metrics.count(state.decision, scores, truth, weights, columns)
-            metrics.add_counts(counts, part | {"unseen": np.array(state.tally.count_unseen(tile))})
+            unseen = np.array(self.state.tally.count_unseen(tile))
+            metrics.add_counts(counts, count(tile, team) | {"unseen": unseen})
         return counts
+
+    def _classes(self, tile: Block, team: Team) -> metrics.Counts:
+        state, columns = self.state, self.truth.columns(self.state.targets.keys)
+        scores, truth = block_scores(state, tile, team), self.truth.encode(tile).dense()
+        return metrics.count(state.decision, scores, truth, weights_of(tile), columns)
+
+    def _amounts(self, tile: Block, team: Team) -> metrics.Counts:
+        state, amounts = self.state, self.truth.amounts
+        amounts.check(tile)
+        actual = amounts.actual(tile)
+        if self.skips_wild or amounts.loss.refusal(actual):  # which a wild one may not pass
+            actual = amounts.learned(tile)
+        exposure, rates = amounts.exposure(tile), state.decision.calibration.constants
+        constants = {metric: rate * exposure for metric, rate in rates.items()}
+        predicted = block_amounts(state, tile, team)
+        return amount_metrics.count(amounts, predicted, actual, weights_of(tile), constants)
 
 
 def _member_footprints(state: State, info: SourceInfo) -> list[Footprint]:
@@ -133,12 +186,15 @@ def stream_rows(
     source: RowSource,
     job: Job,
     receive: Callable[[np.ndarray], object],
-    hidden: bool = False,
+    function: BlockFunction = block_scores,
+    width: int | None = None,
 ) -> None:
-    """Hand `receive` the scores, or with `hidden` the node outputs, in row order."""
-    width = state.describe()["n_hidden"] if hidden else state.targets.n_outputs
-    footprint = _blend_footprint(_member_footprints(state, source.info), width)
-    footprint = replace(footprint, tile_rows=0) if hidden else footprint
+    """Hand `receive` the scores, or the `width` columns of another function, in row order."""
+    state.targets.check_exposure(source.info)
+    width = width or state.targets.n_scores
+    parts = _member_footprints(state, source.info)
+    footprint = _blend_footprint(parts, max(width, state.targets.n_outputs))
+    footprint = replace(footprint, tile_rows=0) if function is block_outputs else footprint
     plan = job.plan(source, replace(footprint, result_row=8 * width), "Predicting")
     state = _for_scoring(state)
     n_unseen = 0
@@ -149,7 +205,7 @@ def stream_rows(
         for part in result[0]:
             receive(part)
 
-    task = _RowsTask(state, block_outputs if hidden else block_scores)
+    task = _RowsTask(state, function)
     run_pass(source, task, absorb, plan, job, "Predicting")
     note_unseen(n_unseen, source.info.name)
 
@@ -165,8 +221,8 @@ def evaluation_footprint(members: list[Footprint], n_outputs: int) -> Footprint:
     )
 
 
-def count_rows(state: State, source: RowSource, job: Job, weighted: bool = False) -> metrics.Counts:
-    """The counts of the metrics, with a column for each class of the model or the rows."""
+def measure(state: State, source: RowSource, job: Job, skips_wild: bool = False) -> dict[str, Any]:
+    """Every metric, with each row counted by its weight and a place for each class that it has."""
     info = source.info
     truth = state.targets.including(info)
     footprint = evaluation_footprint(_member_footprints(state, info), truth.n_outputs)
@@ -177,18 +233,17 @@ def count_rows(state: State, source: RowSource, job: Job, weighted: bool = False
     def absorb(part: metrics.Counts, n_done: int) -> None:
         metrics.add_counts(counts, part)
 
-    run_pass(source, _EvaluateTask(state, truth, weighted), absorb, plan, job, "Evaluating")
-    return counts
+    run_pass(source, _EvaluateTask(state, truth, skips_wild), absorb, plan, job, "Evaluating")
+    unseen = {"n_unseen_values": int(counts["unseen"])}
+    if truth.is_regression:
+        return amount_metrics.summarise(truth.amounts, counts) | unseen
+    return metrics.summarise(truth.task, counts) | unseen | {"classes": truth.names}
 
 
 def evaluate_rows(state: State, source: RowSource, job: Job) -> dict[str, Any]:
-    info, task = source.info, state.targets.task
-    counts, truth = count_rows(state, source, job), state.targets.including(info)
-    result = {"n_rows": info.n_rows, "task": task, **metrics.summarise(task, counts)}
-    result["n_unseen_values"] = int(counts["unseen"])
+    info, truth = source.info, state.targets.including(source.info)
+    result = {"n_rows": info.n_rows, "task": truth.task} | measure(state, source, job)
     note_unseen(result["n_unseen_values"], info.name)
-    if task != "regression":
-        result["classes"] = truth.names
     if n_new := truth.n_outputs - state.targets.n_outputs:
         logger.warning(
             "%s has %d classes that the model never saw; they count as missed.", info.name, n_new

@@ -18,8 +18,12 @@ from ooc_elm.model import format1
 from ooc_elm.model.changes.blends import Fallback, SetAside
 from ooc_elm.model.changes.history import Batches, History
 from ooc_elm.model.indexing import Indexing
+from ooc_elm.objective.amounts import Amounts
+from ooc_elm.objective.calibration import Calibration
 from ooc_elm.objective.decision import Decision
+from ooc_elm.objective.intervals import Intervals
 from ooc_elm.objective.losses import LOSSES
+from ooc_elm.objective.spread import Spread
 from ooc_elm.objective.targets import Targets
 from ooc_elm.old_pickles import former_names
 from ooc_elm.passes.tally import Tally
@@ -98,6 +102,11 @@ class State:
         nodes = replace(cast(NodesMember, self.nodes), sums=sums)
         return replace(self, members=self.members | {"nodes": nodes})
 
+    @property
+    def floors(self) -> np.ndarray | float:
+        """The least predictions of a regression. The published formula has none."""
+        return -np.inf if self.settings["plain"] else self.tally.floors
+
     def stored_rows(self) -> np.ndarray:
         """The distinct feature hashes of the rows that the frozen part is known to be made from."""
         return np.unique(np.concatenate([m.origins().row_hashes for m in self.members.values()]))
@@ -115,7 +124,10 @@ class State:
     def frozen_parts(self) -> dict[str, Any]:
         """What two models must share to be merged, by the words that a message has for it."""
         parts = {k: v for m in self.updatable.values() for k, v in m.frozen_parts().items()}
-        return parts | {"class weights": (self.targets.weighted_keys, self.targets.class_weights)}
+        return parts | {
+            "class weights": (self.targets.weighted_keys, self.targets.class_weights),
+            "the loss, the exposure or the targets' scales": self.targets.amounts,
+        }
 
     def plan_update(self, work: Workload) -> list[MemberPlan]:
         """The plans of the members that make a pass, the nodes' last."""
@@ -124,7 +136,7 @@ class State:
 
     def for_targets(self, targets: Targets) -> State:
         """A copy, with a tally of its own, for these classes. New ones score 0."""
-        is_same = targets is self.targets or targets.task == "regression"
+        is_same = targets is self.targets or targets.is_regression
         old = np.arange(targets.n_outputs) if is_same else self.targets.columns(targets.keys)
         tally = replace(
             self.tally,
@@ -167,4 +179,4 @@ def model_records() -> list[type]:
     """The only classes that reading a model may make."""
     shared = [State, Indexing, Decision, Tally, Targets, History, Batches, Fallback, SetAside]
     of_members = [kind for learner in LEARNERS.values() for kind in learner.records]
-    return [*shared, PackedSums, *LOSSES, *of_members]
+    return [*shared, PackedSums, Amounts, Calibration, Intervals, Spread, *LOSSES, *of_members]

@@ -9,7 +9,6 @@ from statistics import mean, median
 from ooc_elm.nightly import judging
 from ooc_elm.nightly.commands import CommandError, Samples, draw_samples, train
 from ooc_elm.nightly.config import DataSetConfig, read_config
-from ooc_elm.nightly.constants import constant_score
 from ooc_elm.nightly.judging import Figures
 from ooc_elm.nightly.measuring import hardware, probe_seconds
 from ooc_elm.nightly.results import Case, NightlyResult, read_baseline
@@ -127,7 +126,7 @@ def _measured(dataset: DataSetConfig, method: str, samples: Samples) -> Figures:
     return {
         "metric": metric,
         "score": None if None in scores[metric] else mean(scores[metric]),
-        "constant_score": constant_score(metric, tests[0], samples.test),
+        "constant_score": tests[0]["constant"].get(metric),
         "scores": scores,
         "peak_bytes": max(run.peak_bytes for run in runs),
         "peak_rss_bytes": max(run.peak_rss_bytes for run in runs),

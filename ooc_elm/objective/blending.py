@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from itertools import combinations
+from functools import partial
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -35,22 +36,26 @@ def earned_shares(
 def best_shares(
     criterion: Criterion, scores: dict[str, np.ndarray]
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """The shares of least squared error, and the share of that error that each member removes.
+    """The shares of least error, and the share of that error that each member removes.
 
     The scores may be those of the first held-out rows only.
     """
-    names, n_rows = list(scores), len(next(iter(scores.values())))
+    names, everyone = list(scores), range(len(scores))
     if len(names) == 1:
         return {names[0]: 1.0}, {names[0]: 1.0}
-    roots = np.sqrt(criterion.weights[:n_rows, None])
-    errors = np.stack(
-        [((part - criterion.truth[:n_rows]) * roots).ravel() for part in scores.values()]
-    )
-    products, everyone = errors @ errors.T, range(len(names))
-    shares, least = _on_simplex(products, everyone)
+    parts = np.stack([criterion.comparable(part) for part in scores.values()])
+    if criterion.is_quadratic:
+        rows = slice(parts.shape[1])
+        parts -= criterion.goals[rows]
+        parts *= np.sqrt(criterion.weights[rows, None])
+        errors = parts.reshape(len(parts), -1)
+        best_among = partial(_on_simplex, errors @ errors.T)
+    else:
+        best_among = partial(_by_trading, criterion, parts)
+    shares, least = best_among(everyone)
     gains = {}
     for left_out, name in enumerate(names):
-        _, error = _on_simplex(products, [i for i in everyone if i != left_out])
+        _, error = best_among([i for i in everyone if i != left_out])
         gains[name] = 1 - least / error if error > 0 else 0.0
     shares = shares.round(3)
     shares[shares.argmax()] += 1 - shares.sum()
@@ -64,10 +69,32 @@ def blended(scores: dict[str, np.ndarray], shares: dict[str, float]) -> np.ndarr
 def _explained(
     criterion: Criterion, scores: dict[str, np.ndarray], shares: dict[str, float]
 ) -> float:
-    """The share of the best constant's squared error that the blend removes; 1 if none."""
-    constant = criterion.squared_error(np.broadcast_to(criterion.mean, criterion.truth.shape))
-    error = criterion.squared_error(blended(scores, shares))
+    """The share of the best constant's error that the blend removes; 1 if none."""
+    constant, error = criterion.constant_error(), criterion.error(blended(scores, shares))
     return 1 - error / constant if error < constant else 1.0
+
+
+def _by_trading(
+    criterion: Criterion, parts: np.ndarray, allowed: Collection[int]
+) -> tuple[np.ndarray, float]:
+    """For any loss: from the best member alone, pairs trade ever smaller parts while that helps."""
+
+    def error_of(shares: np.ndarray) -> float:
+        return float(np.nan_to_num(criterion.error(np.tensordot(shares, parts, 1)), nan=np.inf))
+
+    alone = np.eye(len(parts))
+    shares = min(alone[list(allowed)], key=error_of)
+    least, step = error_of(shares), 0.5
+    while step > 1e-3 and len(allowed) > 1:
+        pairs = ((a, b) for a, b in permutations(allowed, 2) if shares[b] > 0)
+        best = min(
+            (shares + min(step, shares[b]) * (alone[a] - alone[b]) for a, b in pairs), key=error_of
+        )
+        if (error := error_of(best)) < least:
+            shares, least = best, error
+        else:
+            step /= 2
+    return shares, least
 
 
 def _on_simplex(products: np.ndarray, allowed: Collection[int]) -> tuple[np.ndarray, float]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ooc_elm.objective import intervals, probabilities
+from ooc_elm.objective import probabilities
+from ooc_elm.objective.calibration import Calibration
+from ooc_elm.objective.intervals import Intervals
 
 _THRESHOLD_BINS = 512
 # A label needs this many held-out positives to get a threshold of its own.
@@ -23,7 +26,8 @@ class Decision:
 
     A label of a set is predicted where its score passes its threshold. `threshold` serves labels
     that come later. Of two classes, the second is predicted where its score leads by more than
-    `cut`. `residuals` has the errors of a regression, for intervals.
+    `cut`. A regression has only its `calibration`, or in older files the `residuals` of its
+    intervals.
     """
 
     task: str
@@ -32,6 +36,11 @@ class Decision:
     thresholds: np.ndarray = field(default_factory=lambda: np.zeros(0))
     cut: float = 0.0
     residuals: np.ndarray | None = None
+    calibration: Calibration = Calibration()  # noqa: RUF009
+
+    @property
+    def intervals(self) -> Sequence[Intervals]:
+        return self.calibration.intervals if self.residuals is None else [Intervals(self.residuals)]
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         if self.task == "multilabel":
@@ -39,9 +48,7 @@ class Decision:
         return probabilities.class_probabilities(self.link, scores)
 
     def chosen(self, scores: np.ndarray) -> np.ndarray:
-        """Each row's column; a boolean matrix for label sets; the values for regression."""
-        if self.task == "regression":
-            return scores[:, 0]
+        """Each row's column, or a boolean matrix for label sets."""
         if self.cut:
             return (scores[:, 1] - scores[:, 0] > self.cut).astype(np.int64)
         return scores > self.thresholds if self.task == "multilabel" else scores.argmax(axis=1)
@@ -59,8 +66,6 @@ def fit_decision(
     task: str, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, per_label: bool = False
 ) -> Decision:
     """Fit on (n_rows, n_outputs) scores that no fit has seen, and the 0/1 matrix `truth`."""
-    if task == "regression":
-        return Decision(task, residuals=intervals.fit_residuals(scores[:, 0], truth[:, 0], weights))
     weights = weights * len(weights) / (weights.sum() or 1)
     if task == "classification":
         shares = weights @ truth / len(weights)

@@ -1,55 +1,73 @@
-"""Prediction intervals for regression, from the residuals of held-out rows.
+"""Prediction intervals for regression, from the errors of held-out rows.
 
-Errors often grow with the prediction, so the rows are grouped by it, and each group keeps the
-quantiles of its own residuals. Between groups, the quantiles are interpolated.
+Each error is divided by its row's spread. The rows are then grouped by their prediction, since the
+errors' shape changes with it, and each group keeps its own quantiles. Between groups, those are
+interpolated.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
-from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.data.block import Block
+from ooc_elm.errors import OptionError
+from ooc_elm.objective.spread import Spread, fit_spread
 
 _GROUP_ROWS = 400
 _MOST_GROUPS = 12
 _MOST_QUANTILES = 999
 
 
-def fit_residuals(predicted: np.ndarray, actual: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(n_groups, 1 + n): each group's median prediction, then its quantiles at i / (n + 1)."""
-    usable = np.flatnonzero((weights > 0) & np.isfinite(predicted))
-    if not len(usable):
-        return np.zeros((1, 1))
-    n_groups = int(np.clip(len(usable) // _GROUP_ROWS, 1, _MOST_GROUPS))
-    n_quantiles = min(len(usable) // n_groups, _MOST_QUANTILES)
-    order = usable[np.argsort(predicted[usable], kind="stable")]
-    table = []
-    for rows in np.array_split(order, n_groups):
-        rows = rows[np.argsort(actual[rows] - predicted[rows])]
-        shares = weights[rows] / weights[rows].sum()
-        # A new row falls below the i-th of n residuals with probability i / (n + 1).
-        places = (len(rows) * (shares.cumsum() - shares / 2) + 0.5) / (len(rows) + 1)
-        quantiles = np.interp(_grid(n_quantiles), places, actual[rows] - predicted[rows])
-        table.append(np.r_[np.median(predicted[rows]), quantiles])
-    return np.array(table)
+@dataclass(eq=False)
+class Intervals:
+    """`residuals` has each group's median prediction, and then its n quantiles at i / (n + 1)."""
 
+    residuals: np.ndarray
+    spread: Spread = field(default_factory=Spread)
 
-def with_bounds(residuals: np.ndarray | None, predicted: np.ndarray, cover: float) -> np.ndarray:
-    """(n_rows, 3): the prediction, and bounds that hold a share `cover` of the true values."""
-    if isinstance(cover, bool | str) or not 0 < cover < 1:
-        raise OptionError(f"--interval is {cover!r}. Give a share between 0 and 1, such as 0.9.")
-    if residuals is None:
-        raise ModelError("This model keeps no held-out residuals for --interval. Train it again.")
-    grid, tail = _grid(residuals.shape[1] - 1), (1 - cover) / 2
-    if not len(grid) or tail < grid[0] * (1 - 1e-9):
-        most = max(0, int(1000 * (1 - 2 / (len(grid) + 1)))) / 1000
-        raise OptionError(
-            f"This model's held-out rows support an --interval of at most {most:g}, not {cover:g}. "
-            "Ask for less, or train on more rows."
-        )
-    offsets = np.array([np.interp([tail, 1 - tail], grid, group[1:]) for group in residuals])
-    bounds = [predicted + np.interp(predicted, residuals[:, 0], side) for side in offsets.T]
-    return np.column_stack([predicted, *bounds])
+    @classmethod
+    def fit(
+        cls, rows: Block, predicted: np.ndarray, actual: np.ndarray, weights: np.ndarray
+    ) -> Intervals:
+        usable = np.flatnonzero((weights > 0) & np.isfinite(actual - predicted))
+        if not len(usable):
+            return cls(np.zeros((1, 1)))
+        rows, predicted, weights = rows.take(usable), predicted[usable], weights[usable]
+        errors = actual[usable] - predicted
+        spread = fit_spread(rows, predicted, errors)
+        errors /= spread(rows, predicted)
+        n_groups = int(np.clip(len(usable) // _GROUP_ROWS, 1, _MOST_GROUPS))
+        grid, table = _grid(min(len(usable) // n_groups, _MOST_QUANTILES)), []
+        for group in np.array_split(np.argsort(predicted, kind="stable"), n_groups):
+            group = group[np.argsort(errors[group])]
+            shares = weights[group] / weights[group].sum()
+            # A new row falls below the i-th of n residuals with probability i / (n + 1).
+            places = (len(group) * (shares.cumsum() - shares / 2) + 0.5) / (len(group) + 1)
+            table.append(np.r_[np.median(predicted[group]), np.interp(grid, places, errors[group])])
+        return cls(np.array(table), spread)
+
+    def offsets(self, cover: float) -> np.ndarray:
+        """(2, n_groups): the quantiles between which lies a share `cover` of each group."""
+        if isinstance(cover, bool | str) or not 0 < cover < 1:
+            raise OptionError(
+                f"--interval is {cover!r}. Give a share between 0 and 1, such as 0.9."
+            )
+        grid, tail = _grid(self.residuals.shape[1] - 1), (1 - cover) / 2
+        if not len(grid) or tail < grid[0] * (1 - 1e-9):
+            most = max(0, int(1000 * (1 - 2 / (len(grid) + 1)))) / 1000
+            raise OptionError(
+                f"This model's held-out rows support an --interval of at most {most:g}, not "
+                f"{cover:g}. Ask for less, or train on more rows."
+            )
+        return np.transpose([np.interp([tail, 1 - tail], grid, g[1:]) for g in self.residuals])
+
+    def around(self, rows: Block, predicted: np.ndarray, cover: float) -> np.ndarray:
+        """(n_rows, 3): the prediction, and bounds on both sides of it that hold a share `cover`."""
+        sizes, centres = self.spread(rows, predicted), self.residuals[:, 0]
+        low, high = (sizes * np.interp(predicted, centres, side) for side in self.offsets(cover))
+        return predicted[:, None] + np.column_stack([0 * low, low.clip(max=0), high.clip(min=0)])
 
 
 def _grid(n_quantiles: int) -> np.ndarray:

@@ -6,11 +6,14 @@ the figure that people quote: the squared error, the deviance, the log loss or t
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit, xlogy
+
+from ooc_elm.options import Request
 
 _TINY = 1e-12
 # exp() of more than this overflows float32 once it is squared.
@@ -19,11 +22,29 @@ _LARGEST_LOG = 40.0
 
 @dataclass(frozen=True)
 class Loss:
-    """`is_scale_free` says that shifting and scaling the target does the same to the best score."""
+    """`is_scale_free` says that shifting and scaling the target does the same to the best score.
+
+    `metric` is what a regression's summary calls the mean of its values.
+    """
 
     name: ClassVar[str]
+    metric: ClassVar[str] = "deviance"
     link: ClassVar[str] = "identity"
     is_scale_free: ClassVar[bool] = False
+
+    @property
+    def degree(self) -> float:
+        """Multiplying a target and its score by c multiplies the value by c to this power."""
+        return 2
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        """The levels that its outputs estimate; none if they are means."""
+        return ()
+
+    def refusal(self, y: np.ndarray) -> tuple[np.ndarray, str] | None:
+        """If it cannot take every number: which of `y` it cannot, and what it needs."""
+        return None
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
         """The scores that raw outputs stand for."""
@@ -52,6 +73,7 @@ class Loss:
 @dataclass(frozen=True)
 class Squared(Loss):
     name: ClassVar[str] = "squared"
+    metric: ClassVar[str] = "rmse"
     is_scale_free: ClassVar[bool] = True
 
     def value(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -115,6 +137,15 @@ class Tweedie(Loss):
     link: ClassVar[str] = "log"
     power: float = 1.5
 
+    @property
+    def degree(self) -> float:
+        return 2 - self.power
+
+    def refusal(self, y: np.ndarray) -> tuple[np.ndarray, str]:
+        if self.power < 2:
+            return y < 0, "a count or an amount cannot be negative. Mend it, or use --loss squared"
+        return y <= 0, "the gamma loss needs amounts above 0. With zeros, use --loss tweedie"
+
     def mean(self, raw: np.ndarray) -> np.ndarray:
         return np.exp(np.clip(raw, -_LARGEST_LOG, _LARGEST_LOG))
 
@@ -144,11 +175,20 @@ class Pinball(Loss):
     """One output for each of the rising `levels`, all of one target. Outputs never cross."""
 
     name: ClassVar[str] = "quantile"
+    metric: ClassVar[str] = "pinball"
     is_scale_free: ClassVar[bool] = True
     levels: tuple[float, ...] = (0.5,)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", tuple(self.levels))  # a file has a list
+
+    @property
+    def degree(self) -> float:
+        return 1
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        return self.levels
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
         return np.sort(raw, axis=-1) if len(self.levels) > 1 else raw
@@ -165,8 +205,16 @@ class Pinball(Loss):
         return np.array([weighted_quantile(y[:, column], weights, q) for column, q in pairs])
 
 
-# The records that a model file may name.
+# The records that a model file may name, and the loss that each value of --loss stands for.
 LOSSES: list[type[Loss]] = [Squared, Tweedie, Pinball]
+NAMED_LOSSES: dict[str, Callable[[Request], Loss]] = {
+    "squared": lambda request: Squared(),
+    "absolute": lambda request: Pinball((0.5,)),
+    "poisson": lambda request: Tweedie(1.0),
+    "gamma": lambda request: Tweedie(2.0),
+    "tweedie": lambda request: Tweedie(request.tweedie_power or Tweedie.power),
+    "quantile": lambda request: Pinball(request.quantile or Pinball.levels),
+}
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:

@@ -1,4 +1,4 @@
-"""Metrics as additive counts, so that rows can be streamed and shared among workers."""
+"""The metrics of classes as additive counts, so that rows can be streamed and shared out."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ooc_elm.objective.ranking import Ranking, histograms, n_cells
 CALIBRATION_BINS = 15
 MAX_CONFUSION_CLASSES = 1000
 PRECISION_RANKS = (1, 3, 5)
-LOWER_IS_BETTER = ("rmse", "mae", "log_loss")
+LOWER_IS_BETTER = ("rmse", "mae", "log_loss", "deviance", "pinball")
 _CURVE_ROWS = 10
 
 Counts = dict[str, np.ndarray]
@@ -25,7 +25,7 @@ def counts_bytes(n_outputs: int) -> int:
 def add_counts(total: Counts, part: Counts) -> None:
     if "target_mean" in total:  # Chan's formula, since squares about 0 would cancel
         gap = part["target_mean"] - total["target_mean"]
-        share = part["weight"] / ((total["weight"] + part["weight"]) or 1)
+        share = part["weight"] / np.maximum(total["weight"] + part["weight"], 1e-300)
         spread = part["target_squares"] + gap**2 * total["weight"] * share
         part = {**part, "target_mean": gap * share, "target_squares": spread}
     for name, amount in part.items():
@@ -44,15 +44,6 @@ def count(
     If T has classes that the model lacks, `columns` says which of T's columns the scores are.
     """
     counts = {"weight": weights.sum()}
-    if decision.task == "regression":
-        errors = scores[:, 0] - truth[:, 0]
-        mean = weights @ truth[:, 0] / (counts["weight"] or 1)
-        return counts | {
-            "squared": weights @ errors**2,
-            "absolute": weights @ np.abs(errors),
-            "target_mean": mean,
-            "target_squares": weights @ (truth[:, 0] - mean) ** 2,
-        }
     columns = np.arange(scores.shape[1]) if columns is None else columns
     chosen = decision.chosen(scores)
     probabilities = np.zeros(truth.shape)
@@ -105,18 +96,11 @@ def _count_sets(
 def summarise(task: str, counts: Counts) -> dict[str, Any]:
     """The metrics of a task as plain numbers and lists; one that is undefined is None."""
     summary = _summarise_model(task, counts) | {"constant": summarise_constant(task, counts)}
-    return summary if task == "regression" else summary | {"rare_class": rare_class_curves(counts)}
+    return summary | {"rare_class": rare_class_curves(counts)}
 
 
 def _summarise_model(task: str, counts: Counts) -> dict[str, Any]:
     weight = float(counts["weight"]) or 1.0
-    if task == "regression":
-        spread = float(counts["target_squares"])
-        return {
-            "rmse": float(counts["squared"] / weight) ** 0.5,
-            "mae": float(counts["absolute"] / weight),
-            "r2": 1 - float(counts["squared"]) / spread if spread else None,
-        }
     hits, actual, predicted = counts["hits"], counts["actual"], counts["predicted"]
     f1 = 2 * hits / np.maximum(actual + predicted, 1e-300)
     ranking = Ranking.of(counts)
@@ -161,13 +145,8 @@ def _summarise_model(task: str, counts: Counts) -> dict[str, Any]:
 
 
 def summarise_constant(task: str, counts: Counts) -> dict[str, float | None]:
-    """For each metric, the best score of a model that gives all of these rows one answer.
-
-    That of `mae` needs the median, which counts do not give.
-    """
+    """For each metric, the best score of a model that gives all of these rows one answer."""
     weight = float(counts["weight"]) or 1.0
-    if task == "regression":
-        return {"rmse": float(counts["target_squares"] / weight) ** 0.5, "r2": 0.0}
     shares = counts["actual"] / weight
     present = shares[shares > 0]
     if not len(present):

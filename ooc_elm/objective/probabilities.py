@@ -11,7 +11,6 @@ fifth parameter is the lead of the second class's score at which both are equall
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 
@@ -20,7 +19,7 @@ CLASS_PRIOR = (1.0, 1.0, 0.3, 0.0)
 LABEL_PRIOR = (4.0, -2.0)
 _PRIOR_WEIGHT = 0.5
 _LEAD = np.array([0.5, -0.5])
-_MAX_CALLS = 400
+_MOST_STEPS, _NUDGE, _LEAST_GAIN = 40, 1e-5, 1e-4
 # So many scores, or so many rows, settle four parameters.
 _FITTED_SCORES, _FITTED_ROWS = 150_000, 20_000
 
@@ -101,19 +100,29 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def _minimise(objective: _Objective, prior: np.ndarray) -> np.ndarray:
-    """The best parameters, with a weak pull towards `prior`."""
-    # Importing scipy.optimize would take 35 MB of the budget and a third of a second.
-    from iminuit import Minuit
+    """The best parameters, with a weak pull towards `prior`, by Newton's method.
 
-    @lru_cache(1)
-    def penalised(*point: float) -> tuple[float, np.ndarray]:
+    Importing scipy.optimize would take 35 MB of the budget and a third of a second.
+    """
+
+    def penalised(point: np.ndarray) -> tuple[float, np.ndarray]:
         with np.errstate(all="ignore"):
-            loss, gradient = objective(np.array(point))
+            loss, gradient = objective(point)
         gap = point - prior
         if not np.isfinite([loss, *gradient]).all():
-            return 1e30, gap
+            return np.inf, gap
         return loss + _PRIOR_WEIGHT * gap @ gap / 2, gradient + _PRIOR_WEIGHT * gap
 
-    search = Minuit(lambda x: penalised(*x)[0], prior, grad=lambda x: penalised(*x)[1])
-    search.errordef, search.errors, search.strategy, search.tol = Minuit.LIKELIHOOD, 0.1, 0, 1
-    return np.array(search.migrad(_MAX_CALLS, iterate=1).values)
+    point, (loss, gradient) = prior, penalised(prior)
+    for _ in range(_MOST_STEPS):
+        rows = [penalised(point + nudge)[1] - gradient for nudge in _NUDGE * np.eye(len(prior))]
+        curvatures, axes = np.linalg.eigh((np.array(rows) + np.transpose(rows)) / (2 * _NUDGE))
+        # The loss is not convex, so each axis is taken to bend upwards.
+        step = -axes @ (gradient @ axes / np.maximum(np.abs(curvatures), _PRIOR_WEIGHT))
+        step /= max(1, np.abs(step).max())
+        while -gradient @ step > _LEAST_GAIN and (tried := penalised(point + step))[0] >= loss:
+            step /= 2
+        if not -gradient @ step > _LEAST_GAIN:
+            break
+        point, (loss, gradient) = point + step, tried
+    return point

@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from ooc_elm.data.block import Block
-from ooc_elm.data.labels import MAX_CLASSES, NO_LABELS, LabelKind, LabelSummary, is_hashed
+from ooc_elm.data.labels import MAX_CLASSES, NO_LABELS, LabelKind, LabelSummary
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.errors import DataError
 from ooc_elm.head.sums import SparseTargets
 from ooc_elm.hidden.rows import FeatureTable
-from ooc_elm.objective.losses import Logistic, Loss, Softmax, Squared
+from ooc_elm.objective.amounts import Amounts, weights_of
+from ooc_elm.objective.losses import Logistic, Loss, Softmax
 
-_LARGEST_TARGET = 1e100
 _CLASS_LOSSES = {"classification": Softmax(), "multilabel": Logistic()}
 
 
@@ -30,15 +30,46 @@ class Targets:
     # Frozen when training starts. A class that comes later weighs 1.
     weighted_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     class_weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    regression_loss: Loss = Squared()  # noqa: RUF009
+    amounts: Amounts = Amounts()  # noqa: RUF009
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task == "regression"
 
     @property
     def loss(self) -> Loss:
-        return _CLASS_LOSSES.get(self.task, self.regression_loss)
+        return _CLASS_LOSSES.get(self.task, self.amounts.loss)
 
     @property
     def n_outputs(self) -> int:
-        return 1 if self.task == "regression" else len(self.keys)
+        """The columns that members learn."""
+        return self.n_scores * (1 + self.amounts.has_marks)
+
+    @property
+    def n_scores(self) -> int:
+        """The columns of a model's scores."""
+        return self.amounts.n_scores if self.is_regression else len(self.keys)
+
+    def masked(self) -> Targets:
+        """For a member that leaves missing targets out by `SparseTargets.known`."""
+        amounts = self.amounts
+        return (
+            replace(self, amounts=replace(amounts, has_marks=False)) if amounts.has_marks else self
+        )
+
+    def unmarked(self, outputs: np.ndarray) -> np.ndarray:
+        """Any member's outputs as `n_scores` columns."""
+        return self.amounts.unmarked(outputs) if self.amounts.has_marks else outputs
+
+    def count_negative(self, block: Block) -> np.ndarray | int:
+        return self.amounts.count_negative(block) if self.is_regression else 0
+
+    def check_exposure(self, info: SourceInfo) -> None:
+        if "exposure" in info.extra and not self.amounts.has_exposure:
+            raise DataError(
+                f"{info.name} has an exposure, and the model was trained without one. "
+                "Leave out --exposure, or train with it."
+            )
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -71,15 +102,17 @@ class Targets:
 
     def including(self, info: SourceInfo) -> Targets:
         """These targets with the classes of a source, whose labels must suit the task."""
-        labels = info.labels
-        if problem := self._problem(labels):
+        self.check_exposure(info)
+        if problem := self.amounts.mismatch(info) if self.is_regression else self._problem(info):
             raise DataError(f"{info.name} {problem}")
-        return self if self.task == "regression" else self._with_labels(labels)
+        return self if self.is_regression else self._with_labels(info.labels)
 
     def union(self, other: Targets) -> Targets:
         return self._with_labels(other._summary())
 
     def only(self, kept: np.ndarray) -> Targets:
+        if self.is_regression:
+            return self
         return replace(self, keys=self.keys[kept], names=[self.names[i] for i in kept])
 
     def _with_labels(self, labels: LabelSummary) -> Targets:
@@ -92,33 +125,25 @@ class Targets:
         names = [joined.names[i] for i in order]
         return replace(self, kind=joined.kind, keys=joined.keys[order], names=names)
 
-    def _problem(self, labels: LabelSummary) -> str | None:
+    def _problem(self, info: SourceInfo) -> str | None:
+        labels = info.labels
         if labels.kind == "none" and not (self.task == "multilabel" and len(self.keys)):
             return "has no labels. Give rows with labels; for a matrix, pass y or --labels."
         if labels.multilabel and self.task != "multilabel":
             return f"has sets of labels, and the task is {self.task}. Use --task multilabel."
-        if self.task != "regression" and labels.keys is None:
+        if labels.keys is None:
             return f"has more than {MAX_CLASSES:,} distinct labels. Use --task regression."
-        if self.task == "regression" and labels.keys is not None and is_hashed(labels.keys).any():
-            return "has labels that are not numbers. Regression needs numbers; see --task."
         return None
 
     def encode(self, block: Block, class_weighted: bool = True) -> SparseTargets:
+        if self.is_regression:
+            return self.amounts.encode(block)
         pointers, keys = block.label_ptr, block.label_keys
         if self.task != "multilabel" and len(keys) != block.n_rows:
             raise DataError(
                 "Some rows have no label. Give every row one, or use --task multilabel."
             )
-        weights = np.ones(block.n_rows) if block.weights is None else block.weights
-        if self.task == "regression":
-            if np.abs(keys.view(np.float64)).max(initial=0) > _LARGEST_TARGET:
-                raise DataError(
-                    f"Some targets are beyond {_LARGEST_TARGET:g}, which is too large to square. "
-                    "Divide them by a constant."
-                )
-            columns = np.zeros(len(keys), np.int64)
-            return SparseTargets(pointers, columns, keys.view(np.float64), weights, 1)
-        columns = self.columns(keys)
+        weights, columns = weights_of(block), self.columns(keys)
         if class_weighted and len(self.class_weights):
             weights = weights * self._column_weights[columns]
         return SparseTargets(pointers, columns, np.ones(len(keys)), weights, len(self.keys))

@@ -29,6 +29,7 @@ _LEAST_RUN_BYTES, _MOST_RUN_BYTES = 4 * MIB, 64 * MIB
 _RUN_COPIES = 3
 _TILE_ROWS = 8192
 # A bucket is handed out in chunks, which end at about this many rows, or values and labels.
+_EXTRA = ("exposure", "targets")
 CHUNK_ROWS, CHUNK_VALUES = 4096, 1 << 17
 # Long rows tend to share a cell. Its sample may be this much larger than one of usual rows.
 SAMPLE_EXCESS = 1.5
@@ -171,25 +172,27 @@ class Buckets:
 
 
 def n_items(rows: Block) -> int:
-    return rows.nnz + len(rows.label_keys)
+    return rows.nnz + len(rows.label_keys) + sum(array.size for array in rows.extra.values())
 
 
 def _packed(rows: Block) -> np.ndarray:
     optional = [np.zeros(0) if column is None else column for column in (rows.weights, rows.qid)]
     features = [rows.indptr, rows.indices, rows.values]
-    return pack([*features, rows.label_ptr, rows.label_keys, *optional])
+    extra = [rows.extra.get(name, np.zeros(0)) for name in _EXTRA]
+    return pack([*features, rows.label_ptr, rows.label_keys, *optional, *extra])
 
 
 def _unpacked(content: np.ndarray) -> Block:
     indptr, indices, values, label_ptr, keys, *optional = unpack(content)
-    weights, qid = (column if len(column) else None for column in optional)
-    return Block(indptr, indices, values, label_ptr, keys, weights, qid, 0, 0)
+    weights, qid, *others = (column if len(column) else None for column in optional)
+    extra = {name: array for name, array in zip(_EXTRA, others, strict=True) if array is not None}
+    return Block(indptr, indices, values, label_ptr, keys, weights, qid, 0, 0, extra=extra)
 
 
 def row_bytes(info: SourceInfo) -> int:
     """A row's mean size in a bucket."""
     item = (8 if info.is_matrix else 4) + (4 if info.n_features < 2**31 else 8)
-    return int(item * (info.nnz / info.n_rows) + 8 * info.labels_in_sets / info.n_rows) + 40
+    return int(item * (info.nnz / info.n_rows) + 8 * (info.n_items - info.nnz) / info.n_rows) + 40
 
 
 def routing_footprint(info: SourceInfo, dims: int, n_cells: int, shared: int) -> Footprint:

@@ -30,5 +30,5 @@ def count_rows(source: RowSource, targets: Targets, job: Job) -> Tally:
 def _count(targets: Targets, tiles: Iterable[Block], team: Team) -> Tally:
     tally = Tally.empty(targets.n_outputs)
     for tile in tiles:
-        tally.count(tile, tile.row_hashes(), targets.encode(tile).columns)
+        tally.count(tile, tile.row_hashes(), targets.encode(tile).columns, targets)
     return tally

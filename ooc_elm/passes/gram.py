@@ -75,7 +75,7 @@ class GramTask:
         buffer = np.empty((0, 0))
         for tile in tiles:
             targets, hashes = self.targets.encode(tile), tile.row_hashes()
-            totals.tally.count(tile, hashes, targets.columns)
+            totals.tally.count(tile, hashes, targets.columns, self.targets)
             if self.marked:
                 slots = self.marked.hashes.slots(hashes.view(np.int64))
                 is_marked = slots >= 0

@@ -11,7 +11,7 @@ import numpy as np
 from ooc_elm.data.source import BlockSource, RowSource
 from ooc_elm.errors import DataError
 from ooc_elm.model import scoring
-from ooc_elm.model.importance import Effort, permutation_importance
+from ooc_elm.model.importance import Shuffles, permutation_importance
 from ooc_elm.model.state import State
 from ooc_elm.objective.metrics import CALIBRATION_BINS
 from ooc_elm.passes.draws import Draw
@@ -20,7 +20,7 @@ from ooc_elm.passes.job import Job
 SAMPLE_ROWS = 2000
 _SAMPLE_SCORES = 400_000
 # Importance scores its rows again for each column, so a page has it only for a modest table.
-_IMPORTANCE = Effort(repeats=3, max_columns=64, n_rows=2000)
+_IMPORTANCE = Shuffles(repeats=3, max_columns=64, n_rows=2000)
 
 
 @dataclass(eq=False)
@@ -47,9 +47,11 @@ def from_training(info: dict[str, Any]) -> list[Evidence]:
 
 def from_rows(state: State, source: RowSource, job: Job) -> Evidence:
     evidence = Evidence(source.info.name, scoring.evaluate_rows(state, source, job))
-    if state.targets.task == "regression":
+    if state.targets.is_regression:
         actual, predicted = _sample(state, source, job)
-        evidence.actual, evidence.predicted = actual[:, 0], predicted[:, 0]
+        if (is_known := ~np.isnan(actual[:, 0])).any():  # of several targets, the first
+            main = state.targets.amounts.main_columns[0]
+            evidence.actual, evidence.predicted = actual[is_known, 0], predicted[is_known, main]
     elif state.targets.task == "multilabel":
         truth, scores = _sample(state, source, job)
         evidence.metrics["calibration"] = _calibration(state.decision.probabilities(scores), truth)
@@ -68,10 +70,11 @@ def _sample(state: State, source: RowSource, job: Job) -> tuple[np.ndarray, np.n
     block = Draw(source, 0, targets.n_outputs, hold_out=False).sample(n_rows)
     parts: list[np.ndarray] = []
     rows = BlockSource(block, "The plotted sample", source.info.labels)
-    scoring.stream_rows(state, rows, job.holding(block.nbytes), parts.append)
-    truth = targets.encode(block).dense()
-    if targets.task == "multilabel":
-        truth = truth[:, targets.columns(state.targets.keys)]
+    function = scoring.block_amounts if targets.is_regression else scoring.block_scores
+    scoring.stream_rows(state, rows, job.holding(block.nbytes), parts.append, function)
+    if targets.is_regression:
+        return targets.amounts.actual(block), np.concatenate(parts)
+    truth = targets.encode(block).dense()[:, targets.columns(state.targets.keys)]
     return truth, np.concatenate(parts)
 
 

@@ -62,6 +62,14 @@ def _scores(task: str, evidence: list[Evidence]) -> Iterator[str]:
             rows.append({"rows": "… the best constant on them"} | constant)
     yield markup.table(rows, ["rows", "n_rows", *METRICS[task], "ece", "exact_match"])
     last = evidence[-1]
+    if targets := last.metrics.get("targets"):
+        yield markup.note(f"Each target. {last.name}. Any plots below are of the first.")
+        rows = [{"target": name} | (own or {}) for name, own in targets.items()]
+        yield markup.table(rows, ["target", *METRICS[task]])
+    if below := last.metrics.get("below"):
+        pairs = zip(last.metrics["quantiles"], below, strict=True)
+        rows = [{"quantile": level, "share of rows below": share} for level, share in pairs]
+        yield markup.table(rows, list(rows[0]))
     if matrix := last.metrics.get("confusion_matrix"):
         caption = f"Confusion matrix. {last.name}."
         if len(matrix) > plots.MAX_CLASSES_SHOWN:
@@ -77,9 +85,11 @@ def _scores(task: str, evidence: list[Evidence]) -> Iterator[str]:
         caption = f"Calibration of {what}. {last.name}. Larger dots have more rows."
         yield _shown(plots.calibration(bins), caption)
     if last.actual is not None and last.predicted is not None:
-        pairs = last.actual, last.predicted
-        yield _shown(plots.residuals(*pairs), f"Residuals of {len(last.actual):,} random rows.")
-        yield _shown(plots.mean_by_prediction(*pairs), "Calibration, by tenths of the predictions.")
+        sample = last.actual, last.predicted
+        yield _shown(plots.residuals(*sample), f"Residuals of {len(last.actual):,} random rows.")
+        yield _shown(
+            plots.mean_by_prediction(*sample), "Calibration, by tenths of the predictions."
+        )
     elif task != "classification" and not bins:
         yield markup.note("Give DATA to plot how the predictions err.")
 

@@ -14,10 +14,10 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.frames import library_of
 from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import OptionError
-from ooc_elm.model.fitting.inputs import Inputs
+from ooc_elm.model.fitting.inputs import Inputs, with_implied_task
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import input_paths
-from ooc_elm.model.scoring import rows_for
+from ooc_elm.model.scoring import placing_faults, rows_for
 from ooc_elm.model.state import State
 from ooc_elm.objective.targets import Targets
 from ooc_elm.options import Request
@@ -65,7 +65,10 @@ def open_inputs(
                 opened = job.rows(data, y, weights=weights, index_base=index_base or 0)
                 source = stack.enter_context(opened)
                 indexing = Indexing.of(source.info, index_base)
-                request, targets, source = define_task(request, source)
+                request, targets, source = define_task(
+                    with_implied_task(request, source.info), source
+                )
+                stack.enter_context(placing_faults(targets, source))
             validating, testing = (
                 None
                 if rows is None
@@ -92,14 +95,15 @@ def open_inputs(
 def _open_other(
     role: str, rows: Any, indexing: Indexing, targets: Targets, job: Job
 ) -> Iterator[RowSource]:
-    is_pair = isinstance(rows, tuple) and len(rows) == 2
+    is_pair = isinstance(rows, tuple) and 2 <= len(rows) <= 4
     if not (is_pair or input_paths(rows) or is_source(rows) or library_of(rows)):
         raise OptionError(
             f"{role} must be a path, a Dataset, a frame with the target or a tuple (X, y)."
         )
-    data, y = rows if is_pair else (rows, None)
+    data, y, weights, exposure = (*(rows if is_pair else [rows]), None, None, None)[:4]
     job, y = job.for_other_rows(data, y, is_table=bool(indexing.schema))
-    with rows_for(indexing, job, data, y, targets) as source:
+    job = replace(job, exposure=exposure)
+    with rows_for(indexing, job, data, y, targets, weights=weights) as source:
         targets.including(source.info)
         yield source
 

@@ -66,7 +66,8 @@ def train(
     like
         A model whose frozen part and C are used, so that the two can be merged.
     validation, test
-        Paths or ``(X, y)`` pairs: rows to make choices on, and rows to evaluate at the end.
+        Rows to make choices on, and rows to evaluate at the end: paths, frames, or tuples
+        ``(X, y)``, ``(X, y, weights)`` or ``(X, y, weights, exposure)``.
     output, slim, resume, checkpoint_every
         Where to save the model. Its checkpoint lies beside it while the pass runs.
     time

@@ -81,6 +81,9 @@ def test_calls_keep_their_parameters(release):
         for parameter in parameters:
             may_differ = parameter[2] is None or parameter[0] in NEW_DEFAULTS.get(name, ())
             assert parameter in now[name] or may_differ, (name, parameter)
+            if parameter[1] == "VAR_KEYWORD":  # whose name no program can use
+                assert "VAR_KEYWORD" in [p[1] for p in now[name]], name
+                continue
             assert parameter[:2] in [p[:2] for p in now[name]], (name, parameter)
         required = {p[0] for p in now[name] if p[2] is None and not p[1].startswith("VAR")}
         assert required <= {p[0] for p in parameters}, name

@@ -10,13 +10,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pin_release
 import pytest
-from support import blobs, libsvm
+from support import libsvm
 
-from ooc_elm import OptionError, write_dataset
+from ooc_elm import OptionError
 from ooc_elm.cli.main import main
 from ooc_elm.nightly import commands, judging, run_nightly
 from ooc_elm.nightly.config import Tolerance, read_config
-from ooc_elm.nightly.constants import constant_score
 from ooc_elm.nightly.results import read_baseline
 
 ROOT = Path(__file__).parents[2]
@@ -160,14 +159,6 @@ def test_a_threefold_slowdown_fails_unless_the_machine_is_as_much_slower(seconds
 )
 def test_scores_are_judged_in_their_direction_and_against_their_spread(before, now, fails):
     assert bool(problems(now, before)) == fails
-
-
-def test_no_constant_has_a_lower_absolute_error_than_the_one_that_is_found():
-    rng, (X, _) = np.random.default_rng(0), blobs(90)
-    y, weights = rng.exponential(size=(2, 90))
-    write_dataset([(X, y, weights)], "test.h5").close()
-    best = min(np.average(abs(y - answer), weights=weights) for answer in y)
-    assert constant_score("mae", {}, Path("test.h5")) == pytest.approx(best)
 
 
 def test_a_table_is_read_by_its_flags_and_judged_by_the_metric_asked_for():

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from support import assert_close, blobs, fit, one_hot
 
-from ooc_elm import ModelError, OptionError
+from ooc_elm import ModelError
 from ooc_elm.objective import metrics
 from ooc_elm.objective.decision import Decision, fit_cut
-from ooc_elm.objective.intervals import fit_residuals, with_bounds
 from ooc_elm.passes import planner
 
 reference = pytest.importorskip("sklearn.metrics")
@@ -135,27 +134,6 @@ def test_the_rare_class_curves_lie_on_the_exact_ones():
     groups = curves["calibration"]
     expected = weights @ decision.probabilities(scores)[:, 1]
     assert sum(g["rows"] * g["confidence"] for g in groups) == pytest.approx(expected, rel=1e-3)
-
-
-@pytest.mark.parametrize("cover", [0.5, 0.9])
-def test_intervals_cover_both_quiet_and_noisy_rows(cover):
-    rng = np.random.default_rng(0)
-    predicted = rng.uniform(1, 10, 30_000)
-    actual = predicted * rng.exponential(size=len(predicted))
-    residuals = fit_residuals(predicted[:6000], actual[:6000], np.ones(6000))
-    _, low, high = with_bounds(residuals, predicted[6000:], cover).T
-    inside = (low <= actual[6000:]) & (actual[6000:] <= high)
-    for part in (predicted[6000:] < 4, predicted[6000:] > 7):
-        assert inside[part].mean() == pytest.approx(cover, abs=0.03)
-
-
-def test_few_residuals_support_only_modest_intervals():
-    residuals = fit_residuals(np.zeros(19), np.arange(19.0), np.ones(19))
-    assert_close(with_bounds(residuals, np.ones(1), 0.9), [[1, 1, 19]])
-    with pytest.raises(OptionError, match=r"at most 0\.9,"):
-        with_bounds(residuals, np.ones(1), 0.95)
-    with pytest.raises(OptionError, match="between 0 and 1"):
-        with_bounds(residuals, np.ones(1), 90)
 
 
 @pytest.mark.parametrize("rare", [0, 1])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import blobs, fit
 
-from ooc_elm.training.scrutiny import evidence
+from ooc_elm.model.fitting.diagnostics import evidence
 
 X, CLASSES = blobs(1500, 6, 4)
 TARGETS = {
@@ -52,10 +52,3 @@ def test_few_judging_rows_are_counted():
     assert "too few rows: 40 held-out rows" in warnings_of(X[:40], CLASSES[:40])
     assert "12 held-out rows" in warnings_of(X, CLASSES, validation=(X[:12], CLASSES[:12]))
     assert "4 held-out rows outside" in warnings_of(X, np.arange(1500) < 4)
-
-
-def test_a_wild_target_is_named_unless_it_has_no_weight():
-    y, weights = TARGETS["values"].copy(), np.ones(1500)
-    y[7], weights[7] = -99999, 0
-    assert "the target -99999" in warnings_of(X, y)
-    assert warnings_of(X, y, weights=weights) == ""

@@ -115,7 +115,7 @@ def _draw_centres(work: CellWork, first: FirstFit, cell: int) -> Centres:
     others = np.flatnonzero(first.slots(rows) < 0)
     rows = rows.take(others) if 2 * len(others) > rows.n_rows else rows
     points, targets = work.encode(cell, rows)
-    by_error = work.targets.task != "regression"
+    by_error = not work.targets.is_regression
     return Centres.draw(points, rows.feature_hashes(), targets, first.shape, by_error, rng)
 
 

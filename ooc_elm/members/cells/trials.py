@@ -123,7 +123,7 @@ class CellTrials:
                 drawn.feature_hashes(),
                 targets.encode(drawn),
             )
-            centres = Centres.draw(*known, candidate.shape, targets.task != "regression", rng)
+            centres = Centres.draw(*known, candidate.shape, not targets.is_regression, rng)
             sums = CellSums.empty(len(centres))
             for start in range(0, len(numbers), _CHUNK_ROWS):
                 chunk = numbers[start : start + _CHUNK_ROWS]

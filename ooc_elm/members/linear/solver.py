@@ -102,7 +102,7 @@ class Solver:
             weights = np.empty((shape.n_features + 1, shape.n_outputs), shape.dtype)
         weights.fill(0)
         labels = shape.info.labels
-        if targets.task != "regression" and labels.keys is not None:
+        if not targets.is_regression and labels.keys is not None:
             columns = targets.columns(labels.keys) + 1
             counts = np.bincount(columns, labels.counts, shape.n_outputs + 1)[1:]
             shares = (np.minimum(counts, shape.info.n_rows) + 0.5) / (shape.info.n_rows + 1)

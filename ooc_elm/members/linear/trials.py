@@ -95,18 +95,12 @@ class LinearSearch:
         self._solver, self._weights = None, []
         return best
 
-    def beats_a_constant(self, trial: LinearTrial) -> bool:
-        criterion = self._criterion
-        mean = np.average(criterion.truth, axis=0, weights=criterion.weights)
-        constant = criterion(np.tile(mean, (len(criterion.truth), 1)))
-        return trial.evaluation.loss < constant.loss * (1 - 3 * self._tie)
-
     def _has_time(self, is_extra: bool = False) -> bool:
         return not (self._clock.has_run_out() or (is_extra and self._seconds_left <= 0))
 
     def _losses(self) -> list[str]:
         request, targets = self._request, self._problem.targets
-        if request.direct_loss or request.direct_c or targets.task == "regression":
+        if request.direct_loss or request.direct_c or targets.is_regression:
             return [request.direct_loss or "squared"]
         if targets.n_outputs == 2:
             return ["logistic"]

@@ -72,7 +72,7 @@ def _by_real_fits(request: Request, problem: Problem) -> Proposal:
         # The fit tells the user, unless it does better with the search's memory.
         return Proposal(first_settings(request, scales[0]))
     is_wide = statistics.is_sparse and len(statistics.features) > rules.WIDE_FEATURES
-    leads = is_wide and search.beats_a_constant(trial)
+    leads = is_wide and problem.criterion.beats_constant(trial.scores)
     del search
     release_memory()
     return Proposal(trial.settings, leads=leads)

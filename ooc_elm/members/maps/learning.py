@@ -230,12 +230,11 @@ def _teaching_targets(rows: Block, targets: Targets) -> tuple[np.ndarray, np.nda
     """Dense targets that no wild value dominates, and weights with a mean of 1 in each class."""
     encoded = targets.encode(rows)
     weights = encoded.weights + 1e-300
-    if targets.task == "regression":
-        low, high = np.quantile(encoded.values, [0.02, 0.98])
-        reach = rules.MAP_TARGET_REACH * (high - low) or np.inf
-        return encoded.values.clip(low - reach, high + reach)[
-            :, None
-        ] - low, weights / weights.mean()
+    if targets.is_regression:
+        values = encoded.dense()[:, : min(targets.n_scores, _MOST_OUTPUTS)]
+        low, high = np.quantile(values, [0.02, 0.98], axis=0)
+        reach = np.where(high > low, rules.MAP_TARGET_REACH * (high - low), np.inf)
+        return values.clip(low - reach, high + reach) - low, weights / weights.mean()
     counts = np.bincount(encoded.columns + 1, minlength=targets.n_outputs + 1)[1:]
     commonest = np.argsort(-counts, kind="stable")[: min(_MOST_OUTPUTS, np.count_nonzero(counts))]
     columns = np.full(targets.n_outputs + 1, -1)

@@ -136,7 +136,8 @@ def neighbourhoods(
 def _spread(rows: Block, targets: Targets) -> float:
     """How much the rows' targets differ, in a way that one wild target cannot dominate."""
     encoded = targets.encode(rows)
-    if targets.task == "regression":
-        return float(np.ptp(np.quantile(encoded.values, [0.05, 0.95])))
+    if targets.is_regression:
+        low, high = np.quantile(encoded.dense()[:, : targets.n_scores], [0.05, 0.95], axis=0)
+        return float(np.linalg.norm(high - low))
     shares = np.bincount(encoded.columns + 1)[1:] / rows.n_rows
     return float(shares @ (1 - shares)) ** 0.5

@@ -56,8 +56,6 @@ class NodesLearner(Learner):
         return issubclass(_kind(request), Additive)
 
     def is_demanded(self, request: Request) -> bool:
-        if request.nodes is None and not request.method:  # SAME
-            return True  # SAME
         if request.nodes is not None or request.method:
             return bool(request.nodes) or request.method in METHODS
         return bool(set(request.given_for("nodes")) - _UNDEMANDING)

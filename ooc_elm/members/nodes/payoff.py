@@ -10,16 +10,7 @@ import numpy as np
 from ooc_elm.members import rules
 from ooc_elm.members.nodes.pilot import Trial
 from ooc_elm.objective.blending import LEAST_GAIN, LEAST_SHARE
-from ooc_elm.objective.criterion import Criterion
-
-
-def beats_constant(scores: np.ndarray, criterion: Criterion) -> bool:
-    """Whether the scores' squared error is below the best constant's by more than chance."""
-    weights = criterion.weights / criterion.weights.sum()
-    centred = criterion.truth - weights @ criterion.truth
-    gains = (centred**2 - (scores - criterion.truth) ** 2).sum(axis=1)
-    mean = weights @ gains
-    return bool(mean > rules.STANDARD_ERRORS * np.linalg.norm(weights * (gains - mean)))
+from ooc_elm.objective.criterion import STANDARD_ERRORS, Criterion
 
 
 def is_saturated(trial: Trial, n_rows: int) -> bool:
@@ -53,15 +44,17 @@ def nodes_that_pay_beside(
     they did from the small pilot to the large one. `seconds` is one core's for so many nodes.
     """
     criterion = small.criterion
+    scores = [criterion.comparable(trial.choice.scores) for trial in (small, large)]
     rows = slice(0, min(len(small.choice.scores), len(large.choice.scores)))
+    rival = criterion.comparable(rival[rows])
 
     def distance(first: np.ndarray, second: np.ndarray) -> float:
         squares = ((first[rows] - second[rows]) ** 2).sum(axis=1)
         return float(criterion.weights[rows] @ squares) + 1e-300
 
-    errors = [distance(trial.choice.scores, criterion.truth) for trial in (small, large)]
-    gaps = [distance(trial.choice.scores, rival) for trial in (small, large)]
-    rival_error = distance(rival, criterion.truth)
+    errors = [distance(own, criterion.goals) for own in scores]
+    gaps = [distance(own, rival) for own in scores]
+    rival_error = distance(rival, criterion.goals)
     if errors[1] < rival_error:
         return most, None
     trend = min(1.0, errors[1] / errors[0])
@@ -70,7 +63,7 @@ def nodes_that_pay_beside(
     row_steps = min(1.0, math.log(max(1.0, n_rows / large.n_rows), 4)) / 2
     # On a long file a wrong guess costs most of the run, so the pilots must be sure of their gain.
     is_wary = n_rows >= rules.CELLS_LEAD_ROWS
-    knew, knows = (_own_knowledge(t.choice.scores, rival, criterion, rows) for t in (small, large))
+    knew, knows = (_own_knowledge(own, rival, criterion, rows) for own in scores)
     node_growth = math.log(max(2.0, large.n_hidden / small.n_hidden))
 
     def gain_of(n_hidden: int) -> float:
@@ -96,6 +89,6 @@ def _own_knowledge(
     scores: np.ndarray, rival: np.ndarray, criterion: Criterion, rows: slice
 ) -> float:
     """How far the scores lean against the rival's errors, less what a few wild rows could give."""
-    leans = 2 * ((rival[rows] - criterion.truth[rows]) * (rival[rows] - scores[rows])).sum(axis=1)
+    leans = 2 * ((rival[rows] - criterion.goals[rows]) * (rival[rows] - scores[rows])).sum(axis=1)
     leans *= criterion.weights[rows]
-    return max(0.0, float(leans.sum() - rules.STANDARD_ERRORS * np.linalg.norm(leans)))
+    return max(0.0, float(leans.sum() - STANDARD_ERRORS * np.linalg.norm(leans)))

@@ -73,9 +73,7 @@ def choose_precision(
     integers = pilot.trial(settings, "int8", floats.choice.C)
     if not integers or integers.choice.noise * rules.ROUNDING_CAUTION > TOLERATED_NOISE["int8"]:
         return "float32"
-    rounded, exact = (
-        pilot.problem.criterion.squared_error(t.choice.scores) for t in (integers, floats)
-    )
+    rounded, exact = (pilot.problem.criterion.error(t.choice.scores) for t in (integers, floats))
     return "int8" if rounded <= exact * (1 + rules.INT8_TOLERATED_LOSS) else "float32"
 
 
@@ -92,6 +90,7 @@ def _penalty_hides_rounding(settings: NodeSettings, n_rows: int) -> bool:
 
 
 def _why_not_roundable(settings: NodeSettings, work: Workload) -> str | None:
-    if work.source.info.weighted or len(work.targets.class_weights) > 0:
+    targets = work.targets
+    if work.source.info.weighted or len(targets.class_weights) or targets.amounts.has_exposure:
         return "rows have weights"
     return "the nodes' outputs are unbounded" if response_of(settings).bounds is None else None

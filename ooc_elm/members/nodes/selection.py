@@ -69,8 +69,7 @@ class Selection:
         self._factor = Factor(self.totals.sums, Coding(*self.layer.coding, self.intercept))
         self._codes: dict[int, np.ndarray] = {}
         self._target_spread = float(self.criterion.truth.var(axis=0).sum())
-        mean = np.average(self.criterion.truth, axis=0, weights=self.criterion.weights)
-        self._constant_error = self.criterion.squared_error(mean)
+        self._constant_error = self.criterion.constant_error()
         # All copies of a left-out row leave with it.
         weights = self.problem.targets.encode(self.held.block).weights
         self._left_weights = weights * self.totals.copies if self.held.distinct else weights
@@ -143,7 +142,7 @@ class Selection:
         choice = Choice(C, sizes[best], evaluations[best], all_scores[best])
         if sizes[1:] and evaluations[-2].loss > 0:
             choice.last_gain = 1 - evaluations[-1].loss / evaluations[-2].loss
-        error = max(self.criterion.squared_error(choice.scores), _LEAST_ERROR * self._target_spread)
+        error = max(self.criterion.error(choice.scores), _LEAST_ERROR * self._target_spread)
         choice.noise = self._rounding(whitened[: choice.n_hidden + 1]) / (error or 1)
         return choice
 
@@ -152,7 +151,7 @@ class Selection:
         whole, so where little is explained, the loss also grows as that little shrinks.
         """
         evaluation, constant = self.criterion(scores), self._constant_error
-        explained = 1 - self.criterion.squared_error(scores) / constant if constant else 1
+        explained = 1 - self.criterion.error(scores) / constant if constant else 1
         faintness = _FAINT / min(_FAINT, max(_CHANCE, explained))
         return Evaluation(evaluation.value, evaluation.loss * faintness**_FAINT)
 

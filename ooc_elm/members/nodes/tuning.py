@@ -12,7 +12,6 @@ from ooc_elm.members import rules
 from ooc_elm.members.maps.stages import start_course
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.payoff import (
-    beats_constant,
     is_saturated,
     nodes_that_pay_alone,
     nodes_that_pay_beside,
@@ -124,7 +123,7 @@ class NodeTuner:
         pilot = self.start_pilot(size, problem) if self.search.is_needed() else None
         while pilot:
             self._opened, self._opening_size = self._round(pilot, clock, self._opened, play), size
-            is_signal = beats_constant(self._opened[0][1].choice.scores, pilot.problem.criterion)
+            is_signal = pilot.problem.criterion.beats_constant(self._opened[0][1].choice.scores)
             if is_signal or play is Round.short_opening:
                 break
             size, n_rows, pilot = size.grown(), pilot.n_rows, None

@@ -12,8 +12,9 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource
 from ooc_elm.errors import DataError
 from ooc_elm.members.registry import LEARNERS
-from ooc_elm.model.scoring import block_scores
+from ooc_elm.model.scoring import block_amounts, block_scores
 from ooc_elm.model.state import State
+from ooc_elm.objective.amounts import weights_of
 from ooc_elm.runtime.team import Team
 
 logger = logging.getLogger("ooc_elm")
@@ -115,19 +116,21 @@ def imbalance_warning(class_totals: np.ndarray) -> str | None:
 
 
 def _held_out_error(held: dict, task: str) -> float | None:
+    held = next(iter(held["targets"].values())) or {} if "targets" in held else held  # the first
     score = held.get({"regression": "rmse", "multilabel": "exact_match"}.get(task, "accuracy"))
     return None if score is None else score**2 if task == "regression" else max(0.0, 1 - score)
 
 
 def _errors(state: State, block: Block, team: Team) -> np.ndarray:
     encoded, task = state.targets.encode(block), state.targets.task
+    if state.targets.is_regression:
+        amounts = state.targets.amounts
+        actual = amounts.learned(block)[:, 0]
+        predicted = block_amounts(state, block, team)[:, amounts.main_columns[0]]
+        errors = np.minimum(np.abs(predicted - actual), 1e60) ** 2
+        return np.c_[weights_of(block), errors, actual][~np.isnan(actual)]
     truth, chosen = encoded.dense(), state.decision.chosen(block_scores(state, block, team))
-    if task == "regression":
-        errors = np.minimum(np.abs(chosen - truth[:, 0]), 1e60) ** 2
-    elif task == "multilabel":
-        errors = (chosen != truth).any(axis=1)
-    else:
-        errors = chosen != encoded.columns
+    errors = (chosen != truth).any(axis=1) if task == "multilabel" else chosen != encoded.columns
     return np.c_[encoded.weights, errors, truth[:, 0]]
 
 

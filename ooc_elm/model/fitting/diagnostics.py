@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.data.block import NO_QID
-from ooc_elm.hidden.fences import Column
 from ooc_elm.members.problem import Problem
+from ooc_elm.model.fitting.amounts import wild_warnings
 from ooc_elm.objective.criterion import Criterion
 from ooc_elm.objective.decision import Decision
 from ooc_elm.objective.metrics import LOWER_IS_BETTER
@@ -23,8 +23,6 @@ _CLASSES_FOR_A_ROW, _MOST_MISSED_ROWS = 10, 12
 # Small classes are missed by more than chance if those with so many rows make up this share.
 _SMALL_CLASS_ROWS, _MISSED_SHARE = 3, 0.05
 _NAMED_CLASSES = 5
-# A target this many ranges from all others is hardly the tail of a distribution.
-_WILD_TARGET_RANGES = 10
 
 
 def warnings_about(
@@ -35,16 +33,14 @@ def warnings_about(
     summary: dict[str, Any],
 ) -> list[str]:
     """`scores` are those of the held-out rows, and `summary` has their metrics."""
-    is_classification = criterion.task == "classification"
+    is_classification = criterion.targets.task == "classification"
     if is_classification and problem.targets.n_outputs < 2:
         return []
-    is_related = evidence(scores, criterion.truth, criterion.weights) > _LEAST_EVIDENCE
+    is_related = evidence(scores, criterion.goals, criterion.weights) > _LEAST_EVIDENCE
     found = [*_no_better(criterion, summary, is_related), *_too_few(problem, criterion)]
     if is_classification:
         found += _never_predicted(problem, criterion, decision.chosen(scores), is_related)
-    if criterion.task == "regression":
-        found += _wild_targets(problem)
-    return found
+    return found + wild_warnings(problem.targets.amounts, problem.source.info.name)
 
 
 def evidence(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
@@ -65,7 +61,7 @@ def evidence(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> floa
 def _no_better(criterion: Criterion, summary: dict[str, Any], is_related: bool) -> Iterator[str]:
     metric = "auc" if criterion.is_lopsided and criterion.metric == "accuracy" else criterion.metric
     ours, theirs = summary[metric], summary["constant"].get(metric)
-    if ours is None or theirs is None or not np.ptp(criterion.truth, axis=0).any():
+    if ours is None or theirs is None or not np.ptp(criterion.goals, axis=0).any():
         return
     is_ahead = ours < theirs if metric in LOWER_IS_BETTER else ours > theirs
     if is_ahead and is_related:
@@ -111,7 +107,7 @@ def _too_few(problem: Problem, criterion: Criterion) -> Iterator[str]:
     groups = np.unique(block.qid) if block.qid is not None else np.array([NO_QID])
     if n_rows < _FEWEST_ROWS:
         few = f"{n_rows} held-out row{'s' * (n_rows != 1)}"
-    elif criterion.task == "classification" and n_lesser < _FEWEST_RARE_ROWS:
+    elif criterion.targets.task == "classification" and n_lesser < _FEWEST_RARE_ROWS:
         few = f"{n_lesser} held-out row{'s' * (n_lesser != 1)} outside the commonest class"
     elif problem.held.split == "groups" and NO_QID not in groups and len(groups) < _FEWEST_GROUPS:
         few = f"{len(groups)} held-out group{'s' * (len(groups) != 1)}"
@@ -121,20 +117,3 @@ def _too_few(problem: Problem, criterion: Criterion) -> Iterator[str]:
         f"The model was chosen on too few rows: {few}. Its settings, probabilities and held-out "
         "score are uncertain. Give more rows, or check it on others with evaluate."
     )
-
-
-def _wild_targets(problem: Problem) -> Iterator[str]:
-    info = problem.source.info
-    if info.labels.keys is None or info.labels.counts is None or info.weighted:
-        keys = np.r_[problem.draw.statistics_rows.label_keys, problem.held.block.label_keys]
-    else:
-        keys = np.repeat(info.labels.keys, info.labels.counts.clip(1, 3))
-    column = Column.of(keys.view(np.float64), 0, keeps_zero=False)
-    low, high = column.range
-    distances = np.maximum(low - column.wild, column.wild - high)
-    if high > low and distances.max(initial=0) > _WILD_TARGET_RANGES * (high - low):
-        yield (
-            f"{info.name} has the target {column.wild[distances.argmax()]:g}, far from the others, "
-            f"which lie between {low:g} and {high:g}. It pulls every prediction. If it stands for "
-            "a missing value, remove such rows or give them weight 0."
-        )

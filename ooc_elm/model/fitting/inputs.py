@@ -10,11 +10,12 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.labels import label_key
-from ooc_elm.data.source import RowSource
+from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import OptionError
 from ooc_elm.members.learner import Learner
 from ooc_elm.members.problem import Workload
 from ooc_elm.members.registry import learners_for
+from ooc_elm.model.fitting.amounts import amounts_for
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.state import State
 from ooc_elm.objective.targets import Targets
@@ -49,14 +50,37 @@ class Inputs(Workload):
 
 
 def define_targets(request: Request, source: RowSource) -> tuple[Request, Targets]:
-    """For a request with a task: resolve the metric, and list the classes."""
-    task = str(request.task)
-    request = request.filled(metric=METRICS[task][0])
-    if request.metric not in METRICS[task]:
-        raise OptionError(
-            f"--metric {request.metric} is not for {task}. Use one of {', '.join(METRICS[task])}."
+    """For a request with a task: resolve the loss and the metric, and list the classes."""
+    targets = Targets(task := str(request.task))
+    choices, default = METRICS[task], METRICS[task][0]
+    if targets.is_regression:
+        targets = replace(targets, amounts=amounts_for(request, source.info))
+        own = targets.loss.metric
+        choices = tuple(dict.fromkeys([own, "rmse", "mae", "r2"]))
+        # The errors of several targets have no common unit.
+        default = "r2" if own == "rmse" and targets.amounts.names else own
+        default = "mae" if request.loss == "absolute" else default
+    request = request.filled(metric=default)
+    if request.metric not in choices:
+        what = (
+            f"the {request.loss or targets.loss.name} loss"
+            if request.metric in METRICS[task]
+            else task
         )
-    return request, _with_class_weights(Targets(task).including(source.info), request, source)
+        raise OptionError(
+            f"--metric {request.metric} is not for {what}. Use one of {', '.join(choices)}."
+        )
+    return request, _with_class_weights(targets.including(source.info), request, source)
+
+
+def with_implied_task(request: Request, info: SourceInfo) -> Request:
+    """Regression, if anything is given that only regression has."""
+    causes = [f"--loss {request.loss}"] * bool(request.loss)
+    causes += ["--exposure"] * ("exposure" in info.extra)
+    causes += ["More than one --target"] * bool(info.target_names)
+    if causes and request.task not in (None, "regression"):
+        raise OptionError(f"{causes[0]} is for regression, and the task is {request.task}.")
+    return request.filled(task="regression") if causes else request
 
 
 def _with_class_weights(targets: Targets, request: Request, source: RowSource) -> Targets:

@@ -8,6 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from ooc_elm.data.view import thinned
 from ooc_elm.errors import BudgetError, DataError
 from ooc_elm.members import race
 from ooc_elm.members.learner import Learner
@@ -15,9 +18,11 @@ from ooc_elm.members.member import Additive
 from ooc_elm.members.problem import Checkpointer, Fitted, Problem
 from ooc_elm.members.registry import LEARNERS, learners_for, without_idle_options
 from ooc_elm.model.changes.blends import Fallback
+from ooc_elm.model.fitting.amounts import surveyed
 from ooc_elm.model.fitting.diagnostics import warnings_about
 from ooc_elm.model.fitting.inputs import Inputs
 from ooc_elm.model.fitting.samples import draw_samples, with_split
+from ooc_elm.model.scoring import measure
 from ooc_elm.model.state import State
 from ooc_elm.objective.blending import best_shares, blended, earned_shares
 from ooc_elm.objective.criterion import Criterion
@@ -29,8 +34,36 @@ from ooc_elm.runtime.records import array_bytes
 
 logger = logging.getLogger("ooc_elm")
 
+_TOTALLED_ROWS = 4_000_000
+
 
 def fit_model(inputs: Inputs) -> State:
+    targets = inputs.targets
+    if targets.is_regression:
+        with inputs.stopwatch("draw"):
+            amounts = surveyed(targets.amounts, inputs.source, inputs.request)
+        inputs = replace(inputs, targets=replace(targets, amounts=amounts))
+    state = _fit_blend(inputs)
+    if targets.loss.link != "log":
+        return state
+    with inputs.stopwatch("solve"):
+        return _adding_up(state, inputs.holding(array_bytes(state)))
+
+
+def _adding_up(state: State, inputs: Inputs) -> State:
+    """With predictions that add up to the total. Held-out rows are too few to tell that."""
+    source = inputs.source
+    rows = thinned(source, _TOTALLED_ROWS) if source.info.n_rows > _TOTALLED_ROWS else source
+    summary = measure(state, rows, inputs.job, skips_wild=True)
+    each = summary.get("targets", {"": summary}).values()
+    factors = [
+        one["total"] / one["predicted_total"] if one and one["total"] else 1.0 for one in each
+    ]
+    calibration = replace(state.decision.calibration, factors=factors)
+    return replace(state, decision=replace(state.decision, calibration=calibration))
+
+
+def _fit_blend(inputs: Inputs) -> State:
     """Groups or latest rows that were held out are learned by a second fit, with no search."""
     demanded = [one.name for one in inputs.learners if one.is_demanded(inputs.request)]
     judged = with_split(inputs)
@@ -83,7 +116,8 @@ def fit_members(problem: Problem, demanded: Collection[str]) -> Problem:
 def _with_member(problem: Problem, learner: Learner, is_needed: bool, is_last: bool) -> Problem:
     name, checkpoints = learner.name, problem.checkpoints
     is_needed = is_needed or learner.is_demanded(problem.request)
-    own = replace(problem, clock=race.clock_for(name, problem.clock, is_last))
+    own = problem.masked() if learner.masks_targets else problem
+    own = replace(own, clock=race.clock_for(name, problem.clock, is_last))
     if not (is_needed or race.is_worth_tuning(problem)):
         return problem
     with problem.stopwatch("search"):
@@ -92,6 +126,7 @@ def _with_member(problem: Problem, learner: Learner, is_needed: bool, is_last: b
         return problem
     fit = partial(learner.fit, proposal.settings, own)
     fitted = fit() if learner.resumes_itself else checkpoints.stage(f"{name} fit", fit)
+    fitted = replace(fitted, scores=problem.targets.unmarked(fitted.scores))
     return replace(
         problem.holding(array_bytes(fitted)),
         earlier=problem.earlier | {name: fitted},
@@ -104,7 +139,8 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
 
     The request is the one that repeats the fit.
     """
-    criterion, fits = problem.criterion, problem.earlier
+    criterion, fits, tally = problem.criterion, problem.earlier, _tally(problem)
+    criterion.floors = -np.inf if inputs.request.plain else tally.floors
     with problem.stopwatch("solve"):
         scores = {name: fit.scores for name, fit in fits.items()}
         shares = earned_shares(criterion, scores, demanded)
@@ -127,7 +163,6 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
     last = next(reversed(kept))
     plan = kept[last].plan or LEARNERS[last].plan(inputs)
     assert plan
-    tally = _tally(problem)
     report = plan.describe(problem.job) | _member_reports(fits, shares)
     report |= {
         "search": problem.trials,
@@ -143,7 +178,8 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
 
 
 def _tally(problem: Problem) -> Tally:
-    counted = next((fit.tally for fit in problem.earlier.values() if fit.tally), None)
+    tallies = (fit.tally for fit in problem.earlier.values() if fit.tally)
+    counted = next((t for t in tallies if len(t.label_counts) == problem.targets.n_outputs), None)
     return counted or count_rows(problem.source, problem.targets, problem.job)
 
 

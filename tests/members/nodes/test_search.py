@@ -5,11 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import blobs, documents
+from support import as_block, blobs, documents
 
 from ooc_elm import train
 from ooc_elm.members import rules
-from ooc_elm.members.nodes.payoff import beats_constant, nodes_that_pay_alone, nodes_that_pay_beside
+from ooc_elm.members.nodes.payoff import nodes_that_pay_alone, nodes_that_pay_beside
+from ooc_elm.objective.criterion import Criterion
+from ooc_elm.objective.targets import Targets
 from ooc_elm.runtime.progress import showing_progress
 
 N_JUDGED = 4000
@@ -83,14 +85,15 @@ def test_every_phase_reports_progress():
 def noisy_judge():
     rng = np.random.default_rng(0)
     signal, noise, *others = rng.standard_normal((4, N_JUDGED, 1))
-    return SimpleNamespace(truth=signal + noise, weights=np.ones(N_JUDGED)), signal, others
+    rows = as_block(signal, (signal + noise)[:, 0])
+    return Criterion("rmse", Targets("regression"), rows), signal, others
 
 
 def test_only_a_real_signal_beats_a_constant():
     criterion, signal, (unrelated, _) = noisy_judge()
-    assert beats_constant(0.1 * signal, criterion)
-    assert not beats_constant(0.01 * unrelated, criterion)
-    assert not beats_constant(np.full_like(signal, criterion.truth.mean()), criterion)
+    assert criterion.beats_constant(0.1 * signal)
+    assert not criterion.beats_constant(0.01 * unrelated)
+    assert not criterion.beats_constant(np.full_like(signal, criterion.truth.mean()))
 
 
 @pytest.mark.parametrize(
