@@ -9,10 +9,15 @@ only extrapolate wildly. Such a value is replaced by the stand-in, one near that
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from ooc_elm.hidden import _sparse
+
+# How far new values may go beyond the sample's. With "tail", as far as the last value lies beyond
+# the stand-in: a thin tail gets room, and a constant or the last of a few levels gets none.
+Room = Literal["wide", "tail", "none"]
 
 # No value lands further than this many widths beyond a fence.
 MOST_WIDTHS = 12
@@ -26,7 +31,7 @@ _LEVEL_SHARE = 0.1
 # Room for new rows, in ranges of the ordinary values. Wild values that were seen are kept closer.
 _MARGIN, _WILD_MARGIN, _WIDTH = 0.5, 0.1, 0.02
 # The margin grows for features with fewer values than this, whose range is not yet known.
-_SETTLED_COUNT = 200
+_SETTLED_COUNT, _SETTLED_TAIL_COUNT = 200, 1000
 # A side's stand-in is the value of this rank from the end, or at this share of a small sample.
 _STAND_IN_RANK, _STAND_IN_SHARE = 10, 0.1
 # Values span orders of magnitude if the top and bottom deciles differ so in distance to the median.
@@ -87,12 +92,8 @@ class FeatureValues:
         low, high = self.levels[0], self.levels[-1]
         return (min(low, 0), max(high, 0)) if self.keeps_zero else (low, high)
 
-    def fence(self, is_tight: bool) -> np.ndarray:
-        """A fence that every ordinary value passes.
-
-        A tight one leaves as much room beyond the last value as that has beyond the stand-in. So a
-        thin tail gets room, and a constant, the last of a few levels or the latest date gets none.
-        """
+    def fence(self, room: Room) -> np.ndarray:
+        """A fence that every ordinary value passes."""
         ends, running = np.array(self.range), self.counts.cumsum()
         rank = min(_STAND_IN_RANK, 1 + int(_STAND_IN_SHARE * running[-1]))
         stand_ins = self.levels[running.searchsorted([rank, running[-1] + 1 - rank])]
@@ -100,11 +101,12 @@ class FeatureValues:
             stand_ins = np.array([min(stand_ins[0], 0), max(stand_ins[1], 0)])
         span = ends[1] - ends[0] or abs(ends[1]) or 1.0
         sides = np.array([-span, span])
-        margins = gaps = ends - stand_ins
-        if not is_tight:
-            room = sides * max(1, _SETTLED_COUNT / running[-1])
-            gap = _GAP_AFTER_FEW_LEVELS if len(self.levels) < _FEW_LEVELS else _GAP
-            margins, gaps = _MARGIN * room, gap * room
+        gap = _GAP_AFTER_FEW_LEVELS if len(self.levels) < _FEW_LEVELS else _GAP
+        reaches = np.array([[_MARGIN], [gap]]) * span * max(1, _SETTLED_COUNT / running[-1])
+        if room != "wide":
+            doubt = max(1, _SETTLED_TAIL_COUNT / running[-1]) if room == "tail" else 0
+            reaches = np.minimum(reaches, doubt * np.abs(ends - stand_ins))
+        margins, gaps = reaches * [-1, 1]
         has_wild = np.array([(self.wild < ends[0]).any(), (self.wild > ends[1]).any()])
         return np.r_[
             ends + np.where(has_wild, _WILD_MARGIN * sides, margins),
@@ -113,7 +115,7 @@ class FeatureValues:
             _WIDTH * span,
         ]
 
-    def tail_fence(self, is_tight: bool) -> np.ndarray | None:
+    def tail_fence(self, room: Room) -> np.ndarray | None:
         """Tukey's fences, if the tails are so heavy that they would decide the deviation.
 
         Where values span orders of magnitude, those would leave half of them crowded together. The
@@ -127,7 +129,7 @@ class FeatureValues:
             squares = ((self.levels - median) / (highest - lowest)) ** 2
             if squares @ self.counts <= self.counts.sum():
                 return None
-        fence, width = self.fence(is_tight), upper - lower
+        fence, width = self.fence(room), upper - lower
         low, high = lower - 1.5 * width, upper + 1.5 * width
         near, far = sorted([median - lowest, highest - median])
         if far > _SKEW * near > 0:
@@ -158,6 +160,3 @@ def _ordinary_end(levels: np.ndarray, counts: np.ndarray, low: float, high: floa
     is_few[-1] = True
     is_wild = is_few & (levels[first:] - before > ratios * (before - low))
     return first + int(is_wild.argmax()) if is_wild.any() else len(levels)
-
-
-Column = FeatureValues

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from ooc_elm.hidden import _sparse
-from ooc_elm.hidden.fences import MOST_WIDTHS, FeatureValues, around_zero, rescaled, squashed
+from ooc_elm.hidden.fences import MOST_WIDTHS, FeatureValues, Room, around_zero, rescaled, squashed
 from ooc_elm.hidden.rows import SLICE_VALUES, Csr, FeatureTable, Rows, count_distinct, slices
-from ooc_elm.hidden.stand_ins import category_columns, features_with_role
-
-if TYPE_CHECKING:
-    from ooc_elm.data.schema import Span
+from ooc_elm.hidden.stand_ins import KnownDays, TableSample
 
 # Only features present in this share of the rows are centred, which at most doubles a row.
 _CENTRED_SHARE = 0.5
@@ -25,6 +22,8 @@ _SPARSE_DENSITY = 0.03
 _FENCED_FEATURES, _FENCED_COUNT = 2048, 16
 # A mark such as "missing" that has fewer rows in the sample is not learned by nodes.
 _FEWEST_MARKED = 5
+# Nodes have learned what so large a share of the rows has.
+_ORDINARY_SHARE = 0.01
 
 
 def _no_features() -> np.ndarray:
@@ -64,6 +63,7 @@ class Scaling:
     # (start, stop, stand-in) for each column of categories. A row that has none of those features,
     # or only one whose factor is 0, gets the stand-in. Stand-ins are among the `centred`.
     categories: np.ndarray | None = None
+    dates: list[KnownDays] | None = None
     # Later features are ignored.
     last_feature: int | None = None
 
@@ -90,6 +90,8 @@ class Scaling:
             _sparse.dampen(rows.values)
         if len(self.centred):
             rows = self._centre(rows)
+        for date in self.dates or ():
+            date.move(rows, self.centres[self.centred.searchsorted(date.features)])
         if len(self.features):
             factors = self.factors.take(self._table.slots(rows.indices))
             if self.last_feature is not None:
@@ -136,14 +138,11 @@ class Scaling:
 class FeatureStatistics:
     """Counts, ranges, means and deviations of the features in a sample of rows, zeros included.
 
-    Wild values count for none of them but the counts. A table's sample has its `spans`, by the
-    features' indices, and `label_keys`, which tell what category is typical.
+    Wild values count for none of them but the counts.
     """
 
-    def __init__(
-        self, sample: Csr, spans: Sequence[Span] = (), label_keys: np.ndarray | None = None
-    ) -> None:
-        self._sample, self._spans, self._label_keys = sample, spans, label_keys
+    def __init__(self, sample: Csr, table: TableSample | None = None) -> None:
+        self._sample, self._table = sample, table
         self.n_rows = len(sample.indptr) - 1
         self.features, self.counts = count_distinct(sample.indices)
 
@@ -208,8 +207,8 @@ class FeatureStatistics:
             moments[:, at] = levels.min(), levels.max(), unit * mean, unit * deviation
         return moments
 
-    def scaling(self, kind: str, is_tight: bool = False) -> Scaling:
-        """Values may go well beyond the sample's, unless the fences are tight. A trend's is."""
+    def scaling(self, kind: str, room: Room = "wide") -> Scaling:
+        """Values have `room` beyond the sample's. A trend never has it wide: it would run away."""
         # Rows of unit length are bounded already.
         if kind == "unit" or not len(self.features):
             return Scaling(kind)
@@ -217,18 +216,19 @@ class FeatureStatistics:
             rarity = np.log((1 + self.n_rows) / (1 + np.r_[self.counts, 0])) + 1
             return Scaling(kind, self.features, rarity)
         own = {at: column for at, column in self._columns.items() if at >= 0}
-        tight = is_tight | np.isin(self.features, features_with_role(self._spans, "trend"))
+        trends = set(self._table.with_role("trend") if self._table and room == "wide" else ())
+        rooms: dict[int, Room] = {at: "none" if self.features[at] in trends else room for at in own}
         if kind == "none":
             # Rare features that need no scaling share a unit, and so a fence.
             reach = max(np.abs(column.range).max() for column in self._columns.values()) or 1.0
             own = {at: column for at, column in own.items() if not column.keeps_zero}
-            fences = [*(column.fence(tight[at]) for at, column in own.items()), around_zero(reach)]
+            fences = [*(column.fence(rooms[at]) for at, column in own.items()), around_zero(reach)]
             return Scaling(kind, fenced=self.features[list(own)], fences=np.array(fences))
         # The other kinds stay linear in the tails, for targets that are.
         tails = {
             at: fence
             for at, column in own.items()
-            if kind == "standard" and (fence := column.tail_fence(tight[at])) is not None
+            if kind == "standard" and (fence := column.tail_fence(rooms[at])) is not None
         }
         low, high, mean, deviation = self._moments(tails)
         magnitude = np.maximum(np.maximum(-low, high), 1e-300)
@@ -248,7 +248,7 @@ class FeatureStatistics:
         reach = np.maximum(high * factors - centres * factors, centres * factors - low * factors)
         fences = [
             rescaled(
-                tails[at] if at in tails else column.fence(tight[at]), centres[at], factors[at]
+                tails[at] if at in tails else column.fence(rooms[at]), centres[at], factors[at]
             )
             for at, column in own.items()
         ]
@@ -271,34 +271,31 @@ class FeatureStatistics:
         """
         if kind == "tfidf" or (kind == "unit" and self.is_sparse) or not len(self.features):
             return self.scaling(kind)
-        scaling = replace(self.scaling("none" if kind == "unit" else kind, True), kind=kind)
+        scaling = replace(self.scaling("none" if kind == "unit" else kind, "tail"), kind=kind)
         # Where a feature is never 0, that value is new too.
         scaling = scaling.including(self.features[self.counts == self.n_rows])
-        if self.is_sparse and not self._spans:
-            return scaling  # most rows have some feature that the sample lacks
         factors = scaling.factors if len(scaling.features) else np.ones(len(self.features) + 1)
-        if not self._spans:
+        if not (table := self._table):
+            if self.is_sparse or (self.counts == 1).sum() > _ORDINARY_SHARE * self.n_rows:
+                return scaling  # so many rows have a feature of their own that it is nothing new
             return replace(scaling, features=self.features, factors=np.r_[factors[:-1], 0])
-        marks = features_with_role(self._spans, "other", "missing")
-        measures = features_with_role(self._spans, "amount", "trend", "cycle")
+        learned_marks = self.features[self.counts >= _FEWEST_MARKED]
         ignored = np.r_[
-            np.setdiff1d(marks, self.features[self.counts >= _FEWEST_MARKED]),
-            np.setdiff1d(measures, self.features),
+            np.setdiff1d(table.with_role("other", "missing"), learned_marks),
+            np.setdiff1d(table.with_role("amount", "trend", "cycle"), self.features),
         ]
         features = np.union1d(self.features, ignored)
         factors = factors[np.r_[FeatureTable(self.features).slots(features), -1]]
         factors[features.searchsorted(ignored)] = 0
+        replaced = np.r_[table.categories[:, 2], table.with_role("trend", "cycle")]
         return replace(
-            scaling.including(self._categories[:, 2]),
+            scaling.including(replaced),
             features=features,
             factors=factors,
-            categories=self._categories,
-            last_feature=self._spans[-1].features[-1],
+            categories=table.categories,
+            dates=table.dates,
+            last_feature=table.last_feature,
         )
-
-    @cached_property
-    def _categories(self) -> np.ndarray:
-        return category_columns(self._sample, self.features, self._spans, self._label_keys)
 
     def likely_kinds(self) -> list[str]:
         """The scalings worth trying on such rows, the best guess first."""
@@ -317,13 +314,12 @@ class FeatureStatistics:
         return ["standard", "minmax", "maxabs", "none"]
 
     def _kinds_for_sparse_rows(self) -> list[str]:
-        common = self.features[self.counts >= _CENTRED_SHARE * self.n_rows]
-        if np.isin(features_with_role(self._spans, "amount", "trend"), common).any():
+        table, common = self._table, self.features[self.counts >= _CENTRED_SHARE * self.n_rows]
+        if table and np.isin(table.with_role("amount", "trend"), common).any():
             # In a row of unit length, one large or growing number would drown the rest.
-            kinds = ["standard", "maxabs"]
-            if not any(span.role == "words" for span in self._spans):
-                return kinds
-            return kinds[::-1] + ["tfidf"] * (not len(features_with_role(self._spans, "trend")))
+            if not table.has_words:
+                return ["standard", "maxabs"]
+            return ["maxabs", "standard"] + ["tfidf"] * (not len(table.with_role("trend")))
         first = Scaling().apply(Rows.of(self._sample, *next(slices(self._sample))))
         with np.errstate(all="ignore"):
             norms = first.squared_norms()

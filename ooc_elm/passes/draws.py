@@ -13,6 +13,7 @@ from ooc_elm.data.block import Block, mixed
 from ooc_elm.data.source import RowSource
 from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.hidden.scaling import FeatureStatistics
+from ooc_elm.hidden.stand_ins import TableSample
 from ooc_elm.passes.gram import MarkedRows
 from ooc_elm.passes.strata import Strata, weightless
 
@@ -194,12 +195,10 @@ class Draw:
 
     @cached_property
     def statistics(self) -> FeatureStatistics:
-        rows, base, schema = self.statistics_rows, self.info.index_base, self.info.schema
-        spans = [
-            span._replace(features=range(base + span.features.start, base + span.features.stop))
-            for span in (schema.spans if schema and not schema.is_matrix else ())
-        ]
-        return FeatureStatistics(rows, spans, rows.label_keys)
+        rows, schema = self.statistics_rows, self.info.schema
+        if not schema or schema.is_matrix:
+            return FeatureStatistics(rows)
+        return FeatureStatistics(rows, TableSample(rows, schema, self.info.index_base))
 
     @cached_property
     def calibration(self) -> Block:

@@ -124,7 +124,7 @@ def start_course(request: Request, problem: Problem) -> MapCourse:
     plan_for(1)
     draw = problem.draw
     sample = draw.sample(rules.MAP_SAMPLE_ROWS, rules.MAP_SAMPLE_VALUES)
-    scaling, rng = draw.statistics.scaling("standard"), draw.rng(_DIRECTIONS)
+    scaling, rng = draw.statistics.scaling_for_nodes("standard"), draw.rng(_DIRECTIONS)
     unlearned = MapParameters.initial(scaling, sample.slice(0, _DESCRIBED_ROWS), rng)
     plan, held_bytes = plan_for(unlearned.dims)
     affordable = rules.MAP_TIME_SHARE * problem.clock.affordable_seconds() * plan.threads

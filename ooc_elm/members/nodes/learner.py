@@ -13,6 +13,7 @@ from ooc_elm.hidden.projections import DrawnRows, RandomWeights, Weights
 from ooc_elm.hidden.responses import Response
 from ooc_elm.hidden.rows import Rows
 from ooc_elm.hidden.scaling import Scaling
+from ooc_elm.hidden.stand_ins import KnownDays
 from ooc_elm.members import rules
 from ooc_elm.members.learner import Learner
 from ooc_elm.members.member import Additive
@@ -46,7 +47,7 @@ class NodesLearner(Learner):
     absent: ClassVar[dict[str, Any]] = {"nodes": False}
     tried: ClassVar[dict[str, str]] = {name: name for name in _SETTINGS}
     records = (
-        *(NodesMember, DualMember, Layer, Nodes, Response, Scaling, InputMap),
+        *(NodesMember, DualMember, Layer, Nodes, Response, Scaling, KnownDays, InputMap),
         *(Rows, DrawnRows, RandomWeights, Weights),
     )
     checkpoint_records = (NodeSettings, MadeLayer)

@@ -116,6 +116,7 @@ class Pilot:
     def __init__(self, whole: Problem, size: PilotSize) -> None:
         info, targets, seed = whole.source.info, whole.targets, whole.request.seed
         source = BlockSource(whole.draw.sample(size.n_rows, size.n_values), info.name, info.labels)
+        source.info = replace(source.info, schema=info.schema)
         strata = Strata.of(source, targets.task, seed, whole.draw.strata.rare_keys)
         draw = Draw(source, seed, targets.n_outputs, hold_out=False, stream=1, strata=strata)
         sizing = size.sizing(whole.sizing)

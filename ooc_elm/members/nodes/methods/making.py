@@ -31,8 +31,10 @@ def make_layer(
         scaling = extended.scaling
     elif settings.input_map:
         scaling = settings.input_map
-    elif settings.scale == "unit" or (settings.scale == "none" and settings.plain):
-        scaling = Scaling(settings.scale)
+    elif not settings.plain:
+        scaling = draw.statistics.scaling_for_nodes(settings.scale)
+    elif settings.scale == "none":
+        scaling = Scaling()
     else:
         scaling = draw.statistics.scaling(settings.scale)
     with Team(threads) as team, np.errstate(all="ignore"):
