@@ -15,8 +15,24 @@ from ooc_elm.cli import summaries
 from ooc_elm.cli.options import FILE, budget_options, flag, input_options, json_option, option_group
 from ooc_elm.cli.schemas import show_schema
 from ooc_elm.data.names import default_output
+from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.errors import OptionError
 from ooc_elm.options import ALIASES, Request, flag_of
+
+_COMMON_FLAGS = (
+    *("target", "output", "mem", "time", "test"),
+    *("task", "loss", "quantile", "drop", "dry_run"),
+)
+_SECTIONS = {
+    "common": "Most runs need only these",
+    "learning": "What is learned, and how it is judged",
+    "reading": "Reading the data",
+    "running": "Running",
+    "network": "The network, a hidden layer that is learned",
+    "cells": "The cells, a small model for each region",
+    "linear": "The direct links, a linear model",
+    "nodes": "The hidden nodes of the published methods",
+}
 
 
 class _Suggested(click.ParamType):
@@ -32,6 +48,28 @@ class _Suggested(click.ParamType):
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> Any:
         return self._choices.shell_complete(ctx, param, incomplete)
+
+
+class _Training(click.Command):
+    """Its help has the common flags first, and the rest in groups."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, options in training_sections(self.get_params(ctx)).items():
+            with formatter.section(title):
+                formatter.write_dl(list(filter(None, (o.get_help_record(ctx) for o in options))))
+
+
+def training_sections(parameters: list[click.Parameter]) -> dict[str, list[click.Parameter]]:
+    groups = {option.name: "reading" for option in fields(ReadingOptions)}
+    groups |= {option.name: option.metadata["group"] or "learning" for option in fields(Request)}
+    groups |= dict.fromkeys(("index_base", "test_labels"), "reading")
+    groups |= dict.fromkeys(("validation", "like", "max_rows"), "learning")
+    options = {str(p.name): p for p in parameters if isinstance(p, click.Option)}
+    sections: dict[str, list[click.Parameter]] = {title: [] for title in _SECTIONS.values()}
+    sections[_SECTIONS["common"]] += map(options.pop, _COMMON_FLAGS)
+    for name, option in options.items():
+        sections[_SECTIONS[groups.get(name, "running")]].append(option)
+    return {title: options for title, options in sections.items() if options}
 
 
 def _training_option(option: Field[Any]) -> Callable[[Any], Any]:
@@ -87,6 +125,9 @@ refit_options = option_group(
         help="As --labels, for --refit.  [default: --labels, if that is a column]",
     ),
 )
+verbose_option = flag(
+    "-v", "--verbose", help="Also show the settings, the trials and each step's time."
+)
 model_argument = click.argument("model", type=FILE)
 data_argument = click.argument("data", type=FILE, nargs=-1, required=True)
 
@@ -120,7 +161,7 @@ def _publish(model: Any, output: str, slim: bool, as_json: bool) -> None:
     summaries.show_change(model.info() | _output_entries(output), as_json)
 
 
-@click.command()
+@click.command(cls=_Training)
 @data_argument
 @click.option(
     "-o", "--output", type=FILE, help="The model file.  [default: train.h5 gives train.model.h5]"
@@ -168,15 +209,20 @@ def _publish(model: Any, output: str, slim: bool, as_json: bool) -> None:
     help="Time between checkpoints.  [default: 5, or more to keep them under 2% of the time]",
 )
 @run_options
+@verbose_option
 @json_option
 def train(
     data: tuple[str, ...],
     output: str | None,
     test_labels: str | None,
+    verbose: bool,
     as_json: bool,
     **keywords: Any,
 ) -> None:
-    """Train a model on DATA: converted files, LIBSVM text, tables, or HDF5 and NumPy matrices."""
+    """Train a model on DATA: CSV or Parquet tables, LIBSVM text, or HDF5 and NumPy matrices.
+
+    For example: ooc-elm train sales.csv --target amount --mem 2G
+    """
     if output is None and data[0] == "-":
         raise OptionError("Standard input has no name to give the model. Give -o MODEL.h5.")
     output = output or str(default_output(data[0], ".model.h5"))
@@ -190,7 +236,8 @@ def train(
         summaries.show_plan(result, as_json)
     else:
         info = result.info() | _output_entries(output)
-        summaries.show_model(info | {"updatable": False} if keywords["slim"] else info, as_json)
+        info["updatable"] &= not keywords["slim"]
+        summaries.show_model(info, as_json, verbose)
 
 
 @click.command()
@@ -317,10 +364,9 @@ def merge(models: tuple[str, ...], output: str, slim: bool, as_json: bool, **run
 @click.argument("file", type=FILE)
 @budget_options
 @input_options
+@verbose_option
 @json_option
-def info(
-    file: str, as_json: bool, mem: str | None, jobs: int | None, tmp_dir: str | None, **reading: Any
-) -> None:
+def info(file: str, verbose: bool, as_json: bool, **reading: Any) -> None:
     """Describe a data file or a model."""
     from ooc_elm.data.opening import open_rows
     from ooc_elm.data.tables.options import TableRequest
@@ -328,11 +374,12 @@ def info(
     from ooc_elm.runtime.hdf5 import MODEL_FORMAT, file_format
     from ooc_elm.runtime.machine import Budget
 
+    mem, jobs, tmp_dir = map(reading.pop, ("mem", "jobs", "tmp_dir"))
     is_model = file_format(file) == MODEL_FORMAT
     request = TableRequest(options_for([] if is_model else [file], **reading), labelled=False)
     if is_model:
         about = ooc_elm.load_model(file, mem=mem).info()
-        summaries.show_model(about, as_json, trials=True)
+        summaries.show_model(about, as_json, verbose)
         if "schema" in about and not as_json:
             show_schema(about["schema"])
         return

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,47 +9,15 @@ import click
 from ooc_elm.cli.printing import print_json, print_table, printable
 from ooc_elm.cli.schemas import show_schema
 from ooc_elm.runtime.sizes import format_size
+from ooc_elm.runtime.wording import counted, duration, figure
 
 if TYPE_CHECKING:
     from ooc_elm.data.source import SourceInfo
 
 Result = dict[str, Any]
 _SHOWN_CLASSES = 26
-_LOPSIDED_SHARE = 0.95
-_NODE_SETTINGS = ("activation", "kernel", "gamma", "degree", "gain", "offset", "scale")
-_HEADLINES = {"classification": "accuracy", "regression": "rmse", "multilabel": "micro_f1"}
-_CHANGES = {
-    "rows_learned": ("row", "learned"),
-    "rows_forgotten": ("row", "forgotten"),
-    "models_merged": ("model", "merged"),
-    "nodes_added": ("node", "added"),
-    "changes_of_c": ("change", "of C"),
-}
-
-
-def _count(number: int, noun: str, plural: str = "s") -> str:
-    return f"{number:,} {noun}{plural * (number != 1)}"
-
-
-def _number(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
-    return "undefined" if value is None else str(value)
-
-
-def _settings(settings: Result) -> str:
-    shown = [name for name in _NODE_SETTINGS if settings.get(name) is not None]
-    return ", ".join(f"{name} {_number(settings[name])}" for name in shown)
-
-
-def _resources(result: Result) -> list[tuple[str, str]]:
-    planned, budget = (format_size(result["memory"][k]) for k in ("planned_bytes", "budget_bytes"))
-    processes = _count(result["processes"], "process", "es")
-    threads = _count(result["threads"], "thread")
-    return [
-        ("workers", f"{processes} x {threads}, tiles of {result['tile_rows']:,} rows"),
-        ("memory", f"{planned} planned, of {budget}"),
-    ]
+# The first of these that a result has is shown beside a constant's.
+_HEADLINES = ("accuracy", "micro_f1", "deviance", "pinball", "rmse")
 
 
 def show_data(info: SourceInfo, as_json: bool) -> None:
@@ -88,125 +54,60 @@ def show_data(info: SourceInfo, as_json: bool) -> None:
 
 
 def show_plan(plan: Result, as_json: bool) -> None:
+    from ooc_elm.model.summary import workers
+
     if as_json:
         print_json(plan)
         return
-    phases = ", ".join(f"{name} {format_size(n)}" for name, n in plan["memory"]["phases"].items())
-    job = f"{plan['task']}, {plan['n_rows']:,} rows, method {plan['method']}"
-    job += f", precision {plan['precision']}" * bool(plan["precision"])
-    seconds = plan["estimated_seconds"]
-    times = dict.fromkeys(map(_duration, seconds if isinstance(seconds, list) else [seconds]))
-    lines = [("job", job), *[("nodes", f"{plan['n_hidden']:,}")] * bool(plan["n_hidden"])]
-    lines += _resources(plan)
-    print_table([*lines, ("by phase", phases), ("time", "about " + " to ".join(times))])
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return _count(max(1, round(seconds)), "second")
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
-
-
-def _identity(model: Result) -> list[tuple[str, str]]:
-    classes = f", {_count(len(model['classes']), 'class', 'es')}" * bool(model["classes"])
-    task = f"{model['task']}{classes}, {_count(model['n_rows'], 'row')}"
-    return [("task", task), *_members(model)]
-
-
-def _members(model: Result) -> Iterator[tuple[str, str]]:
-    from ooc_elm.members.registry import LEARNERS
-
-    for name, learner in LEARNERS.items():
-        if name in model["members"]:
-            share = f"{model['members'][name]:.0%} of the score"
-            yield learner.title, "; ".join(filter(None, [share, learner.summary(model)]))
-        elif report := model.get(learner.report_key):
-            waits = report.get("awaits_refit")
-            yield learner.title, "dropped until a --refit" if waits else "dropped, no help"
-    if "nodes" in model["members"]:
-        yield "node settings", f"{_settings(model['settings'])}, C {model['C']:g}"
+    memory, seconds = plan["memory"], plan["estimated_seconds"]
+    planned, budget = format_size(memory["planned_bytes"]), format_size(memory["budget_bytes"])
+    method = plan["method"] + f", up to {plan['n_hidden']:,} nodes" * bool(plan["n_hidden"])
+    times = dict.fromkeys(map(duration, seconds if isinstance(seconds, list) else [seconds]))
+    print_table(
+        {
+            "job": f"{plan['task']}, {counted(plan['n_rows'], 'row')}",
+            "time": "about " + " to ".join(times),
+            "memory": f"at most {planned} of the {budget} allowed",
+            "by step": ", ".join(f"{k} {format_size(n)}" for k, n in memory["phases"].items()),
+            "method": method,
+            "workers": workers(plan),
+        }
+    )
 
 
 def _saved(model: Result) -> list[tuple[str, str]]:
-    if "output" not in model:
-        return []
-    n_bytes = model["output_bytes"]
-    return [("saved", model["output"] + (f", {format_size(n_bytes)}" if n_bytes else ""))]
-
-
-def _since_training(model: Result) -> list[tuple[str, str]]:
-    counts = [
-        f"{_count(model['changes'][key], noun)} {verb}"
-        for key, (noun, verb) in _CHANGES.items()
-        if key in model["changes"]
-    ]
-    lines = [("changes", ", ".join(counts))] * bool(counts)
-    if names := model["approximate"]:
-        lines.append(("approximate", f"{', '.join(names)}, until a --refit"))
+    lines = [("changing", "not possible: this model only predicts")] * (not model["updatable"])
+    if "output" in model:
+        size = f", {format_size(model['output_bytes'])}" if model["output_bytes"] else ""
+        lines.append(("saved", model["output"] + size))
     return lines
-
-
-def _age(score: Result) -> str:
-    return ", before the changes" * score.get("stale", False)
 
 
 def show_change(model: Result, as_json: bool) -> None:
+    from ooc_elm.model.summary import parts
+
     if as_json:
         print_json(model)
     else:
-        print_table([*_identity(model), *_since_training(model), *_saved(model)])
+        print_table([("learned", counted(model["n_rows"], "row")), *parts(model), *_saved(model)])
 
 
-def show_model(model: Result, as_json: bool, trials: bool = False) -> None:
+def show_model(model: Result, as_json: bool, is_verbose: bool = False) -> None:
+    from ooc_elm.model.summary import summary
+
     if as_json:
         print_json(model)
         return
-    lines = _identity(model) + _since_training(model)
-    if n_left_out := model.get("n_rows_left_out"):
-        lines.append(("left out", f"{_count(n_left_out, 'row')} of the training data"))
-    if tried := Counter(trial["method"] for trial in model.get("search", [])):
-        lines.append(("tried", ", ".join(f"{method} x {count}" for method, count in tried.items())))
-    if held := model.get("held_out"):
-        rows = f"{held['scheme']}, {_count(held['n_rows'], 'row')}{_age(held)}"
-        lines.append(("held out", f"{held['metric']} {_number(held['score'])} ({rows})"))
-        lines += _against_constant(held)
-    if test := model.get("test"):
-        names = dict.fromkeys([_HEADLINES[model["task"]], *([held["metric"]] if held else [])])
-        scores = ", ".join(f"{name} {_number(test[name])}" for name in names)
-        lines.append(("test", f"{scores} ({_count(test['n_rows'], 'row')}{_age(test)})"))
-    seconds, precision = model["seconds"], model["precision"]
-    slow = [f"{name} {s:.1f}" for name, s in seconds.items() if name != "total" and s >= 0.05]
-    if kernel := model.get("gram_kernel"):
-        lines.append(("precision", f"{precision} ({kernel.removeprefix(f'{precision} ')})"))
-    lines += [
-        *_resources(model),
-        ("seconds", f"{seconds['total']:.1f}" + f" ({', '.join(slow)})" * bool(slow)),
-    ]
-    if "flags" in model:
-        lines.append(("repeat with", model["flags"]))
-    lines += _saved(model)
-    if not model["updatable"]:
-        lines.append(("sums", "none, so the model only predicts"))
-    print_table(lines)
-    if trials and model.get("search"):
-        click.echo(f"\nTrials on samples, by held-out {held['metric'] if held else 'score'}:")
+    print_table([*summary(model, is_verbose), *_saved(model)])
+    if is_verbose and model.get("search"):
+        click.echo(f"\nTrials on samples, by held-out {model['settings']['metric']}:")
         print_table(map(_trial_line, model["search"]))
 
 
-def _against_constant(held: Result) -> list[tuple[str, str]]:
-    """Nothing for a model of release 1.0.0, which kept no such score."""
-    constant, metric = held.get("constant", {}), held["metric"]
-    lines = [("a constant", f"{metric} {_number(constant.get(metric))}")] * bool(constant)
-    if metric == "accuracy" and constant.get("accuracy", 0) > _LOPSIDED_SHARE and held["auc"]:
-        ours, theirs = (_number(one["average_precision"]) for one in (held, constant))
-        lines.append(("ranking", f"average_precision {ours} (a constant: {theirs})"))
-    return lines
-
-
 def _trial_line(trial: Result) -> tuple[str, str]:
-    shown = (f"{name} {_number(v)}" for name, v in trial.items() if name not in ("method", "score"))
+    shown = (f"{name} {figure(v)}" for name, v in trial.items() if name not in ("method", "score"))
     details = ", ".join(shown)
-    return f"{_number(trial['score']):<7} {trial['method']}", details
+    return f"{figure(trial['score']):<7} {trial['method']}", details
 
 
 def _show_classes(result: Result) -> None:
@@ -220,8 +121,8 @@ def _show_classes(result: Result) -> None:
     print_table(
         (
             result["classes"][k],
-            f"precision {_number(result['precision'][k]):<9} recall {_number(recall[k]):<9} "
-            + _count(round(support[k]), "row"),
+            f"precision {figure(result['precision'][k]):<9} recall {figure(recall[k]):<9} "
+            + counted(round(support[k]), "row"),
         )
         for k in sorted(by_misses[:_SHOWN_CLASSES])
     )
@@ -231,13 +132,20 @@ def show_evaluation(result: Result, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    headline = _HEADLINES[result["task"]]
-    lines = result | {f"constant_{headline}": result["constant"].get(headline)}
-    print_table(
-        (name, _number(v))
-        for name, v in lines.items()
-        if not isinstance(v, list | dict) and name not in ("confusion_matrix", "rare_class")
-    )
+    lines = {name: v for name, v in result.items() if not isinstance(v, list | dict)}
+    first = next(name for name in _HEADLINES if name in result)
+    lines[f"constant_{first}"] = result["constant"].get(first)
+    for level, share in zip(result.get("quantiles", ()), result.get("below", ()), strict=True):
+        lines[f"below q{level:g}"] = share
+    shown = lines.keys() - {"confusion_matrix", "rare_class"}
+    print_table((name, figure(v)) for name, v in lines.items() if name in shown)
+    if "targets" in result:
+        click.echo("\nEach target; the figures above are their means:")
+        metrics = dict.fromkeys([first, "rmse", "mae", "r2"])
+        print_table(
+            (name, ", ".join(f"{metric} {figure((own or {}).get(metric))}" for metric in metrics))
+            for name, own in result["targets"].items()
+        )
     if "recall" in result:
         _show_classes(result)
     matrix = result.get("confusion_matrix")
@@ -259,7 +167,7 @@ def show_importance(result: Result, as_json: bool) -> None:
         return
     metric, columns = result["metric"], result["columns"]
     click.echo(
-        f"{metric} is {_number(result['score'])} on {_count(result['n_rows'], 'row')}. "
+        f"{metric} is {figure(result['score'])} on {counted(result['n_rows'], 'row')}. "
         f"With one column shuffled it worsens by (mean and deviation of {result['repeats']}):"
     )
     print_table((c["name"], f"{c['importance']:>10.4g} +- {c['spread']:.2g}") for c in columns)

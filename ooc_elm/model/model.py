@@ -20,7 +20,7 @@ from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.head.sums import Addable, with_cross
-from ooc_elm.model import format1, scoring
+from ooc_elm.model import format1, scoring, summary
 from ooc_elm.model.answers import Answer
 from ooc_elm.model.archive import read_archive, write_archive
 from ooc_elm.model.changes import learning
@@ -68,7 +68,13 @@ class Model:
         return cls(*unpack(packed, model_records()))
 
     def __repr__(self) -> str:
-        return f"<Model {self.method}, {self.task}, {self.n_hidden} nodes, {self.n_rows} rows>"
+        return f"<Model of {summary.headline(self.info())}>"
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name:<9} {text}" for name, text in summary.summary(self.info()))
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self.info())
 
     @property
     def method(self) -> str:
@@ -134,6 +140,9 @@ class Model:
             **columns,
             **state.describe(),
             "task": self.task,
+            "loss": state.targets.loss_name,
+            "quantiles": list(state.targets.loss.quantiles),
+            "targets": list(state.targets.amounts.names),
             "n_rows": self.n_rows,
             "n_features": max(0, state.tally.largest_index + 1 - state.indexing.base),
             "n_stored_rows": len(state.stored_rows()),

@@ -14,7 +14,7 @@ from ooc_elm.errors import DataError
 from ooc_elm.head.sums import SparseTargets
 from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.objective.amounts import Amounts, weights_of
-from ooc_elm.objective.losses import Logistic, Loss, Softmax
+from ooc_elm.objective.losses import Logistic, Loss, Pinball, Softmax, Tweedie
 
 _CLASS_LOSSES = {"classification": Softmax(), "multilabel": Logistic()}
 
@@ -39,6 +39,12 @@ class Targets:
     @property
     def loss(self) -> Loss:
         return _CLASS_LOSSES.get(self.task, self.amounts.loss)
+
+    @property
+    def loss_name(self) -> str | None:
+        """The value of `--loss` that gives a regression's loss."""
+        names = {Tweedie(1.0): "poisson", Tweedie(2.0): "gamma", Pinball((0.5,)): "absolute"}
+        return names.get(self.loss, self.loss.name) if self.is_regression else None
 
     @property
     def n_outputs(self) -> int:

@@ -1,4 +1,4 @@
-"""Accuracy on real data, with enough given that no search runs."""
+"""Accuracy on real data: of the published methods with no search, and of the default model."""
 
 import pytest
 
@@ -23,4 +23,14 @@ import ooc_elm
 def test_real_data(real_data, tmp_path, name, options, metric, least):
     train, test = (real_data / f"{name}.{part}.svm.xz" for part in ("train", "test"))
     model = ooc_elm.train(train, test=test, tmp_dir=tmp_path, **options)
+    assert model.info()["test"][metric] >= least
+
+
+@pytest.mark.parametrize(
+    ("name", "metric", "least"),
+    [("segment", "accuracy", 0.96), ("r8", "accuracy", 0.97), ("abalone", "r2", 0.53)],
+)
+def test_the_default_model(real_data, tmp_path, name, metric, least):
+    train, test = (real_data / f"{name}.{part}.svm.xz" for part in ("train", "test"))
+    model = ooc_elm.train(train, test=test, tmp_dir=tmp_path)
     assert model.info()["test"][metric] >= least

@@ -101,7 +101,7 @@ class CellsLearner(Learner):
         return Fitted(member, cells.held_scores, settings.options, member.describe(), plan=plan)
 
     def summary(self, info: dict[str, Any]) -> str:
-        return f"{info['n_cells']:,} cells of up to {info['settings']['cell_nodes']:,} nodes"
+        return f"{info['n_cells']:,} local models of up to {info['settings']['cell_nodes']:,} nodes"
 
 
 def _plan(sizes: CellSizes, work: Workload) -> CellsPlan:

@@ -82,7 +82,7 @@ class LinearLearner(Learner):
 
     def summary(self, info: dict[str, Any]) -> str:
         report = info.get(self.report_key)
-        return f"{report['n_features']:,} features, {report['passes']} passes" if report else ""
+        return f"a linear model of {report['n_features']:,} features" if report else ""
 
 
 def _shortest_seconds(work: Workload) -> float:

@@ -146,7 +146,7 @@ class NodesLearner(Learner):
         return fitted
 
     def summary(self, info: dict[str, Any]) -> str:
-        return f"{info['n_hidden']:,} nodes, {'plain ' * info['settings']['plain']}{info['method']}"
+        return f"{info['n_hidden']:,}, by {'plain ' * info['settings']['plain']}{info['method']}"
 
 
 def _kind(request: Request) -> type[LayeredMember]:
