@@ -1,0 +1,1 @@
+"""The network member: a hidden layer that is learned from the target, and then frozen."""
