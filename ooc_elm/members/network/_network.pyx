@@ -119,7 +119,8 @@ cdef class Layers:
     def __init__(self, wide, narrow, dense, Py_ssize_t depth, Py_ssize_t n_wide):
         cdef Py_ssize_t width = wide.shape[1]
         self.net.width, self.net.depth, self.net.n_wide = width, depth, n_wide
-        self.net.narrow, self.n_tokens = narrow.shape[1], n_wide + len(narrow)
+        self.n_tokens = n_wide + len(narrow)
+        self.net.narrow = narrow.shape[1] if len(narrow) else 0
         self.net.outputs, extra = divmod(len(dense) - depth * block_floats(&self.net), width + 1)
         if (
             extra or width % 32 or self.net.outputs % 32 or min(width, self.net.outputs) <= 0

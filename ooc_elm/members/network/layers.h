@@ -12,11 +12,14 @@
 #ifdef __GNUC__
 #define INLINED static inline __attribute__((always_inline))
 #define PREFETCH(address) __builtin_prefetch(address)
+typedef float lanes __attribute__((vector_size(32), aligned(4), may_alias));
 #else
 #define INLINED static inline
 #define PREFETCH(address)
 #define restrict __restrict
+typedef float lanes;
 #endif
+enum { LANE_FLOATS = sizeof(lanes) / sizeof(float) };
 #define NORM_FLOOR 0.1f
 
 /* Tokens from `n_wide` on have only the first `narrow` numbers of an embedding. */
@@ -40,7 +43,6 @@ INLINED ptrdiff_t block_floats(const network *net) { return (3 * net->width + 2)
 INLINED float dot(ptrdiff_t n, const float *a, const float *b)
 {
 #if defined(__GNUC__)
-    typedef float lanes __attribute__((vector_size(32), aligned(4), may_alias));
     lanes low = {0}, high = {0};
     for (ptrdiff_t j = 0; j < n; j += 16) {
         low += *(const lanes *)(a + j) * *(const lanes *)(b + j);
@@ -66,24 +68,64 @@ INLINED void add_scaled(ptrdiff_t n, float *restrict sum, float factor, const fl
     EACH(j, n) sum[j] += factor * part[j];
 }
 
+/* `sum` becomes the first n columns of some rows of a table, weighted and added up. Rows from
+   `height` on are passed over. n is a constant, so that the sums stay in registers. */
+INLINED void sum_columns(const int n, const float *table, ptrdiff_t stride, ptrdiff_t height,
+                         const int32_t *rows, const float *weights, ptrdiff_t count, float *sum)
+{
+    lanes sums[96 / LANE_FLOATS] = {0};
+    for (ptrdiff_t at = 0; at < count; at++)
+        if (rows[at] < height) {
+            const lanes *row = (const lanes *)(table + rows[at] * stride);
+            _Pragma("GCC unroll 12") for (int j = 0; j < n / LANE_FLOATS; j++)
+                sums[j] += weights[at] * row[j];
+        }
+    _Pragma("GCC unroll 12") for (int j = 0; j < n / LANE_FLOATS; j++)
+        ((lanes *)sum)[j] = sums[j];
+}
+
+/* The same for any n, which is rounded up to a multiple of 32. */
+INLINED void sum_rows(ptrdiff_t n, const float *table, ptrdiff_t stride, ptrdiff_t height,
+                      const int32_t *rows, const float *weights, ptrdiff_t count, float *sum)
+{
+    ptrdiff_t j = 0;
+    for (; j + 96 <= n; j += 96)
+        sum_columns(96, table + j, stride, height, rows, weights, count, sum + j);
+    for (; j + 64 <= n; j += 64)
+        sum_columns(64, table + j, stride, height, rows, weights, count, sum + j);
+    if (j < n)
+        sum_columns(32, table + j, stride, height, rows, weights, count, sum + j);
+}
+
+/* Start to load what rows a little after row r will need. */
+INLINED void look_ahead(const token_rows *from, const int64_t *rows, ptrdiff_t r, ptrdiff_t n_rows)
+{
+    if (r + 16 < n_rows && rows[r + 16] >= 0)
+        PREFETCH(from->indptr + rows[r + 16]);
+    if (r + 8 < n_rows && rows[r + 8] >= 0)
+        for (int line = 0; line < 48; line += 16) {
+            PREFETCH(from->tokens + from->indptr[rows[r + 8]] + line);
+            PREFETCH(from->weights + from->indptr[rows[r + 8]] + line);
+        }
+}
+
 /* `rows` numbers the rows to take; a negative number stands for an empty row. */
 CLONED static void embed(const network *net, const token_rows *from, const int64_t *rows,
                          ptrdiff_t n_rows, float *hidden)
 {
-    const ptrdiff_t w = net->width;
-    memset(hidden, 0, n_rows * w * sizeof(float));
+    const ptrdiff_t w = net->width, narrow = net->narrow;
     for (ptrdiff_t r = 0; r < n_rows; r++, hidden += w) {
-        if (rows[r] < 0)
-            continue;
-        for (int64_t at = from->indptr[rows[r]]; at < from->indptr[rows[r] + 1]; at++) {
-            const ptrdiff_t token = from->tokens[at];
-            const float weight = from->weights[at];
-            if (token < net->n_wide)
-                add_scaled(w, hidden, weight, net->wide_table + token * w);
-            else
-                for (ptrdiff_t j = 0; j < net->narrow; j++)
-                    hidden[j] += weight * net->narrow_table[(token - net->n_wide) * net->narrow + j];
-        }
+        look_ahead(from, rows, r, n_rows);
+        const int64_t first = rows[r] < 0 ? 0 : from->indptr[rows[r]];
+        const int64_t count = rows[r] < 0 ? 0 : from->indptr[rows[r] + 1] - first;
+        const int32_t *tokens = from->tokens + first;
+        const float *weights = from->weights + first;
+        sum_rows(w, net->wide_table, w, net->n_wide, tokens, weights, count, hidden);
+        for (ptrdiff_t at = 0; narrow && at < count; at++)
+            if (tokens[at] >= net->n_wide)
+                for (ptrdiff_t j = 0; j < narrow; j++)
+                    hidden[j] +=
+                        weights[at] * net->narrow_table[(tokens[at] - net->n_wide) * narrow + j];
     }
 }
 

@@ -50,13 +50,7 @@ static void index_batch(const optimiser *o, const token_rows *from, const int64_
     ptrdiff_t count = o->n_knots;
     memset(ends, 0, count * sizeof(int32_t));
     for (ptrdiff_t r = 0; r < n_rows; r++) {
-        if (r + 16 < n_rows && rows[r + 16] >= 0)
-            PREFETCH(from->indptr + rows[r + 16]);
-        if (r + 8 < n_rows && rows[r + 8] >= 0)
-            for (int line = 0; line < 32; line += 16) {
-                PREFETCH(from->tokens + from->indptr[rows[r + 8]] + line);
-                PREFETCH(from->weights + from->indptr[rows[r + 8]] + line);
-            }
+        look_ahead(from, rows, r, n_rows);
         if (rows[r] >= 0)
             for (int64_t at = from->indptr[rows[r]]; at < from->indptr[rows[r] + 1]; at++) {
                 const int32_t token = from->tokens[at];
@@ -88,15 +82,8 @@ static void index_batch(const optimiser *o, const token_rows *from, const int64_
 INLINED void gather(const optimiser *o, const batch_index *index, ptrdiff_t i, ptrdiff_t width,
                     ptrdiff_t n, float *restrict sum)
 {
-    for (ptrdiff_t first = 0; first < n; first += 32) {
-        float part[32] = {0};
-        for (int32_t at = index->starts[i]; at < index->starts[i + 1]; at++) {
-            const float *row = o->inner + index->rows[at] * width + first;
-            for (int j = 0; j < 32; j++)
-                part[j] += index->weights[at] * row[j];
-        }
-        memcpy(sum + first, part, sizeof part);
-    }
+    const ptrdiff_t at = index->starts[i], count = index->starts[i + 1] - at;
+    sum_rows(n, o->inner, width, INT32_MAX, index->rows + at, index->weights + at, count, sum);
 }
 
 /* `gradient` is padded with zeros to a multiple of 16. */

@@ -67,14 +67,15 @@ class Vocabulary:
         return np.maximum((keys - _tokens.FIRST_CODE) // _tokens.CODE_SPAN, -1)
 
     def _items(self, rows: Csr) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        numbers = self.tables[0].slots(rows.indices)
+        indices = rows.indices.astype(np.int64, copy=False)
+        numbers = self.tables[0].slots(indices)
         n_rows = len(rows.indptr) - 1
         room = len(numbers) + 2 * np.count_nonzero(numbers >= 0) + 3 * n_rows * len(self.filled)
         indptr = np.empty(n_rows + 1, np.int64)
         items = [np.empty(room, dtype) for dtype in (np.int64, np.float32, np.uint8)]
         count = _tokens.keys_and_knots(
             rows.indptr,
-            rows.indices.astype(np.int64, copy=False),
+            indices,
             rows.values,
             numbers,
             self.knot_starts,
