@@ -221,7 +221,7 @@ cdef class Batches:
         self.order, self.steps, self.differentiate, self.pulls = order, steps, differentiate, pulls
         ramps, n_rows, n_dense = state.ramps, order.shape[1], len(state.back)
         o.n_tokens, o.n_numbers, o.dense_floats = layers.n_tokens, len(ramps.starts) - 1, n_dense
-        o.n_knots, o.matrix_decay, o.head_rate = len(ramps.terms), state.decay, state.head_rate
+        o.n_knots, o.matrix_decay, o.head_rate = len(ramps.terms), state.decays[0], state.head_rate
         o.knot_starts = <int32_t *>start_of(ramps.knot_starts, np.int32)
         o.ramp_starts = <int32_t *>start_of(ramps.starts, np.int32)
         o.terms = <int32_t *>start_of(ramps.terms, np.int32)

@@ -63,7 +63,7 @@ class Descent:
     groups, histories
         For each token and then each ramp: its group, and its moment, steps and last time.
     rates, decays
-        For each group. `decay` is that of the matrices.
+        For each group. The matrices are group 0.
     time, n_steps
         The sum of all rates so far, and their number.
     """
@@ -82,7 +82,6 @@ class Descent:
     histories: np.ndarray
     rates: np.ndarray
     decays: np.ndarray
-    decay: float
     head_rate: float = 0.075
     time: float = 0.0
     n_steps: int = 0
