@@ -15,7 +15,7 @@ from typing import Any
 
 from ooc_elm.errors import OptionError
 
-METHOD_NAMES = ["fsvd", "rkelm", "svd", "elm", "kelm"]
+METHOD_NAMES = ["fsvd", "rkelm", "svd", "elm", "kelm", "network"]
 PRECISIONS = ("float64", "float32", "int8")
 ALIASES = {"fsvd-h-elm": "fsvd", "svd-h-elm": "svd", "os-elm": "elm", "os-rkelm": "rkelm"}
 SCALINGS = ("none", "maxabs", "minmax", "standard", "unit", "tfidf")
@@ -64,14 +64,18 @@ def _option(
     return field(default=default, metadata=metadata)
 
 
-_of_nodes, _of_linear, _of_cells = (partial(_option, group=g) for g in ("nodes", "linear", "cells"))
+_of_nodes, _of_linear, _of_cells, _of_network = (
+    partial(_option, group=group) for group in ("nodes", "linear", "cells", "network")
+)
 
 
 @dataclass(frozen=True)
 class Request:
     """What the user asked for. Tuning fills in each None, and never overrides a given value."""
 
-    method: str | None = _option("The hidden layer; auto tries fsvd and rkelm.", METHOD_NAMES)
+    method: str | None = _option(
+        "One method alone, in place of the blend that auto makes.", METHOD_NAMES
+    )
     task: str | None = _option("What the labels mean; auto infers it from them.", tuple(METRICS))
     loss: str | None = _option(
         "What a regression minimises; auto is squared, or poisson with --exposure.", LOSS_NAMES
@@ -87,6 +91,16 @@ class Request:
         float,
         (),
         high=math.nextafter(1, 0),
+    )
+    network: bool | None = _of_network(
+        "Blend in a hidden layer that is learned from the target; auto tries it on all but text "
+        "and small data.",
+        bool,
+    )
+    width: int | None = _of_network("Its width, rounded up to a multiple of 32.", int, high=1024)
+    depth: int | None = _of_network("Its blocks of two layers.", int, low=-1, high=16)
+    passes: float | None = _of_network(
+        "Its passes over the rows; auto stops when held-out rows gain no more.", float, high=100_000
     )
     nodes: bool | None = _of_nodes(
         "Blend in hidden nodes drawn from the rows; auto keeps them if they earn a share.", bool

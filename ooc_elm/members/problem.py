@@ -99,6 +99,8 @@ class Problem(Workload):
         The members that are fitted already, and those of them that were expected to lead.
     searches
         Searches that one member starts and a later one goes on with.
+    lessons
+        In the second fit after a split, each member's `Fitted.lesson` from the first.
     """
 
     draw: Draw
@@ -110,6 +112,7 @@ class Problem(Workload):
     earlier: dict[str, Fitted] = field(default_factory=dict)
     leaders: frozenset[str] = frozenset()
     searches: dict[str, Any] = field(default_factory=dict)
+    lessons: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, work: Workload, draw: Draw, held: HeldOut, **more: Any) -> Problem:
@@ -183,6 +186,8 @@ class Fitted:
         Its entries in the summary of training.
     tally, plan
         The rows, if one of its passes counted them all, and the plan that it followed.
+    lesson
+        What it found with the held-out rows that no option can say.
     """
 
     member: Member
@@ -192,3 +197,4 @@ class Fitted:
     warnings: list[str] = field(default_factory=list)
     tally: Tally | None = None
     plan: MemberPlan | None = field(default=None, metadata=UNSTORED)
+    lesson: Any = None

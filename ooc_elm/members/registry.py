@@ -8,13 +8,15 @@ from ooc_elm.errors import OptionError
 from ooc_elm.members.cells.learner import CellsLearner
 from ooc_elm.members.learner import Learner
 from ooc_elm.members.linear.learner import LinearLearner
+from ooc_elm.members.network.learner import NetworkLearner
 from ooc_elm.members.nodes.learner import NodesLearner
 from ooc_elm.objective.losses import Loss
 from ooc_elm.options import Request, flag_of
 
 # In the order of fitting. Each one sees the held-out scores of those before it.
 LEARNERS: dict[str, Learner] = {
-    learner.name: learner for learner in (CellsLearner(), LinearLearner(), NodesLearner())
+    learner.name: learner
+    for learner in (NetworkLearner(), CellsLearner(), LinearLearner(), NodesLearner())
 }
 
 

@@ -12,7 +12,7 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import DataError
 from ooc_elm.head.accumulate import Accumulator
-from ooc_elm.head.sums import Sums
+from ooc_elm.head.sums import SparseTargets, Sums
 from ooc_elm.hidden.layer import CODE_TYPES
 from ooc_elm.hidden.projections import dense_limit
 from ooc_elm.hidden.rows import FeatureTable
@@ -63,6 +63,8 @@ class GramTask:
     marked: MarkedRows | None = None
     first_node: int = 0
     into: Totals | None = None
+    # Makes what is regressed on the codes from them and the targets, if that is not the targets.
+    residuals: Callable[[np.ndarray, SparseTargets], SparseTargets] | None = None
 
     def new_totals(self) -> Totals:
         n_outputs, n_marked = self.targets.n_outputs, len(self.marked.hashes) if self.marked else 0
@@ -88,7 +90,11 @@ class GramTask:
                 shape = (len(hashes), self.layer.n_hidden)
                 buffer = np.empty(shape, CODE_TYPES[self.layer.precision])
             if tile.n_rows:
-                accumulator.add(self.layer.codes(tile, team, buffer[: tile.n_rows]), targets)
+                codes = self.layer.codes(tile, team, buffer[: tile.n_rows])
+                accumulator.add(
+                    codes, self.residuals(codes, targets) if self.residuals else targets
+                )
+                del codes
         accumulator.finish()
         return totals
 

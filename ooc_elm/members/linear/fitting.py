@@ -17,13 +17,13 @@ from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.hidden.scaling import Scaling
 from ooc_elm.members.linear.batches import Preparer
 from ooc_elm.members.linear.descent import Stopping
-from ooc_elm.members.linear.features import count_features
 from ooc_elm.members.linear.model import LinearModel
 from ooc_elm.members.linear.plan import LinearPlan, Shape, feature_limit, pass_seconds, plan_linear
 from ooc_elm.members.linear.priors import Anchor, Moments, Penalty
 from ooc_elm.members.linear.solver import Solver
 from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.draws import HeldOut
+from ooc_elm.passes.feature_counts import count_features
 from ooc_elm.passes.gram import OverflowingRows
 from ooc_elm.passes.job import Job
 from ooc_elm.runtime.progress import Advance, progress

@@ -133,23 +133,29 @@ cdef class Layers:
         self.net.dense = <float *>start_of(dense, np.float32)
         self.net.multiply = found[exact].multiply
 
-    def outputs(self, const int64_t[::1] indptr, const int32_t[::1] tokens,
-                const float[::1] weights, float[:, ::1] raw, float[:, ::1] hidden=None):
-        """Write each row's first raw outputs, and if it is given its last hidden layer."""
+    def outputs(self, indptr, tokens, weights, float[:, ::1] raw):
+        """Write each row's first raw outputs."""
+        if raw.shape[0] != len(indptr) - 1 or raw.shape[1] > self.net.outputs:
+            raise ValueError("the outputs do not match the rows")
+        self.run(self.checked(indptr, tokens, weights), raw.shape[0], raw, None)
+
+    def hidden(self, indptr, tokens, weights, double[:, ::1] codes):
+        """Write each row's last hidden layer."""
+        if codes.shape[0] != len(indptr) - 1 or codes.shape[1] != self.net.width:
+            raise ValueError("the outputs do not match the rows")
+        self.run(self.checked(indptr, tokens, weights), codes.shape[0], None, codes)
+
+    cdef run(self, token_rows source, Py_ssize_t n_rows, float[:, ::1] raw, double[:, ::1] codes):
         cdef network *net = &self.net
-        cdef token_rows source = self.checked(indptr, tokens, weights)
-        cdef Py_ssize_t n_rows = indptr.shape[0] - 1, tile, first, count, padded, r
+        cdef Py_ssize_t tile, first, count, padded, r
         cdef Py_ssize_t most = min(SCORING_ROWS, n_rows + (-n_rows & 7))
         cdef int64_t rows[SCORING_ROWS]
-        if raw.shape[0] != n_rows or raw.shape[1] > net.outputs or (
-            hidden is not None and (hidden.shape[0], hidden.shape[1]) != (n_rows, net.width)
-        ):
-            raise ValueError("the outputs do not match the rows")
         cdef float[::1] space = np.empty(
             most * (net.depth * (4 * net.width + 16) + 2 * net.width + net.outputs) + 32, np.float32
         )
         cdef float *inner = &space[0] + (-<uintptr_t>&space[0] & 63) // 4
-        cdef float *last = inner + most * net.width
+        cdef float *last = NULL if raw is None else inner + most * net.width
+        cdef double *out
         with nogil:
             for tile in range((n_rows + SCORING_ROWS - 1) // SCORING_ROWS):
                 first = tile * SCORING_ROWS
@@ -158,11 +164,14 @@ cdef class Layers:
                 for r in range(padded):
                     rows[r] = first + r if r < count else -1
                 embed(net, &source, rows, padded, inner)
-                forward(net, padded, inner, last, last + most * net.outputs)
-                for r in range(count):
-                    memcpy(&raw[first + r, 0], last + r * net.outputs, 4 * raw.shape[1])
-                if hidden is not None:
-                    memcpy(&hidden[first, 0], inner, 4 * count * net.width)
+                forward(net, padded, inner, last, inner + most * (net.width + net.outputs))
+                if last:
+                    for r in range(count):
+                        memcpy(&raw[first + r, 0], last + r * net.outputs, 4 * raw.shape[1])
+                else:
+                    out = &codes[first, 0]
+                    for r in range(count * net.width):
+                        out[r] = inner[r]
 
     cdef token_rows checked(self, const int64_t[::1] indptr, const int32_t[::1] tokens,
                             const float[::1] weights) except *:

@@ -2,52 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ooc_elm.hidden.rows import Rows
 from ooc_elm.members.network import _network
-from ooc_elm.members.network.examples import Examples
+from ooc_elm.members.network.examples import Chunk
+from ooc_elm.members.network.preparing import Tokens
 from ooc_elm.members.network.ramps import Ramps
+from ooc_elm.members.network.sizes import NetworkSizes
 from ooc_elm.objective.losses import Loss
 from ooc_elm.runtime.team import Team
 
-_CHUNK_BATCHES, _CHUNK_TARGETS = 64, 1 << 19
-
-
-@dataclass(eq=False)
-class Chunk:
-    """Some batches: `order` has each one's rows of `tokens`, and -1 where it is padded."""
-
-    tokens: Rows
-    order: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
-
-    @property
-    def n_rows(self) -> int:
-        return int(np.count_nonzero(self.order >= 0))
-
-
-def chunks(
-    windows: Iterable[Examples], batch_rows: int, n_columns: int, rng: np.random.Generator
-) -> Iterator[Chunk]:
-    step = int(np.clip(_CHUNK_TARGETS // (batch_rows * n_columns), 1, _CHUNK_BATCHES))
-    for window in windows:
-        n_batches = -(-len(window) // batch_rows)
-        places = np.full(batch_rows * n_batches, -1)
-        places[: len(window)] = rng.permutation(len(window))
-        order = places.reshape(batch_rows, n_batches).T  # which spreads the padding evenly
-        for first in range(0, n_batches, step):
-            some = np.ascontiguousarray(order[first : first + step])
-            rows = some.ravel()
-            y = window.dense_targets(np.maximum(rows, 0), n_columns)
-            weights = (window.weights[rows] * (rows >= 0))[:, None]
-            if (is_lacking := np.isnan(y)).any():
-                y, weights = np.where(is_lacking, 1, y), weights * ~is_lacking
-            yield Chunk(window.tokens, some, y, weights)
+# The deviation of the first embeddings: of a number's line, coarse and fine ramps, and of a token
+# that has so many rows. Rarer tokens start nearer to zero, since they could not unlearn the noise.
+_RAMP_SIZES, _TOKEN_SIZE, _COMMON_ROWS = np.array([0.3, 0.09, 0]), 0.03, 100
 
 
 @dataclass(eq=False)
@@ -82,7 +52,7 @@ class Descent:
     histories: np.ndarray
     rates: np.ndarray
     decays: np.ndarray
-    head_rate: float = 0.075
+    head_rate: float = 0.15
     time: float = 0.0
     n_steps: int = 0
 
@@ -92,16 +62,21 @@ class Descent:
         self.places = np.full(self.n_wide + len(self.narrow), -1, np.int32)
         self.places[: len(self.ramps.terms)] = np.arange(len(self.ramps.terms))
 
-    def learn(
-        self,
-        chunks: Iterator[Chunk],
-        loss: Loss,
-        rates: Callable[[Chunk], np.ndarray | None],
-        team: Team,
-    ) -> None:
-        """Take a step for each batch. `rates` gives a chunk's, and may end the run with None."""
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [self.wide, self.narrow, self.dense, self.back]
+
+    def restart(self, arrays: list[np.ndarray], keeps_moments: bool = False) -> None:
+        for own, given in zip(self.arrays, arrays, strict=True):
+            own[...] = given
+        if not keeps_moments:
+            self.first[:], self.second[:], self.histories[:] = 0, 0, (0, 0, self.time)
+
+    def learn(self, chunks: Iterator[Chunk], loss: Loss, rates: np.ndarray, team: Team) -> None:
+        """Take a step for each batch, at its rate. One thread reads ahead before it joins in."""
         chunk = next(chunks, None)
-        while chunk and (paces := rates(chunk)) is not None:
+        while chunk:
+            paces, rates = np.split(rates, [len(chunk.order)])
             numbers = self.n_steps + 1 + np.arange(len(paces))
             steps = np.c_[paces, self.time + paces.cumsum(), numbers].astype(np.float32)
             self.time, self.n_steps = self.time + float(paces.sum()), self.n_steps + len(paces)
@@ -121,15 +96,6 @@ class Descent:
         team.map(self._batches(chunk, loss, steps, pulls).work, range(team.size))
         return pulls.sum(axis=0)
 
-    def raw(self, tokens: Rows, team: Team) -> np.ndarray:
-        raw = np.empty((len(tokens), self.n_outputs), np.float32)
-
-        def score(rows: slice) -> None:
-            self.layers.outputs(*vars(Rows.of(tokens, rows.start, rows.stop)).values(), raw[rows])
-
-        team.map(score, team.split(0, len(tokens)))
-        return raw
-
     def _batches(
         self, chunk: Chunk, loss: Loss, steps: np.ndarray, pulls: np.ndarray | None = None
     ) -> _network.Batches:
@@ -137,11 +103,39 @@ class Descent:
             rows = slice(first, first + len(raw))
             np.multiply(loss.gradient(raw, chunk.y[rows]), chunk.weights[rows], out=raw)
 
-        order = chunk.order[: len(steps)]
-        return _network.Batches(self, chunk.tokens, order, steps, differentiate, pulls)
+        return _network.Batches(self, chunk.tokens, chunk.order, steps, differentiate, pulls)
 
 
-def first_matrices(
+def first_descent(
+    tokens: Tokens,
+    sizes: NetworkSizes,
+    groups: np.ndarray,
+    levels: np.ndarray,
+    start: np.ndarray,
+    rng: np.random.Generator,
+) -> Descent:
+    ramps, n_knots, width = tokens.ramps, len(tokens.vocabulary.knots), sizes.width
+    n_wide, narrow_width = sizes.widths(len(tokens.counts))
+    of_tokens = _TOKEN_SIZE * np.sqrt(np.minimum(1, tokens.counts[:n_wide] / _COMMON_ROWS))
+    of_tokens *= np.exp(np.minimum(levels[groups[n_knots : n_knots + n_wide]] + 1, 0))
+    deviations = np.r_[np.zeros(n_knots), of_tokens, _RAMP_SIZES[ramps.levels]]
+    wide = _network.aligned((len(deviations), width))
+    rng.standard_normal(dtype=np.float32, out=wide)
+    wide *= deviations[:, None].astype(np.float32)
+    narrow = _network.aligned((len(tokens.counts) - n_wide, narrow_width))
+    dense, back = _first_matrices(width, sizes.depth, start, rng)
+    moments = _network.aligned((2, len(dense)))
+    histories, by_group = (
+        np.zeros((len(groups), 3), np.float32),
+        np.ones((2, len(levels)), np.float32),
+    )
+    weights = (wide, narrow, dense, back, *moments)
+    return Descent(
+        ramps, sizes.depth, n_knots + n_wide, len(start), *weights, groups, histories, *by_group
+    )
+
+
+def _first_matrices(
     width: int, depth: int, start: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """`dense` and `back` of a network that gives every row the raw outputs `start`."""

@@ -151,6 +151,8 @@ CLONED static void forward(const network *net, ptrdiff_t n_rows, float *hidden, 
             }
         net->multiply(n_rows, w, w, u, down, hidden, ADD, packed);
     }
+    if (!raw)
+        return;
     for (ptrdiff_t r = 0; r < n_rows; r++)
         memcpy(raw + r * k, up + w * k, k * sizeof(float));
     net->multiply(n_rows, k, w, hidden, up, raw, ADD, packed);

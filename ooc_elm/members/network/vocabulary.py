@@ -17,7 +17,7 @@ from ooc_elm.members.network import _tokens
 
 # A scaled value counts for at most this, so that a wild one cannot swamp the row.
 LARGEST_WEIGHT = 6.0
-MOST_KNOTS, _ALL_KNOTS, _MOST_NUMBERS = 65, 1536, 2048
+MOST_KNOTS, ALL_KNOTS, _MOST_NUMBERS = 65, 1536, 2048
 # A feature in fewer of the rows is too rare for knots. One in more counts as 0 where it is absent.
 _NUMBER_SHARE, _FILLED_SHARE = 0.02, 0.3
 
@@ -64,7 +64,8 @@ class Vocabulary:
 
     def number_of(self, keys: np.ndarray) -> np.ndarray:
         """The place of each code's number, and -1 for the keys of features."""
-        return np.maximum((keys - _tokens.FIRST_CODE) // _tokens.CODE_SPAN, -1)
+        places = (keys - _tokens.FIRST_CODE) // _tokens.CODE_SPAN
+        return np.where((places >= 0) & (places < len(self.numbers)), places, -1)
 
     def _items(self, rows: Csr) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         indices = rows.indices.astype(np.int64, copy=False)
@@ -116,7 +117,7 @@ def profile(sample: Csr, n_rows: int, never_coded: np.ndarray) -> Profile:
     varies = (values[starts] != values[ends - 1]) & (counts >= _NUMBER_SHARE * n_sampled)
     chosen = np.flatnonzero(varies)
     chosen = np.sort(chosen[np.argsort(-counts[chosen], kind="stable")[:_MOST_NUMBERS]])
-    n_knots = int(np.clip(_ALL_KNOTS // max(1, len(chosen)), 3, MOST_KNOTS))
+    n_knots = int(np.clip(ALL_KNOTS // max(1, len(chosen)), 3, MOST_KNOTS))
     knots, ranks, is_coded = [np.zeros(0)], [np.zeros(0)], []
     for place in chosen:
         column = np.r_[values[starts[place] : ends[place]], np.zeros(n_sampled - counts[place])]

@@ -13,13 +13,13 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.source import BlockSource
 from ooc_elm.errors import BudgetError, DataError
 from ooc_elm.hidden.scaling import FeatureStatistics, Scaling
-from ooc_elm.members.linear import features, fitting, losses, plan
+from ooc_elm.members.linear import fitting, losses, plan
 from ooc_elm.members.linear.descent import Stopping
 from ooc_elm.members.linear.fitting import Folds, LinearSettings
 from ooc_elm.members.linear.priors import Penalty
 from ooc_elm.objective.targets import Targets
 from ooc_elm.options import LOSSES
-from ooc_elm.passes import planner
+from ooc_elm.passes import feature_counts, planner
 from ooc_elm.passes.job import Job, open_job
 from ooc_elm.runtime.machine import Budget
 
@@ -143,9 +143,9 @@ def test_a_warm_start_saves_passes_and_a_limit_ends_them():
 @pytest.mark.parametrize("limit", [1, 40, 10_000])
 def test_the_commonest_features_are_found_exactly_in_little_memory(limit, monkeypatch):
     X, y = documents(400, 900)
-    monkeypatch.setattr(features, "_PENDING_VALUES", 50)
-    monkeypatch.setattr(features, "_COUNTING_BYTES", 70_000)
-    census = features.count_features(rows_of(X, y), limit, job_of(60 if limit < 99 else 1000))
+    monkeypatch.setattr(feature_counts, "_PENDING_VALUES", 50)
+    monkeypatch.setattr(feature_counts, "_COUNTING_BYTES", 70_000)
+    census = feature_counts.count_features(rows_of(X, y), limit, job_of(60 if limit < 99 else 1000))
     counts = (dense(X) != 0).sum(axis=0)
     kept = np.sort(np.argsort(-counts, kind="stable")[: min(limit, np.count_nonzero(counts))])
     assert census.features.tolist() == kept.tolist()

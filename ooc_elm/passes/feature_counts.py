@@ -1,4 +1,4 @@
-"""Which features get weights: all that occur, or the commonest that fit."""
+"""The features that occur, or the commonest of them that fit in memory."""
 
 from __future__ import annotations
 
@@ -22,21 +22,21 @@ _PENDING_BYTES = 64 * _PENDING_VALUES
 
 
 @dataclass(eq=False)
-class Census:
+class FeatureCounts:
     """The sorted `features` that are kept, of `n_used` that occur, and the rows that have each."""
 
     features: np.ndarray
     counts: np.ndarray
     n_used: int
 
-    def commonest(self, limit: int) -> Census:
+    def commonest(self, limit: int) -> FeatureCounts:
         if len(self.features) <= limit:
             return self
         kept = np.sort(np.argsort(-self.counts, kind="stable")[:limit])
-        return Census(self.features[kept], self.counts[kept], self.n_used)
+        return FeatureCounts(self.features[kept], self.counts[kept], self.n_used)
 
 
-def count_features(source: RowSource, limit: int, job: Job) -> Census:
+def count_features(source: RowSource, limit: int, job: Job) -> FeatureCounts:
     """The `limit` commonest features, exactly, whatever the order of the rows.
 
     Where all cannot be counted at once, each pass counts the next range of indices.
@@ -49,15 +49,15 @@ def count_features(source: RowSource, limit: int, job: Job) -> Census:
     room = (budget.total_bytes - plan.planned_bytes - SLACK_BYTES // 2) // _COUNTING_BYTES
     at_once = max(1, min(most, max(room, limit)))
     job.require(plan.planned_bytes + _COUNTING_BYTES * at_once, "Counting the features")
-    census, lowest = Census(np.zeros(0, np.int64), np.zeros(0, np.int64), 0), 0
+    counted, lowest = FeatureCounts(np.zeros(0, np.int64), np.zeros(0, np.int64), 0), 0
     while lowest <= INT64_MAX:
         with progress("Counting features", info.n_rows) as advance:
             rows = tiles(source, 0, info.n_rows, plan, advance)
             features, counts, highest = _count_range(rows, lowest, at_once)
-        n_used, lowest = census.n_used + len(features), highest + 1
-        features, counts = np.r_[census.features, features], np.r_[census.counts, counts]
-        census = Census(features, counts, n_used).commonest(limit)
-    return census
+        n_used, lowest = counted.n_used + len(features), highest + 1
+        features, counts = np.r_[counted.features, features], np.r_[counted.counts, counts]
+        counted = FeatureCounts(features, counts, n_used).commonest(limit)
+    return counted
 
 
 def _count_range(

@@ -1,0 +1,252 @@
+"""From shuffled rows to a frozen network, and its scores of the held-out rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ooc_elm.hidden.rows import FeatureTable
+from ooc_elm.members.network import rounds
+from ooc_elm.members.network.descent import first_descent
+from ooc_elm.members.network.examples import Shuffled
+from ooc_elm.members.network.links import Link, links_to_try
+from ooc_elm.members.network.member import NetworkLayer
+from ooc_elm.members.network.preparing import Tokens, examples_of
+from ooc_elm.members.network.rounds import Course, Judge, Trainer
+from ooc_elm.members.network.sizes import NetworkSizes
+from ooc_elm.members.network.steering import Groups
+from ooc_elm.members.problem import Problem
+from ooc_elm.runtime.clock import Clock
+from ooc_elm.runtime.progress import Advance
+from ooc_elm.runtime.team import Team
+
+# No fit goes without more than this share of the rows. Small data therefore takes several.
+_FOLD_SHARE = 0.2
+_RACE_ROUNDS, _RACE_TIME_SHARE = 2, 0.2
+# The closing round learns the held-out rows too, if they are this share of all. It has this share
+# of the steps so far.
+_WORTH_CLOSING, CLOSING_SHARE = 0.015, 0.15
+# One round needs about this share of the steps of rounds that double.
+ONE_ROUND_SHARE = 0.8
+_LEARNED_ROWS, _SAMPLED_TARGETS = 20, 1 << 18
+
+
+@dataclass(eq=False)
+class Lesson:
+    """What the rounds found, so that a fit of all rows needs no held-out ones."""
+
+    link: int
+    names: np.ndarray
+    levels: np.ndarray
+    noise: float
+    passes: float
+    searched_passes: float
+
+
+@dataclass(eq=False)
+class Fitting:
+    """`rest` has all rows that are not held out."""
+
+    problem: Problem
+    sizes: NetworkSizes
+    tokens: Tokens
+    rest: Shuffled
+    team: Team
+    advance: Advance
+
+    def __post_init__(self) -> None:
+        problem, held = self.problem, self.problem.held
+        self.held = examples_of(held.block, self.tokens.vocabulary, problem.targets)
+        self.is_among = held.scheme != "validation"
+        self.groups = Groups.of(self.tokens, problem.source.info, held.split == "last")
+        self.step_seconds = 0.0
+        everything, n_outputs = (
+            self._with_held(np.arange(len(self.held))),
+            problem.targets.n_outputs,
+        )
+        sample = next(everything.windows(problem.draw.rng(8)))
+        some = problem.draw.rng(9).permutation(len(sample))[: _SAMPLED_TARGETS // n_outputs + 100]
+        self.mean_weight = self.rest.mean_weight = float(sample.weights.mean())
+        y, weights = sample.dense(some, n_outputs)
+        self.links = links_to_try(problem.targets, y, weights, self.rest.largest)
+
+    def run(self, lesson: Lesson | None, clock: Clock) -> tuple[NetworkLayer, np.ndarray, Lesson]:
+        numbers, n_rows = np.arange(len(self.held)), self.problem.draw.strata.n_rows
+        n_folds = math.ceil(len(numbers) / (_FOLD_SHARE * n_rows)) if self.is_among else 1
+        n_folds = min(n_folds, len(numbers))
+        if lesson is None and n_folds == 1:
+            return self._search_and_close(clock)
+        scores = np.zeros((len(numbers), self.problem.targets.n_outputs))
+        for fold in range(0 if lesson else n_folds):
+            own = numbers % n_folds == fold
+            share = clock.share(1 / (n_folds + 1 - fold))
+            fit = partial(self._fold, numbers[own], numbers[~own], share, lesson)
+            scores[own], lesson = self.problem.checkpoints.stage(f"network fold {fold}", fit)
+        assert lesson
+        trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
+        course = self._staged(partial(self._taught, lesson))
+        steps = max(1, round(ONE_ROUND_SHARE * lesson.passes * trainer.steps_a_pass))
+        if not course.lengths:
+            trainer.play(course, steps, 1, clock)
+        return (
+            self._frozen(course),
+            scores if n_folds > 1 else trainer.scores(course, course.best),
+            lesson,
+        )
+
+    def _search_and_close(self, clock: Clock) -> tuple[NetworkLayer, np.ndarray, Lesson]:
+        numbers, checkpoints = np.arange(len(self.held)), self.problem.checkpoints
+        # Quantiles are calibrated on the held-out scores, which must be the final network's.
+        closes = self.is_among and not self.problem.targets.loss.quantiles
+        closes = closes and len(numbers) >= _WORTH_CLOSING * self.rest.n_rows
+        searching = clock.share(1 / (1 + CLOSING_SHARE * closes))
+        search = partial(self._search, self.rest, numbers, searching, None)
+        scores, lesson = checkpoints.stage("network search", search)
+        course = self._staged(partial(self._taught, lesson))
+        if closes and course.best_steps:
+            trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
+            steps = int(
+                max(
+                    CLOSING_SHARE * course.best_steps,
+                    min(trainer.steps_a_pass, course.best_steps / 2),
+                )
+            )
+            if not course.span:
+                course.descent.restart(course.best, keeps_moments=True)
+                course.place[:] = course.place[0] + 1, 0
+            trainer.play(course, steps + 1, rounds.CLOSING_RATE, clock)
+        return self._frozen(course), scores, lesson
+
+    def _fold(
+        self, judged: np.ndarray, learned: np.ndarray, clock: Clock, former: Lesson | None
+    ) -> tuple[np.ndarray, Lesson]:
+        scores, lesson = self._search(self._with_held(learned), judged, clock, former)
+        self.problem.checkpoints.replace("network course", None)
+        if former:
+            passes, levels = (
+                (former.passes + lesson.passes) / 2,
+                (former.levels + lesson.levels) / 2,
+            )
+            searched = max(former.searched_passes, lesson.searched_passes)
+            lesson = replace(lesson, passes=passes, levels=levels, searched_passes=searched)
+        return scores, lesson
+
+    def _search(
+        self, rows: Shuffled, judged: np.ndarray, clock: Clock, former: Lesson | None
+    ) -> tuple[np.ndarray, Lesson]:
+        trainer, checkpoints = self._trainer(rows, judged, steers=True), self.problem.checkpoints
+        n_rows, held = self.problem.draw.strata.n_rows, trainer.judge.rows.tokens
+        levels = self.groups.first_levels(self.tokens, n_rows, held)
+        most = max(1, round(self.sizes.passes * trainer.steps_a_pass))
+
+        def play(link: int, n_rounds: float, clock: Clock, most: int) -> Course:
+            course = self._staged(partial(self._course, self.links[link], levels))
+            trainer.search(course, most, clock, n_rounds, not self.problem.request.passes)
+            return course
+
+        def trial(link: int, clock: Clock, most: int) -> list[float]:
+            course = play(link, _RACE_ROUNDS, clock, most)
+            return [course.errors[-1], sum(course.lengths)]
+
+        def race() -> int:
+            """The log link goes second, since it usually wins, and then it simply goes on."""
+
+            def first() -> list[float]:
+                outcome = trial(0, clock.share(_RACE_TIME_SHARE), most)
+                checkpoints.replace("network course", None)
+                return outcome
+
+            error, steps = checkpoints.stage("network first link", first)
+            if trial(1, clock, int(steps))[0] < error:
+                return 1
+            checkpoints.replace("network course", None)
+            return 0
+
+        link = former.link if former else 0
+        if len(self.links) > 1 and not former:
+            link = checkpoints.stage("network link", race)
+        course = play(link, math.inf, clock, most)
+        self.step_seconds = trainer.step_seconds
+        passes = course.best_steps / trainer.steps_a_pass
+        searched = _shortest_passes(sum(course.lengths), trainer.steps_a_pass)
+        lesson = Lesson(link, self.groups.names, course.levels, course.noise, passes, searched)
+        return trainer.scores(course, course.best), lesson
+
+    def _staged(self, make: Callable[[], Course]) -> Course:
+        """The course that is under way, in this run or in the one that it resumes."""
+        checkpoints = self.problem.checkpoints
+        course = checkpoints.stage("network course", lambda: None) or make()
+        checkpoints.replace("network course", course)
+        return course
+
+    def _taught(self, lesson: Lesson) -> Course:
+        link = self.links[min(lesson.link, len(self.links) - 1)]
+        course = self._course(link, self.groups.levels_from(lesson.names, lesson.levels))
+        course.noise = lesson.noise
+        return course
+
+    def _course(self, link: Link, levels: np.ndarray) -> Course:
+        rng = self.problem.draw.rng(10)
+        descent = first_descent(
+            self.tokens, self.sizes, self.groups.members, levels, link.start, rng
+        )
+        return Course(descent, link, levels, [array.copy() for array in descent.arrays])
+
+    def _trainer(self, rows: Shuffled, judged: np.ndarray, steers: bool) -> Trainer:
+        problem, held = self.problem, self.held.take(judged)
+        counts = np.broadcast_to(problem.held.counts, len(self.held))[judged]
+        held.weights = held.weights * counts / self.mean_weight
+        y, weights = held.dense(np.arange(len(held)), problem.targets.n_outputs)
+        judge = Judge(held, y, weights, problem.targets.loss)
+        seed, save = int(problem.draw.rng(11).integers(2**63)), problem.checkpoints.save_if_due
+        how = (self.sizes.batch_rows, seed, self.team, self.advance, save, self.step_seconds)
+        return Trainer(rows, judge, steers, *how)
+
+    def _with_held(self, numbers: np.ndarray) -> Shuffled:
+        rows = replace(self.rest, runs=list(self.rest.runs))
+        if self.is_among:
+            rng, n_runs = (
+                self.problem.draw.rng(12),
+                self.held.tokens.indptr[-1] // self.sizes.run_values,
+            )
+            for part in np.array_split(numbers[self.held.weights[numbers] > 0], 1 + n_runs):
+                rows.add_run(self.held, part, rng)
+        return rows
+
+    def _frozen(self, course: Course) -> NetworkLayer:
+        descent, (wide, narrow, dense, _) = course.descent, course.best
+        layer = NetworkLayer(
+            self.tokens.vocabulary,
+            wide[: descent.n_wide],
+            narrow,
+            dense,
+            descent.depth,
+            course.link,
+        )
+        self._fill_unlearned(layer)
+        return layer
+
+    def _fill_unlearned(self, layer: NetworkLayer) -> None:
+        """A value that training lacked counts as the mean of its column's values."""
+        info, vocabulary, counts = self.problem.source.info, layer.vocabulary, self.tokens.counts
+        n_knots, n_wide = len(vocabulary.knots), len(layer.wide)
+        keys = vocabulary.keys[: n_wide - n_knots] - info.index_base
+        table = FeatureTable(keys)
+        categories = {s.column: s.features for s in info.columns if s.role == "category"}
+        for span in info.columns:
+            if span.role in ("other", "missing") and (values := categories.get(span.column)):
+                slot = table.slots(np.array([span.features.start]))[0]
+                own = np.flatnonzero((keys >= values.start) & (keys < values.stop))
+                if slot >= 0 and counts[slot] < _LEARNED_ROWS and len(own):
+                    mean = counts[own] @ layer.wide[n_knots + own] / counts[own].sum()
+                    layer.wide[n_knots + slot] += (1 - counts[slot] / _LEARNED_ROWS) * mean
+
+
+def _shortest_passes(n_steps: int, steps_a_pass: float) -> float:
+    """The `--passes` with the fewest digits that gives these steps."""
+    spellings = (float(f"{n_steps / steps_a_pass:.{digits}g}") for digits in range(2, 18))
+    return next(passes for passes in spellings if round(passes * steps_a_pass) == n_steps)

@@ -1,0 +1,166 @@
+"""The network's shape, length and memory, from the sizes of the data alone."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ooc_elm.data.source import SourceInfo
+from ooc_elm.hidden.rows import SLICE_VALUES
+from ooc_elm.members.network import _network
+from ooc_elm.members.network.examples import PIECES_A_RUN, PIECES_A_WINDOW
+from ooc_elm.members.network.vocabulary import ALL_KNOTS
+from ooc_elm.members.problem import MemberPlan, Workload
+from ooc_elm.passes.gram import gram_footprint
+from ooc_elm.passes.planner import MIB, Footprint, Plan, plan_pass, thread_bytes
+from ooc_elm.runtime.clock import FLOPS_A_SECOND
+from ooc_elm.runtime.machine import SLACK_BYTES
+
+_WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
+# The rows that auto may learn grow with this power of the file's, from so many for so many.
+_EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _PASSES = 0.4, 13e6, 400_000, (2, 100)
+# The tokens' share of the whole budget. What is free varies between runs, and the model must not.
+_TOKEN_SHARE, _MOST_TOKEN_BYTES, _MOST_WIDE_BYTES = 0.36, 2048 * MIB, 32 * MIB
+# A token's key, place in the table, scale, count, group and history. Its embedding is kept twice.
+_TOKEN_BYTES, _FLOAT_BYTES, _NARROWEST = 46, 8, 2
+_RUN_ROWS, _RUN_VALUES = 16_384, 1 << 18
+TOKENS_A_VALUE = 3
+
+
+@dataclass(frozen=True)
+class NetworkSizes:
+    """`token_bytes` bounds the embeddings, and `run_values` the rows that are shuffled at once."""
+
+    width: int
+    depth: int
+    batch_rows: int
+    passes: float
+    most_tokens: int
+    token_bytes: int
+    run_values: int
+
+    @property
+    def run_plan(self) -> Plan:
+        return Plan(1, 1, self.run_values * _RUN_ROWS // _RUN_VALUES, tile_values=self.run_values)
+
+    def widths(self, n_tokens: int) -> tuple[int, int]:
+        """How many of so many tokens get a whole embedding, and the width of the others'."""
+        room, whole = self.token_bytes - _TOKEN_BYTES * n_tokens, _FLOAT_BYTES * self.width
+        most_wide = _MOST_WIDE_BYTES // (4 * self.width)
+        if n_tokens <= min(most_wide, room // whole):
+            return n_tokens, _NARROWEST
+        fitting = (n for n in (16, 8, 4) if _FLOAT_BYTES * n * n_tokens <= 0.9 * room)
+        narrow = next(fitting, _NARROWEST)
+        left = (room - _FLOAT_BYTES * narrow * n_tokens) // whole
+        return int(np.clip(left, 0, min(n_tokens, most_wide // 2))), narrow
+
+    def flops(self, info: SourceInfo, n_outputs: int) -> float:
+        """Of learning one row. Looking up tokens and the loss are far from a product's speed."""
+        matrices = 18 * self.width**2 * self.depth + 6 * self.width * n_outputs
+        return matrices + 50 * self.width * info.nnz / info.n_rows + 1500 * n_outputs
+
+
+@dataclass(frozen=True)
+class NetworkPlan(MemberPlan):
+    """`reading_seconds` are those of the passes that do not descend."""
+
+    sizes: NetworkSizes
+    reading_seconds: float
+
+
+def plan_network(work: Workload) -> NetworkPlan:
+    """The roomiest plan that fits the budget, or else the smallest."""
+    info, request, total = work.source.info, work.request, work.job.budget.total_bytes
+    width = request.width or (_WIDTH_FOR_MILLIONS if info.n_rows > 1_500_000 else _WIDTH)
+    effort = _EFFORT_ROWS * (info.n_rows / _AT_ROWS) ** _EFFORT_POWER / info.n_rows
+    # A token is in two rows at least. Any value may be a code, but few columns are ids.
+    likely = min(info.nnz // 2, work.census.distinct(info, info.nnz) + info.n_rows) + 1
+    sizes = NetworkSizes(
+        width + -width % 32,
+        _DEPTH if request.depth is None else request.depth,
+        int(np.clip(2 ** round(math.log2(info.n_rows / 256)), 128, 1024)),
+        request.passes or float(np.clip(effort, *_PASSES)),
+        likely,
+        min(int(_TOKEN_SHARE * total), _MOST_TOKEN_BYTES),
+        _RUN_VALUES if total >= 400 * MIB else _RUN_VALUES // 4,
+    )
+    for shift in range(6):
+        room = min(sizes.token_bytes >> shift, likely * (_TOKEN_BYTES + _FLOAT_BYTES * sizes.width))
+        most = min(likely, room // (_TOKEN_BYTES + _FLOAT_BYTES * _NARROWEST))
+        shorter = max(sizes.run_values >> shift // 2, _RUN_VALUES // 16)
+        plan = _plan(replace(sizes, most_tokens=most, token_bytes=room, run_values=shorter), work)
+        if plan.planned_bytes <= total:
+            break
+    return plan
+
+
+def scoring_footprint(info: SourceInfo, width: int, depth: int, n_outputs: int) -> Footprint:
+    """Besides the weights. A thread turns one slice of rows into tokens at a time."""
+    items = TOKENS_A_VALUE * (min(info.nnz, SLICE_VALUES) + info.longest_row)
+    return Footprint(
+        tile_row=8 * width + 72 * n_outputs,
+        thread=24 * items + 4 * _network.work_floats(64, width, depth, n_outputs + 32),
+        tile_rows=4096 if n_outputs < 32 else 0,
+        n_hidden=width,
+        flops=6 * width**2 * depth + 4 * width * n_outputs + 5000 * info.nnz / info.n_rows,
+    )
+
+
+def head_footprint(
+    info: SourceInfo, width: int, depth: int, n_outputs: int, layer_bytes: int
+) -> Footprint:
+    sums = gram_footprint(info, width, n_outputs, "float64", layer_bytes)
+    own = scoring_footprint(info, width, depth, n_outputs)
+    flops = own.flops + 4 * width**2
+    return replace(
+        sums, tile_row=own.tile_row, thread=own.thread, tile_rows=own.tile_rows, flops=flops
+    )
+
+
+def _plan(sizes: NetworkSizes, work: Workload) -> NetworkPlan:
+    sizing, budget, width = work.sizing, work.job.budget, sizes.width
+    info, n_outputs = sizing.info, sizing.n_outputs
+    threads, outputs = min(budget.cores, _network.N_SHARDS), n_outputs + -n_outputs % 32
+    n_dense = 3 * width * (width + 1) * sizes.depth + (width + 1) * outputs
+    knots = 8 * width * min(8 * ALL_KNOTS, 3 * ALL_KNOTS + 6 * sizing.census.dense(info))
+    weights = sizes.token_bytes + knots + 4 * n_dense * (6 + 2 * _network.N_SHARDS)
+
+    def examples_bytes(n_rows: int, most_values: int) -> int:
+        n_rows = min(n_rows, info.n_rows)
+        targets = 1 + info.labels_in_sets / info.n_rows + work.targets.is_regression * n_outputs
+        tokens = TOKENS_A_VALUE * sizing.values_in(n_rows, most_values)
+        return int(8 * tokens + n_rows * (32 + 12 * targets))
+
+    run = examples_bytes(sizes.run_plan.tile_rows, sizes.run_values)
+    everything = examples_bytes(info.n_rows, info.nnz)
+    window = min(everything, run * PIECES_A_WINDOW // PIECES_A_RUN)
+    held = 2 * examples_bytes(sizing.held_rows(), 1_000_000) + 48 * sizing.held_rows() * n_outputs
+    shard = _network.work_floats(sizes.batch_rows // _network.N_SHARDS, width, sizes.depth, outputs)
+    batches = 4 * sizes.batch_rows * (width + 8 * outputs) + min(
+        12 * MIB, 48 * info.n_rows * outputs
+    )
+    batches += 8 * examples_bytes(sizes.batch_rows, info.nnz)
+    batches += threads * (4 * shard + thread_bytes(width))
+    base = budget.baseline_bytes + SLACK_BYTES + sizing.sample_bytes()
+    head = head_footprint(info, width, sizes.depth, n_outputs, weights * 2 // 3)
+    head = replace(head, held=head.held + sizing.sample_bytes())
+    head_pass = plan_pass(info, head, budget, sizing.shareable, sizing.cluster)
+    phases = {
+        "tokens": base + info.read_bytes + 8 * run + 40 * sizes.most_tokens + 2 * held,
+        "network": base + weights + held + 3 * window + batches,
+        "head": head_pass.planned_bytes,
+    }
+    reading = (info.nnz * 8000 + info.n_rows * head.flops / threads) / FLOPS_A_SECOND
+    descending = sizes.passes * info.n_rows * sizes.flops(info, n_outputs) / FLOPS_A_SECOND
+    scoring = scoring_footprint(info, width, sizes.depth, n_outputs)
+    return NetworkPlan(
+        phases,
+        reading + descending / threads,
+        replace(sizes.run_plan, threads=threads, tile_rows=sizes.batch_rows, task_rows=info.n_rows),
+        sizes,
+        reading,
+        facts={"network_width": width, "network_depth": sizes.depth},
+        scoring=replace(scoring, held=weights * 2 // 3),
+    )
