@@ -69,6 +69,8 @@ class ChainedSource:
             if self._infos:
                 first = self._infos[0]
                 require_same_features(info, first)
+                if first.schema and info.schema and info.schema.added[len(first.schema.added) :]:
+                    self._infos[0] = replace(first, schema=info.schema)
                 # Only the first part's are kept, so that they do not add up.
                 info = replace(info, schema=None, column_names=())
             held_bytes = _PART_BYTES * len(self._parts) + 2 * (counter.nbytes + info.labels.nbytes)

@@ -100,7 +100,7 @@ def convert(
         **reading,
     )
     options = replace(options, multilabel=multilabel)  # Any labels can be stored as sets.
-    request = TableRequest(options, _schema_of(like), skip_bad_lines=skip_bad_lines)
+    request = TableRequest(options, _schema_of(like))
     output = _checked_output(output, paths, [*options.target, *paths_in(like)])
 
     budget = Budget.resolve(mem, jobs)

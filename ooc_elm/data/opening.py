@@ -98,7 +98,6 @@ def open_rows(
     """
     request = request or TableRequest()
     options, paths = request.options, paths_in(data)
-    request = replace(request, skip_bad_lines=options.skip_bad_lines)
     if not paths and is_table_frame(data, request):
         how = conversion(request, budget, scratch_parent(tmp_dir), dtype)
         from ooc_elm.data.tables.converting import frame_rows

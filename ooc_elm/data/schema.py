@@ -213,6 +213,23 @@ class Schema:
         return sum(column.n_features for column in self.columns + self.added)
 
     @property
+    def n_first_features(self) -> int:
+        """Those of training, which come before any that were added."""
+        return sum(column.n_features for column in self.columns)
+
+    @cached_property
+    def additions(self) -> dict[str, tuple[Vocabulary, np.ndarray]]:
+        """By column, all the values that updates added, and the feature of each."""
+        parts: dict[str, list[tuple[Vocabulary, np.ndarray]]] = {}
+        for column, start in list(self.placed())[len(self.columns) :]:
+            features = np.arange(start, start + column.n_features, dtype=np.int32)
+            parts.setdefault(column.name, []).append((column.values, features))
+        return {
+            name: (Vocabulary.joined([v for v, _ in own]), np.concatenate([f for _, f in own]))
+            for name, own in parts.items()
+        }
+
+    @property
     def is_plain(self) -> bool:
         """Whether the features are the columns as they stand, so that a matrix means the same."""
         return all(c.runs() == [("amount", 1)] and not c.offset for c in self.columns)
@@ -229,14 +246,13 @@ class Schema:
 
     @property
     def values_bytes(self) -> int:
-        return sum(column.values.nbytes for column in self.columns + self.added)
+        return sum(column.values.nbytes for column in self.columns + 2 * self.added)
 
     def encodes_like(self, other: Schema) -> bool:
-        return self is other or (self.columns, self.added) == (other.columns, other.added)
-
-    def extends(self, other: Schema) -> bool:
-        """Whether it is `other`, or what updates have made of that."""
-        return (self.columns, self.added[: len(other.added)]) == (other.columns, other.added)
+        """Whether a feature means the same in both. One may have had more updates."""
+        n_shared = min(len(self.added), len(other.added))
+        ours, theirs = ((one.columns, one.added[:n_shared]) for one in (self, other))
+        return self is other or ours == theirs
 
     def describe(self) -> dict[str, Any]:
         """What `info --json` shows."""

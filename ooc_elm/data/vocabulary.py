@@ -32,6 +32,11 @@ class Vocabulary(Sequence[str]):
         return cls(offsets, np.frombuffer(b"".join(encoded), np.uint8))
 
     @classmethod
+    def joined(cls, parts: Sequence[Vocabulary]) -> Vocabulary:
+        lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        return cls(lengths.cumsum().astype("<i4"), np.concatenate([part.text for part in parts]))
+
+    @classmethod
     def at_start_of(cls, data: np.ndarray, n_values: int) -> Vocabulary:
         """A view of what `parts` gave; raises ValueError if the bytes are anything else."""
         offsets = np.frombuffer(data, "<i4", max(n_values, 0) + 1)

@@ -6,15 +6,16 @@ keeps float32 sums accurate; 8-bit codes spread each node's range over 255 level
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ooc_elm.hidden import _activate
 from ooc_elm.hidden.projections import DrawnRows, Projection, Projector
 from ooc_elm.hidden.responses import Response
-from ooc_elm.hidden.rows import SLICE_ROWS, Csr, Rows, slices
+from ooc_elm.hidden.rows import SLICE_ROWS, Csr, FeatureTable, Rows, slices
 from ooc_elm.hidden.scaling import Scaler
 from ooc_elm.old_pickles import former_names
 from ooc_elm.runtime.team import Team
@@ -99,18 +100,28 @@ class _NodeEncoder:
 
 @dataclass(eq=False)
 class Layer:
+    """After the `parts` comes a node for each of the `indicators`, the features of categories that
+    updates brought. Its code is 1 in a row that has the feature, and its output that node's step.
+    """
+
     scaling: Scaler
     response: Response
     parts: list[Nodes]
     precision: str = "float64"
+    indicators: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    indicator_steps: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Layer(state["scaling"], state["response"], [])) | state)
 
     @property
     def n_hidden(self) -> int:
-        return sum(map(len, self.parts))
+        return sum(map(len, self.parts)) + len(self.indicators)
 
     @cached_property
     def coding(self) -> tuple[np.ndarray, np.ndarray]:
-        shift, step = np.hstack([part.coding(self.precision) for part in self.parts])
+        last = 0 * self.indicator_steps, self.indicator_steps
+        shift, step = np.hstack([*(part.coding(self.precision) for part in self.parts), last])
         return shift, step
 
     @cached_property
@@ -158,9 +169,17 @@ class Layer:
                 last = first + len(encoder.shift)
                 encoder.encode(rows, self.response, codes[bounds[0] : bounds[1], first:last])
                 first = last
+            if len(self.indicators):
+                self._indicate(Rows.of(raw, *bounds), codes[bounds[0] : bounds[1], first:])
 
         team.map(encode, slices(raw, slice_rows(n_rows, self.n_hidden, team.size)))
         return codes
+
+    def _indicate(self, rows: Rows, out: np.ndarray) -> None:
+        slots = FeatureTable(self.indicators).slots(rows.indices.astype(np.int64))
+        found = np.flatnonzero(slots >= 0)
+        out[:] = 0
+        out[rows.indptr.searchsorted(found, "right") - 1, slots[found]] = 1
 
     def lookup_bytes(self) -> int:
         """The most memory that `prepared` takes."""

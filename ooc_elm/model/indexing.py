@@ -83,7 +83,17 @@ class Indexing:
         are_named = (self._names(learned) and self._names(given)) or set(given) == set(learned)
         return bool(are_named) and list(given) != list(learned)
 
+    def new_categories(self, info: SourceInfo) -> np.ndarray:
+        """The indices of those that these rows add to the schema, each column's commonest first."""
+        n_known = self.schema.n_features if self.schema else info.n_features
+        spans = [span.features for span in info.columns if span.features.start >= n_known]
+        features, ranks = np.hstack([np.zeros((2, 0), np.int64), *map(_ranked, spans)])
+        return self.base + features[ranks.argsort(kind="stable")]
+
     def having_learned(self, info: SourceInfo) -> Indexing:
+        if self.schema and info.schema and len(info.schema.added) > len(self.schema.added):
+            schema = replace(self.schema, added=info.schema.added)
+            return replace(self, schema_json="", schema_bytes=schema.to_array())
         if self.schema or not 0 < self.dense_width < info.dense_width:
             return self
         names = info.column_names or self.column_names
@@ -129,6 +139,10 @@ class Indexing:
         """None of them, if they are the 0, 1, 2 that a frame gives to columns without names."""
         is_default = all(name == str(at) for at, name in enumerate(column_names))
         return () if is_default else column_names
+
+
+def _ranked(features: range) -> np.ndarray:
+    return np.arange(len(features)) + np.array([[features.start], [0]])
 
 
 def _warn(message: str) -> None:

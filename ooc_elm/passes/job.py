@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ooc_elm.data.arrays.in_memory import with_exposure
 from ooc_elm.data.locations import paths_in, scratch_parent, source_path
 from ooc_elm.data.opening import open_rows
 from ooc_elm.data.reading import ReadingOptions, column_names
-from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.suitability import options_for
@@ -21,9 +20,6 @@ from ooc_elm.passes.planner import Footprint, Plan, plan_pass, require
 from ooc_elm.runtime.atomic import PathLike, check_output
 from ooc_elm.runtime.executors import Cluster, connect
 from ooc_elm.runtime.machine import Budget, release_memory
-
-if TYPE_CHECKING:
-    from ooc_elm.data.tables.predictions import Ids
 
 
 @dataclass(frozen=True)
@@ -60,17 +56,15 @@ class Job:
         *,
         weights: Any = None,
         index_base: int = 0,
-        schema: Schema | None = None,
-        labelled: bool = True,
-        ids: Ids | None = None,
+        **wanted: Any,
     ) -> Iterator[RowSource]:
-        """Open `data` by the job's options. The last keywords are those of a `TableRequest`."""
+        """Open `data` by the job's options. `wanted` has the other fields of a `TableRequest`."""
         with open_rows(
             data,
             y,
             weights=weights,
             index_base=index_base,
-            request=TableRequest(self.reading, schema, labelled, ids=ids),
+            request=TableRequest(self.reading, **wanted),
             budget=self.budget,
             tmp_dir=self.tmp_dir,
         ) as source:

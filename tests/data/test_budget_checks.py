@@ -20,7 +20,7 @@ def advised(refusal):
 @pytest.mark.parametrize("dry_run", [False, True])
 def test_test_rows_that_cannot_be_evaluated_are_refused_before_training(tmp_path, dry_run):
     test, output = blobs(1200, n_classes=1200), tmp_path / "model.h5"
-    with pytest.raises(BudgetError, match=r"Testing 12 hidden nodes.*leave out --test") as refusal:
+    with pytest.raises(BudgetError, match=r"Testing the model.*leave out --test") as refusal:
         fit(*blobs(), test=test, output=output, mem="60M", dry_run=dry_run)
     assert not output.exists()
     result = fit(*blobs(), test=test, mem=advised(refusal), dry_run=dry_run)

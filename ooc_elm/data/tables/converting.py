@@ -137,8 +137,10 @@ def _left_by(schema: Schema | None, how: Conversion) -> int:
 @contextmanager
 def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterator[_Rows]:
     schema = how.request.schema
+    columns = schema.columns if schema else ()
     with system_allocator(), closing(batches), closing(Batches(how.folder)) as waiting:
-        if schema and not how.request.adds_categories:
+        may_add = how.request.adds_categories and "category" in {c.kind for c in columns}
+        if schema and not may_add:
             blocks = _as_read(batches, Encoder(schema, how.request, how.dtype), parser, name)
         else:
             for parsed in batches:

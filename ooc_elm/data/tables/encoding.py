@@ -12,6 +12,7 @@ from ooc_elm.data.block import Block, pointers_from
 from ooc_elm.data.schema import INDEX_BASE, Schema
 from ooc_elm.data.tables._cells import count_values, place_values
 from ooc_elm.data.tables.kinds import kind_for
+from ooc_elm.data.tables.kinds.kind import ADDED
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.parsing import Parsed
 from ooc_elm.data.tables.targets import block_fields
@@ -49,16 +50,21 @@ class Encoder:
             self._request.ids.keep(parsed.ids)
         n_rows, every = parsed.n_rows, np.arange(parsed.n_rows, dtype=np.int64)
         self.n_rows += n_rows
-        lengths, parts = np.zeros(n_rows, np.int64), []
+        lengths, parts, added = np.zeros(n_rows, np.int64), [], []
         for name, span in self.schema.features.items():
             for first, values, steps, rows in self._kinds[name].encode(read.pop(name)):
                 rows, values = every if rows is None else rows, values.astype(self._dtype)
                 count_values(rows, values, lengths)
-                parts.append((rows, steps, INDEX_BASE + span.start + first, values))
+                if first == ADDED:
+                    added.append(steps)
+                else:
+                    parts.append((rows, steps, INDEX_BASE + span.start + first, values))
+        for steps in np.sort(added, axis=0) if added else ():  # Columns took turns to add them.
+            parts.append((every, steps, INDEX_BASE, (steps >= 0).astype(self._dtype)))
         indptr = pointers_from(lengths)
         indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], self._dtype)
         cursors = indptr[:-1].copy()
-        for part in sorted(parts, key=lambda part: part[2]):
+        for part in parts:
             place_values(*part, cursors, indices, values)
         roles = block_fields(parsed.special, n_rows, self.schema)
         width = self.schema.n_features

@@ -67,7 +67,7 @@ def _from_polars(series: Any) -> Array:
 def _from_pandas(series: Any) -> Array:
     try:
         cells = pa.array(series, from_pandas=True)
-        if pa.types.is_dictionary(cells.type) and _is_pandas_own(cells.type.value_type):  # cut
+        if pa.types.is_dictionary(cells.type) and _is_pandas_own(cells.type.value_type):
             return pa.array(series.cat.rename_categories(str), from_pandas=True)
         if not _is_pandas_own(cells.type):
             return cells

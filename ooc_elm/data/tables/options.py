@@ -36,7 +36,6 @@ class TableRequest:
     options: ReadingOptions = field(default_factory=ReadingOptions)
     schema: Schema | None = None
     labelled: bool = True
-    skip_bad_lines: bool = False
     ids: Ids | None = None
     adds_categories: bool = False
 

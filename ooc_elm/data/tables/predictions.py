@@ -38,7 +38,6 @@ class Ids:
 
     def keep(self, columns: Sequence[Array]) -> None:
         kept = {}
-        columns = columns if isinstance(columns, list) else [columns]
         for name, cells in zip(self.names, columns, strict=True):
             simple = cells if pa.types.is_date(cells.type) else simplified(cells)
             if simple is None:

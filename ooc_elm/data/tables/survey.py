@@ -19,6 +19,8 @@ logger = logging.getLogger("ooc_elm")
 
 Item = TypeVar("Item")
 _NAMES_SHOWN = 40
+# Each one is listed in the schema, which every later update copies.
+_MOST_ADDITIONS = 4096
 
 
 def learned(batches: Batches, parser: Parser, working_bytes: int) -> Schema:
@@ -57,7 +59,7 @@ def extended(schema: Schema, batches: Batches, parser: Parser, working_bytes: in
     """`schema` with features for the categories that these rows bring."""
     _skip_bad_rows(batches, schema, parser)
     added = []
-    for column in schema.columns:
+    for column in schema.columns if len(schema.added) < _MOST_ADDITIONS else ():
         kind = kind_for(column, schema, parser.request.options)
         if values := kind.new_values(Profile(column.name, batches, working_bytes)):
             added.append(Column(column.name, column.kind, values=values))

@@ -37,6 +37,7 @@ _ROUNDING = {"float64": 1e-10, "float32": 2e-6, "int8": 1e-10}
 _SMALL_CHUNK_VALUES = 1 << 17
 # Rotations add rounding, so the factor is renewed from the sums after this many rows a node.
 _ROWS_PER_NODE_BEFORE_RENEWAL = 20
+_MOST_INDICATORS = 512
 
 
 @dataclass(eq=False)
@@ -89,6 +90,23 @@ class NodesMember(LayeredMember, Additive):
         sums = self.sums and with_cross(self.sums, select_columns(self.sums.cross.T, old_columns).T)
         factor = self.factor.following(sums) if self.factor and isinstance(sums, Sums) else None
         return replace(self, coefficients=coefficients, sums=sums, factor=factor)
+
+    def for_categories(self, features: np.ndarray) -> NodesMember:
+        """Frozen nodes cannot see them, so each gets a node that was 0 in all the earlier rows."""
+        layer = self.layer
+        features = features[: _MOST_INDICATORS - len(layer.indicators)]
+        if not len(features):
+            return self
+        steps = np.full(len(features), self.C**-0.5)  # Each effect is shrunk by one row's weight.
+        layer = replace(
+            layer,
+            indicators=np.r_[layer.indicators, np.sort(features)],
+            indicator_steps=np.r_[layer.indicator_steps, steps],
+        )
+        coefficients = np.pad(self.current_coefficients(), ((0, len(features)), (0, 0)))
+        cross = np.pad(self._sums.cross, ((0, 0), (0, len(features))))
+        sums = with_cross(ScaledSums(self._sums, 1.0), cross)
+        return NodesMember(layer, self.has_intercept, self.C, coefficients, sums)
 
     def emptied(self) -> NodesMember:
         zeros = np.zeros_like(self.coefficients)
@@ -170,11 +188,14 @@ class NodesMember(LayeredMember, Additive):
         added = make_layer(settings, draw, work.job, plan.local.threads, reserve, extended=layer)
         wider = replace(layer, parts=[*layer.parts, *added.parts])
         del draw, added
-        task = GramTask(wider, work.targets, first_node=layer.n_hidden)
+        # Indicators stay last, so beside them all the sums are made anew.
+        n_kept = 0 if len(layer.indicators) else layer.n_hidden
+        task = GramTask(wider, work.targets, first_node=n_kept)
         totals = gram_pass(task, plan.main_pass, work)
         if totals.tally.row_hash != learned.row_hash:
             raise other_rows(info.name, "the rows' hashes differ")
-        totals.sums.add(self._sums)
+        if n_kept:
+            totals.sums.add(self._sums)
         return replace(self, layer=wider)._solve(totals.sums, plan.local.threads)
 
     @property

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -33,7 +32,7 @@ from ooc_elm.data.tables.cells import (
     without_missing,
 )
 from ooc_elm.data.tables.counting import Counts, hashes_of, rows_by_value, totals
-from ooc_elm.data.tables.kinds.kind import IDENTIFIER, Entries, Kind
+from ooc_elm.data.tables.kinds.kind import ADDED, IDENTIFIER, Entries, Kind
 from ooc_elm.data.tables.profile import Profile
 from ooc_elm.data.tables.table import require_working
 from ooc_elm.data.vocabulary import Vocabulary
@@ -82,49 +81,36 @@ class Category(Kind):
 
     def new_values(self, profile: Profile) -> Vocabulary:
         def unknown(cells: Array) -> Array:
-            known = np.any([places != UNSEEN for places in self._places(cells.dictionary)], axis=0)
+            places, added = self._places(cells.dictionary)
+            known = (places != UNSEEN) | (added != UNSEEN)
             return with_values(cells, with_nulls(cells.dictionary, known))
 
         batches = ((batch, unknown(cells)) for batch, cells in self.read_all(profile))
         return _Census(profile, batches).commonest([])[0]
 
     def encode(self, values: Array) -> Iterator[Entries]:
-        column, (places, *later) = self.column, self._places(values.dictionary)
-        is_new = places == UNSEEN
-        for (_, first), added in zip(self._additions, later, strict=True):
-            if (added != UNSEEN).any():
-                codes = spread(values, added, UNSEEN)
-                yield Entries(first, codes != UNSEEN, codes)
-                is_new &= added == UNSEEN
+        column, (places, added) = self.column, self._places(values.dictionary)
+        if (added != UNSEEN).any():
+            features = spread(values, added, UNSEEN)
+            yield Entries(ADDED, features != UNSEEN, features)
         if column.marks_other:
             places = np.where(places == UNSEEN, np.int32(len(column.values)), places)
-        elif is_new.any():
+        elif (is_new := (places == UNSEEN) & (added == UNSEEN)).any():
             self.surprises["a value that training did not"] += spread(values, is_new, False).sum()
         codes = spread(values, places, _MISSING)
         yield Entries(0, codes >= 0, codes)
         yield from self.missing_marks(codes == _MISSING)
 
-    @cached_property
-    def _additions(self) -> list[tuple[Vocabulary, int]]:
-        """The values that updates added, each with its first feature less the column's own."""
-        if not self.schema.added:
-            return []
-        own, *added = (
-            (c.values, at) for c, at in self.schema.placed() if c.name == self.column.name
-        )
-        return [(values, first - own[1]) for values, first in added]
-
-    def _places(self, values: Array) -> list[np.ndarray]:
-        """Each value's place in the column's own vocabulary, and then in each addition."""
+    def _places(self, values: Array) -> tuple[np.ndarray, np.ndarray]:
+        """Each value's place in the column's vocabulary, and the feature that an update gave it."""
         places = _find(self.column.values, values, _spelled)
-        blank = to_numpy(without_missing(values).is_null()) & (places == UNSEEN)
-        places[blank] = _MISSING
-        found = [_with_slips(self.column.values, values, places)]
-        left = places == UNSEEN
-        for vocabulary, _ in self._additions:
-            found.append(places_in(vocabulary, with_nulls(values, ~left)))
-            left &= found[-1] == UNSEEN
-        return found
+        places[to_numpy(without_missing(values).is_null()) & (places == UNSEEN)] = _MISSING
+        places = _with_slips(self.column.values, values, places)
+        if self.column.name not in self.schema.additions:
+            return places, np.full_like(places, UNSEEN)
+        vocabulary, features = self.schema.additions[self.column.name]
+        later = places_in(vocabulary, with_nulls(values, places != UNSEEN))
+        return places, np.where(later == UNSEEN, later, features[later])
 
 
 def places_in(vocabulary: Vocabulary, values: Array) -> np.ndarray:

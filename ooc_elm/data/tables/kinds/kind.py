@@ -19,6 +19,8 @@ from ooc_elm.errors import DataError
 
 # Reasons to leave a column out.
 EMPTY, IDENTIFIER = "empty", "an identifier"
+# As `Entries.first`: the steps are features of the whole schema, which updates added.
+ADDED = -1
 _SAMPLED_ROWS = 4096
 # Its multiples spread evenly, and fall in step with no period of the rows.
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
