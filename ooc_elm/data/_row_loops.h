@@ -2,15 +2,10 @@
 #include <string.h>
 
 #include "clones.h"
+#include "splitmix.h"
 
 /* The hashes are part of the file formats: see docs/store-format.md before changing anything. */
 #define GOLDEN 0x9E3779B97F4A7C15ULL
-
-static inline uint64_t mix(uint64_t x) {
-    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL;
-    x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL;
-    return x ^ (x >> 31);
-}
 
 /* A value that rounds to zero is masked out, because a float32 store would drop it. */
 #define DEFINE_HASH_ROWS(NAME, INDEX, VALUE)                                               \
@@ -23,9 +18,9 @@ static inline uint64_t mix(uint64_t x) {
                 uint32_t bits;                                                             \
                 memcpy(&bits, &rounded, sizeof bits);                                      \
                 uint64_t mask = 0 - (uint64_t)((bits & 0x7FFFFFFF) != 0);                  \
-                total += mix((uint64_t)indices[at] * GOLDEN + bits) & mask;                \
+                total += mix64((uint64_t)indices[at] * GOLDEN + bits) & mask;              \
             }                                                                              \
-            out[row] = mix(total);                                                         \
+            out[row] = mix64(total);                                                       \
         }                                                                                  \
     }
 

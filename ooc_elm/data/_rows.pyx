@@ -14,7 +14,7 @@ ctypedef fused value_t:
 
 cdef extern from "_row_loops.h" nogil:
     const uint64_t GOLDEN
-    uint64_t mix(uint64_t)
+    uint64_t mix64(uint64_t)
     void hash_rows_i4_f4(const int64_t *, const int32_t *, const float *, int64_t, uint64_t *)
     void hash_rows_i4_f8(const int64_t *, const int32_t *, const double *, int64_t, uint64_t *)
     void hash_rows_i8_f4(const int64_t *, const int64_t *, const float *, int64_t, uint64_t *)
@@ -75,8 +75,8 @@ def hash_targets(
         for row in range(hashes.shape[0]):
             labels = 0
             for at in range(label_ptr[row], label_ptr[row + 1]):
-                labels += mix(label_keys[at] + GOLDEN)
-            hashes[row] = mix(mix(hashes[row] + labels) + weight_bits[row])
+                labels += mix64(label_keys[at] + GOLDEN)
+            hashes[row] = mix64(mix64(hashes[row] + labels) + weight_bits[row])
 
 
 def pointers_are_valid(const int64_t[::1] pointers, int64_t n_items):

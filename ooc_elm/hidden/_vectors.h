@@ -1,14 +1,9 @@
 /* The vectorised inner loops of _sparse.pyx. */
 #include <stddef.h>
 #include "clones.h"
+#include "splitmix.h"
 
-/* The random weights are defined by these two mixers, so model files depend on them. */
-static inline uint64_t mix64(uint64_t x) {
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
-    return x ^ (x >> 31);
-}
-
+/* The random weights are defined by this, so model files depend on it. */
 static inline float uniform_weight(uint32_t low, uint32_t high, uint32_t node) {
     uint32_t x = low + node * 0x9e3779b9u;
     x = ((x ^ (x >> 16)) * 0x85ebca6bu) ^ high;

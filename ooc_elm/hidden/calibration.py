@@ -71,7 +71,7 @@ def squared_norms(rows: Csr, scaling: Scaler) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class Calibration:
+class NodeMaker:
     """Makes nodes from a sample of rows. With `gain` None, activations get x . w + b as it is.
 
     `offset` is the deviation of the nodes' random offsets, or a kernel's constant term.

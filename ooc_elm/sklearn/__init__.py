@@ -55,8 +55,15 @@ class ELMRegressor(RegressorMixin, parameters(SUPERVISED), BaseELM):  # type: ig
     def _labels(
         self, y: Any, n_rows: int, weights: np.ndarray | None, first: bool, classes: Any
     ) -> tuple[Any, np.ndarray | None]:
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        return column_or_1d(y, warn=True), weights
+        y = check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False)
+        if y.ndim == 2 and y.shape[1] > 1:  # a row may lack some of several targets
+            return check_array(y, ensure_all_finite="allow-nan", input_name="y"), weights
+        return check_array(y.ravel(), ensure_2d=False, input_name="y"), weights
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
     def _task(self) -> dict[str, Any]:
         return {"task": "regression"}

@@ -147,3 +147,11 @@ def test_only_the_estimators_need_scikit_learn():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "core\n"
     assert "ImportError: ooc_elm.sklearn needs scikit-learn" in done.stderr
+
+
+@pytest.mark.parametrize("n_rows", [60, 400])
+def test_the_regressor_learns_several_targets_of_which_rows_lack_some(n_rows):
+    X = np.random.default_rng(0).normal(size=(n_rows, 2))
+    y = X * [1, 100]
+    gaps = np.where(np.arange(2 * n_rows).reshape(-1, 2) % 7, y, np.nan)
+    assert ELMRegressor("rkelm", 40).fit(X, gaps).score(X, y) > 0.8

@@ -12,10 +12,8 @@ cdef uint64_t FNV_START = 0xCBF29CE484222325ULL
 cdef uint64_t FNV_PRIME = 0x100000001B3ULL
 
 
-cdef inline uint64_t finish(uint64_t state) noexcept nogil:
-    state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9ULL
-    state = (state ^ (state >> 27)) * 0x94D049BB133111EBULL
-    return state ^ (state >> 31)
+cdef extern from "splitmix.h" nogil:
+    uint64_t mix64(uint64_t)
 
 
 def hash_cells(const int32_t[::1] offsets, const uint8_t[::1] data):
@@ -29,7 +27,7 @@ def hash_cells(const int32_t[::1] offsets, const uint8_t[::1] data):
             state = FNV_START
             for at in range(offsets[cell], offsets[cell + 1]):
                 state = (state ^ data[at]) * FNV_PRIME
-            out[cell] = finish(state)
+            out[cell] = mix64(state)
     return hashes
 
 
@@ -52,7 +50,7 @@ def hash_words(const int32_t[::1] offsets, const uint8_t[::1] data, uint64_t n_b
                     while at < end and in_word(data[at]):
                         state = (state ^ data[at]) * FNV_PRIME
                         at += 1
-                    out[count] = cell * n_buckets + finish(state) % n_buckets
+                    out[count] = cell * n_buckets + mix64(state) % n_buckets
                     count += 1
                 at += 1
     return found[:count]

@@ -20,7 +20,7 @@ from ooc_elm.hidden.router import Router, groups, nearest
 from ooc_elm.hidden.rows import Rows, slices
 from ooc_elm.members.cells.cell import KERNEL_ROWS, CellSums, Centres, Solution
 from ooc_elm.members.cells.planning import CellSizes, CellsPlan, plan_cells
-from ooc_elm.members.cells.tasks import CellWork, Outcome, change_cell, run_cells
+from ooc_elm.members.cells.tasks import CellFit, CellWork, change_cell, run_cells
 from ooc_elm.members.member import ACTIONS, Additive, Origins
 from ooc_elm.members.problem import Workload
 from ooc_elm.passes.buckets import Routing, bucketed
@@ -148,11 +148,11 @@ class CellsMember(Additive):
         return plan
 
     def updated(self, work: Workload) -> CellsMember:
-        def fade(cell: int) -> Outcome:
+        def fade(cell: int) -> CellFit:
             sums = self._cell_sums(cell, self.fading)
             if sums.sums.weight < _FADED_AWAY:
-                return Outcome()
-            return Outcome(sums.packed(), sums.solve(self.C).packed())
+                return CellFit()
+            return CellFit(sums.packed(), sums.solve(self.C).packed())
 
         faded = (
             self if self.fading == 1 else self._reworked(fade, self._inhabited.tolist(), work.job)
@@ -170,10 +170,10 @@ class CellsMember(Additive):
             c for c in theirs if is_alike and other.n_ids == self.n_ids and not self._sums[c]
         }
 
-        def add(cell: int) -> Outcome:
+        def add(cell: int) -> CellFit:
             sums = self._cell_sums(cell)
             sums.add_packed(_present(other._sums[cell]).content(), 1, new_ids)
-            return Outcome(sums.packed())
+            return CellFit(sums.packed())
 
         added = self._reworked(add, [cell for cell in theirs if cell not in adopted], job)
         sums = added._sums.replaced({cell: other._sums[cell] for cell in adopted})
@@ -188,8 +188,8 @@ class CellsMember(Additive):
             if bundle and (own_C != self.C or not self.solutions[cell])
         ]
 
-        def solve(cell: int) -> Outcome:
-            return Outcome(solution=self._cell_sums(cell).solve(own_C).packed())
+        def solve(cell: int) -> CellFit:
+            return CellFit(solution=self._cell_sums(cell).solve(own_C).packed())
 
         return replace(self._reworked(solve, stale, Job(budget)), sums=self.sums, C=own_C)
 
@@ -266,7 +266,7 @@ class CellsMember(Additive):
     def _with(
         self,
         cells: list[int],
-        outcomes: Generator[Outcome, None, None],
+        outcomes: Generator[CellFit, None, None],
         room: int,
         folder: Path | None,
     ) -> CellsMember:

@@ -31,7 +31,7 @@ SAMPLE_ROWS, SAMPLE_VALUES = 6144, 1 << 18
 
 
 @dataclass(eq=False)
-class Outcome:
+class CellFit:
     """A cell's packed parts. It has no sums and no solution if it has no rows."""
 
     sums: np.ndarray | None = None
@@ -57,10 +57,10 @@ class CellWork:
         ids = np.r_[self.output_ids, -1][targets.columns]
         return self.input_map.points(rows, self.anchors[cell]), replace(targets, columns=ids)
 
-    def finished(self, sums: CellSums) -> Outcome:
+    def finished(self, sums: CellSums) -> CellFit:
         if not sums.sums.is_finite():
             raise overflow_error(self.name)
-        return Outcome(sums.packed(), sums.solve(self.C).packed()) if sums.n_rows else Outcome()
+        return CellFit(sums.packed(), sums.solve(self.C).packed()) if sums.n_rows else CellFit()
 
 
 @dataclass(eq=False)
@@ -83,7 +83,7 @@ class FirstFit:
         return self.marked.hashes.slots(rows.row_hashes().view(np.int64))
 
 
-def fit_cell(work: CellWork, first: FirstFit, cell: int) -> Outcome:
+def fit_cell(work: CellWork, first: FirstFit, cell: int) -> CellFit:
     """Draw the centres, learn the rows, and score the held-out ones as if they were unseen."""
     centres = _draw_centres(work, first, cell)
     sums, copies = CellSums.empty(len(centres)), np.zeros(first.held.n_rows, np.int64)
@@ -121,7 +121,7 @@ def _draw_centres(work: CellWork, first: FirstFit, cell: int) -> Centres:
 
 def change_cell(
     work: CellWork, sign: int, cell: int, frozen: Bundle, old: Bundle | None
-) -> Outcome:
+) -> CellFit:
     """Learn the cell's bucket, or with a `sign` of -1 forget it."""
     centres = Centres.unpacked(frozen.content())
     sums = CellSums.empty(len(centres))
@@ -138,12 +138,12 @@ def change_cell(
 
 
 def run_cells(
-    task: Callable[..., Outcome],
+    task: Callable[..., CellFit],
     arguments: Sequence[tuple[Any, ...]],
     threads: int,
     job: Job | None = None,
     buckets: Buckets | None = None,
-) -> Generator[Outcome, None, None]:
+) -> Generator[CellFit, None, None]:
     """`task` for each of the `arguments`, in order. A cluster needs the `buckets` on disk."""
     if job and job.cluster and buckets and buckets.path:
         parcel = Parcel.pack(task, buckets.path.parent)
@@ -157,10 +157,10 @@ def run_cells(
             yield from in_order(pool, [partial(_run, task, a) for a in arguments], 2 * threads)
 
 
-def _run(task: Callable[..., Outcome], arguments: Iterable[Any]) -> Outcome:
+def _run(task: Callable[..., CellFit], arguments: Iterable[Any]) -> CellFit:
     with Team(), np.errstate(all="ignore"):
         return task(*arguments)
 
 
-def _run_parcel(parcel: Parcel, *arguments: Any) -> Outcome:
+def _run_parcel(parcel: Parcel, *arguments: Any) -> CellFit:
     return _run(parcel.open(), arguments)

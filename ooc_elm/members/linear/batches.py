@@ -18,7 +18,7 @@ VALUE_BYTES, LABEL_BYTES, ROW_BYTES = 8, 12, 17
 
 
 @dataclass(eq=False)
-class Batch:
+class PreparedRows:
     """CSR rows over `n_features` slots, CSR goals over the outputs, and a weight and fold a row."""
 
     n_features: int
@@ -36,7 +36,7 @@ class Batch:
         return len(self.weights)
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Batch]) -> Batch:
+    def concatenate(cls, parts: Sequence[PreparedRows]) -> PreparedRows:
         def joined(name: str) -> np.ndarray:
             arrays = [getattr(part, name) for part in parts]
             if name.endswith("ptr"):
@@ -56,7 +56,7 @@ class Preparer:
     held: FeatureTable | None = None
     n_folds: int = 0
 
-    def __call__(self, block: Block) -> Batch:
+    def __call__(self, block: Block) -> PreparedRows:
         rows, goals = self.scaling.apply(block), self.targets.encode(block)
         indptr, slots = rows.indptr, self.features.slots(rows.indices)
         values = rows.values.astype(np.float32)
@@ -66,7 +66,7 @@ class Preparer:
                 values[slots >= 0],
                 slots[slots >= 0],
             )
-        return Batch(
+        return PreparedRows(
             len(self.features),
             indptr.astype(np.int32),
             slots,
@@ -85,15 +85,15 @@ class Preparer:
         return np.where(places < 0, NO_FOLD, places % self.n_folds).astype(np.int8)
 
 
-def merged(batches: Iterator[Batch], least_bytes: int) -> Iterator[Batch]:
+def merged(batches: Iterator[PreparedRows], least_bytes: int) -> Iterator[PreparedRows]:
     """The same rows in batches large enough to hide the cost of a call."""
-    pending: list[Batch] = []
+    pending: list[PreparedRows] = []
     n_bytes = 0
     for batch in batches:
         pending.append(batch)
         n_bytes += VALUE_BYTES * len(batch.values) + (ROW_BYTES + LABEL_BYTES) * batch.n_rows
         if n_bytes >= least_bytes:
-            yield Batch.concatenate(pending)
+            yield PreparedRows.concatenate(pending)
             pending, n_bytes = [], 0
     if pending:
-        yield Batch.concatenate(pending)
+        yield PreparedRows.concatenate(pending)

@@ -78,7 +78,7 @@ class Folds:
 
 
 @dataclass(eq=False)
-class Outcome:
+class LinearFit:
     """`scores` are the held-out rows', from fits without them. `n_used` features occur."""
 
     model: LinearModel
@@ -95,7 +95,7 @@ def fit_linear(
     settings: LinearSettings,
     folds: Folds,
     job: Job,
-) -> Outcome:
+) -> LinearFit:
     """Raises `BudgetError` if too few features fit, and `OverflowingRows`."""
     features, n_used = choose_features(source, targets, scaling, job)
     _note_dropped(features, n_used)
@@ -124,7 +124,7 @@ def fit_linear(
         )
         model.moments = solver.moments(effort.curvatures)
     scores = scores if folds.count else model.codes(folds.block)
-    return Outcome(model, scores, n_passes + effort.passes, effort.converged, n_used)
+    return LinearFit(model, scores, n_passes + effort.passes, effort.converged, n_used)
 
 
 def refit_linear(model: M, source: RowSource, targets: Targets, job: Job) -> M:
@@ -170,12 +170,12 @@ def choose_features(
     most = min(info.n_features, info.nnz + info.longest_row) + len(needed)
     shape = Shape.of(info, targets, most, len(scaling.centred), known is not None)
     limit = max(feature_limit(shape, job.budget), min(most, LEAST_FEATURES), len(needed))
-    census = count_features(source, limit, job)
-    is_new = FeatureTable(needed).slots(census.features) < 0
+    counted = count_features(source, limit, job)
+    is_new = FeatureTable(needed).slots(counted.features) < 0
     # Commonest first, which also keeps the weights that most rows need together in the cache.
-    others = census.features[is_new][np.argsort(-census.counts[is_new], kind="stable")]
+    others = counted.features[is_new][np.argsort(-counted.counts[is_new], kind="stable")]
     features = np.r_[needed, others[: limit - len(needed)]]
-    n_used = census.n_used + len(needed) - int((~is_new).sum())
+    n_used = counted.n_used + len(needed) - int((~is_new).sum())
     _require(replace(shape, n_features=len(features)), job)
     return features, n_used
 

@@ -13,7 +13,7 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource
 from ooc_elm.hidden.rows import slices
 from ooc_elm.members.linear import _panels, losses
-from ooc_elm.members.linear.batches import ALL_ROWS, Batch, Preparer, merged
+from ooc_elm.members.linear.batches import ALL_ROWS, PreparedRows, Preparer, merged
 from ooc_elm.members.linear.descent import WEIGHT, Descent, Prior, Stopping, Sweep, panel_zeros
 from ooc_elm.members.linear.plan import BATCH_BYTES, LinearPlan
 from ooc_elm.members.linear.priors import Moments
@@ -56,7 +56,7 @@ class SweepTask:
     def __call__(self, tiles: Iterator[Block], team: Team) -> list[Sweep]:
         return self.over((_prepare(self.preparer, tile, team) for tile in tiles), team)
 
-    def over(self, groups: Iterable[list[Batch]], team: Team) -> list[Sweep]:
+    def over(self, groups: Iterable[list[PreparedRows]], team: Team) -> list[Sweep]:
         """Threads wait for each other after each group of batches."""
         n_shards = min(self.n_shards, team.size)
         work = [
@@ -71,7 +71,9 @@ class SweepTask:
                 work[number - shard][2].add(sweep)
         return [sweep for _, _, sweep in work[::n_shards]]
 
-    def add(self, batches: list[Batch], n_shards: int, work: tuple[Probe, int, Sweep]) -> None:
+    def add(
+        self, batches: list[PreparedRows], n_shards: int, work: tuple[Probe, int, Sweep]
+    ) -> None:
         probe, shard, sweep = work
         what = (probe.first_column, LOSSES.index(self.loss), self.left_out)
         for batch in batches:
@@ -80,7 +82,7 @@ class SweepTask:
                 _panels.sweep(probe.point, sweep.sums, sweep.totals, batch, start, stop, *what)
 
 
-def _prepare(preparer: Preparer, tile: Block, team: Team) -> list[Batch]:
+def _prepare(preparer: Preparer, tile: Block, team: Team) -> list[PreparedRows]:
     bounds = slices(tile, -(-tile.n_rows // team.size))
     return team.map(lambda rows: preparer(tile.slice(*rows)), bounds)
 
@@ -91,7 +93,7 @@ class Solver:
     def __init__(self, source: RowSource, preparer: Preparer, plan: LinearPlan, job: Job) -> None:
         self.preparer, self.plan = preparer, plan
         self._source, self._job = source, replace(job, cluster=None)
-        self._batches: list[Batch] = []
+        self._batches: list[PreparedRows] = []
         if plan.keeps_rows:
             self._pass(self._keep, self._batches.extend)
 
@@ -151,7 +153,7 @@ class Solver:
         sums, squares = sweep.sums[1:, :-1, 0]
         return Moments(float(sweep.totals[WEIGHT, 0]), sums.copy(), squares.copy(), curvatures)
 
-    def _refund(self, rows: Block) -> tuple[int, list[Batch]]:
+    def _refund(self, rows: Block) -> tuple[int, list[PreparedRows]]:
         """A row with its weight negated cancels one copy of itself."""
         batches = [self.preparer(rows.slice(*bounds)) for bounds in slices(rows)]
         return ALL_ROWS, [replace(batch, weights=-batch.weights) for batch in batches]
@@ -167,7 +169,7 @@ class Solver:
         return Descent(start, columns.shape[1], first, prior, loss == "squared", stopping)
 
     def _step(
-        self, descents: list[Descent], loss: str, fold: int, refunds: list[Batch], team: Team
+        self, descents: list[Descent], loss: str, fold: int, refunds: list[PreparedRows], team: Team
     ) -> None:
         probes = [Probe(d.trial, d.first_column, d.is_measuring) for d in descents]
         task = SweepTask(self.preparer, probes, loss, fold, self.plan.n_shards)
@@ -192,7 +194,7 @@ class Solver:
         self._pass(task, absorb)
         return sweeps
 
-    def _keep(self, tiles: Iterator[Block], team: Team) -> list[Batch]:
+    def _keep(self, tiles: Iterator[Block], team: Team) -> list[PreparedRows]:
         batches = (batch for tile in tiles for batch in _prepare(self.preparer, tile, team))
         return list(merged(batches, BATCH_BYTES))
 

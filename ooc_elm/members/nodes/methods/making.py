@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ooc_elm.data.block import Block
-from ooc_elm.hidden.calibration import Calibration
+from ooc_elm.hidden.calibration import NodeMaker
 from ooc_elm.hidden.layer import Layer
 from ooc_elm.hidden.scaling import Scaling
 from ooc_elm.members.nodes.methods.method import Materials, NodeSettings
@@ -41,7 +41,7 @@ def make_layer(
         materials = Materials(draw, job, team, scaling, reserve, centres, extended)
         count = settings.hidden - materials.first_node
         directions = METHODS[settings.method].directions(settings, count, materials)
-        calibration = Calibration(
+        calibration = NodeMaker(
             scaling, response_of(settings), draw.calibration, settings.gain, settings.offset or 0
         )
         return calibration.layer(directions, draw.rng(1), team)
