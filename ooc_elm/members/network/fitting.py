@@ -64,6 +64,7 @@ class Fitting:
         self.is_among = held.scheme != "validation"
         self.groups = Groups.of(self.tokens, problem.source.info, held.split == "last")
         self.step_seconds = 0.0
+        self.course: Course | None = problem.checkpoints.stage("network course", lambda: None)
         everything, n_outputs = (
             self._with_held(np.arange(len(self.held))),
             problem.targets.n_outputs,
@@ -125,7 +126,7 @@ class Fitting:
         self, judged: np.ndarray, learned: np.ndarray, clock: Clock, former: Lesson | None
     ) -> tuple[np.ndarray, Lesson]:
         scores, lesson = self._search(self._with_held(learned), judged, clock, former)
-        self.problem.checkpoints.replace("network course", None)
+        self.keep(None)
         if former:
             passes, levels = (
                 (former.passes + lesson.passes) / 2,
@@ -157,13 +158,13 @@ class Fitting:
 
             def first() -> list[float]:
                 outcome = trial(0, clock.share(_RACE_TIME_SHARE), most)
-                checkpoints.replace("network course", None)
+                self.keep(None)
                 return outcome
 
             error, steps = checkpoints.stage("network first link", first)
             if trial(1, clock, int(steps))[0] < error:
                 return 1
-            checkpoints.replace("network course", None)
+            self.keep(None)
             return 0
 
         link = former.link if former else 0
@@ -176,11 +177,13 @@ class Fitting:
         lesson = Lesson(link, self.groups.names, course.levels, course.noise, passes, searched)
         return trainer.scores(course, course.best), lesson
 
+    def keep(self, course: Course | None) -> None:
+        self.course = course
+        self.problem.checkpoints.replace("network course", course)
+
     def _staged(self, make: Callable[[], Course]) -> Course:
         """The course that is under way, in this run or in the one that it resumes."""
-        checkpoints = self.problem.checkpoints
-        course = checkpoints.stage("network course", lambda: None) or make()
-        checkpoints.replace("network course", course)
+        self.keep(course := self.course or make())
         return course
 
     def _taught(self, lesson: Lesson) -> Course:

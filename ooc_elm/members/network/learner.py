@@ -99,8 +99,8 @@ class NetworkLearner(Learner):
             with Team(plan.main_pass.threads) as team, progress("The network", None) as advance:
                 fitting = Fitting(problem, sizes, tokens, rest, team, advance)
                 layer, scores, lesson = fitting.run(problem.lessons.get(self.name), clock)
+            fitting.keep(None)
             del fitting, rest, tokens
-            checkpoints.replace("network course", None)
             release_memory()
             member, totals = _with_head(layer, scores, problem)
             checkpoints.replace("network tokens", None)
