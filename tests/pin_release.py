@@ -67,8 +67,7 @@ def write_files(folder):
     models = {
         "model-cells": ooc_elm.train(store, **GIVEN, **cells),
         "model-mapped": ooc_elm.train(store, **GIVEN, kernel="laplace", map="scale", map_steps=4),
-        "model-updated": ooc_elm.train(store, **GIVEN, **links).update(store),
-        "model-set-aside": ooc_elm.merge([ooc_elm.train(store, **GIVEN, **links)] * 2),
+        "model-updated": ooc_elm.train(store, **GIVEN, **links).update(store, again=True),
     }
     for name, model in models.items():
         model.save(folder / f"{name}.h5")
@@ -137,7 +136,7 @@ def json_keys():
         "grow": "grow m.h5 rows.h5 --hidden 8 -o grown.h5",
         "update": "update m.h5 some.h5 -o m.h5",
         "forget": "forget m.h5 some.h5 -o m.h5",
-        "merge": "merge m.h5 like.h5 -o m.h5",
+        "merge": "merge m.h5 like.h5 --again -o m.h5",
     }
     keys = {}
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:

@@ -115,8 +115,8 @@ refit_options = option_group(
         type=FILE,
         multiple=True,
         metavar="DATA",
-        help="All the rows that the new model has learned; repeatable. With them, direct links "
-        "are exact and forgotten rows are erased.  [default: none]",
+        help="All the rows that the new model has learned; repeatable. With them, every member "
+        "is exact and forgotten rows are erased.  [default: none]",
     ),
     click.option(
         "--refit-labels",
@@ -128,6 +128,7 @@ refit_options = option_group(
 verbose_option = flag(
     "-v", "--verbose", help="Also show the settings, the trials and each step's time."
 )
+again_option = flag("--again", help="Let rows that were already learned count twice.")
 model_argument = click.argument("model", type=FILE)
 data_argument = click.argument("data", type=FILE, nargs=-1, required=True)
 
@@ -306,6 +307,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool, **run: Any) -> No
     metavar="ROWS",
     help="Halve each row's weight whenever so many later rows are learned.  [default: never]",
 )
+@again_option
 @changed_model_options
 @run_options
 def update(
@@ -352,6 +354,7 @@ def grow(
     "-C", "C", type=float, metavar="X", help="The C to solve for.  [default: the first model's]"
 )
 @refit_options
+@again_option
 @changed_model_options
 @run_options
 def merge(models: tuple[str, ...], output: str, slim: bool, as_json: bool, **run: Any) -> None:

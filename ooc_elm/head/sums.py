@@ -94,6 +94,11 @@ class Sums:
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.gram.diagonal()).all() and np.isfinite(self.cross).all())
 
+    def is_swamped_by(self, removed: Sums) -> bool:
+        """Whether what is left is so small that float32's rounding of `removed` matters in it."""
+        left, gone = (max(s.weight, np.abs(s.cross).max(initial=0)) for s in (self, removed))
+        return bool(gone > 1e5 * left)
+
     def truncate(self, n_hidden: int) -> None:
         self._matrix = self._matrix[: n_hidden + 1, : n_hidden + 2]
         self.cross = self.cross[:, : n_hidden + 1].copy()

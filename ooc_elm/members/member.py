@@ -51,9 +51,12 @@ class Member(ABC):
     """A dataclass whose fields are its record in the model file.
 
     `exact` says which of "update", "forget" and "merge" leave it as `refit` would have.
+    `has_learned_layer` says that its frozen part was fitted to the labels of its first rows, so
+    that only a new training can forget those.
     """
 
     exact: ClassVar[frozenset[str]] = frozenset()
+    has_learned_layer: ClassVar[bool] = False
 
     @abstractmethod
     def scores(self, block: Block, team: Team) -> np.ndarray:
@@ -125,7 +128,7 @@ class Additive(Updatable):
 
     @abstractmethod
     def without(self, work: Workload, n_rows_left: int) -> Additive:
-        """With rows forgotten. Raises `ModelError` if it can tell that it never learned them."""
+        """With rows forgotten. Raises `never_learned` or `LostDigits` where it can tell."""
 
     @abstractmethod
     def merged(self, other: Any, job: Job) -> Additive:
@@ -139,6 +142,18 @@ class Additive(Updatable):
 def select_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Pick along the last axis, with zeros for -1."""
     return np.ascontiguousarray(np.where(columns >= 0, values[..., columns], 0))
+
+
+class LostDigits(ModelError):
+    """A subtraction would leave more rounding than data in the sums."""
+
+
+def lost_digits(name: str) -> LostDigits:
+    return LostDigits(
+        f"{name} has targets, weights or values so much larger than the other rows' that the "
+        "rounding they leave would spoil the model. It is unchanged. Give --refit with the rows "
+        "that remain."
+    )
 
 
 def never_learned(name: str, evidence: str) -> ModelError:

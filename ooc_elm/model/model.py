@@ -262,6 +262,7 @@ class Model:
         weights: Any = None,
         refit: Any = None,
         half_life: float | None = None,
+        again: bool = False,
         **run: Any,
     ) -> Model:
         """Learn more rows in place. Returns the model, or raises and leaves it as it was.
@@ -273,10 +274,12 @@ class Model:
             ``(X, y, weights)``. Without them, direct links learn only approximately.
         half_life
             Each row's weight halves whenever so many later rows have been learned.
+        again
+            Count a batch that the model has already learned once more, rather than leave it out.
         """
         half_life = checked_half_life(half_life, refit)
         with self._changing("update", data, y, weights, refit, run) as (source, job, all_rows):
-            self._state = learning.updated(self._state, source, job, all_rows, half_life)
+            self._state = learning.updated(self._state, source, job, all_rows, half_life, again)
             self._watch.after_update(self._state, source)
         return self
 
@@ -286,7 +289,7 @@ class Model:
         """Unlearn rows in place; refused if the model can tell that it does not have them.
 
         `refit` has the rows that remain, as in `update`. With them, centres that came from the
-        forgotten rows are replaced. Without them, direct links are dropped.
+        forgotten rows are replaced. Direct links need them, and so do a network's first rows.
         """
         with self._changing("forget", data, y, weights, refit, run) as (source, job, all_rows):
             self._state = learning.forgotten(self._state, source, job, all_rows)

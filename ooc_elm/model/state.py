@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
@@ -15,8 +15,8 @@ from ooc_elm.members.nodes.member import NodesMember
 from ooc_elm.members.problem import MemberPlan, Workload
 from ooc_elm.members.registry import LEARNERS
 from ooc_elm.model import format1
-from ooc_elm.model.changes.blends import Fallback, SetAside
 from ooc_elm.model.changes.history import Batches, History
+from ooc_elm.model.changes.set_aside import Fallback, SetAside
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.objective.amounts import Amounts
 from ooc_elm.objective.calibration import Calibration
@@ -36,8 +36,7 @@ class State:
     """A blend of members: the model's scores are theirs, each times its share.
 
     `settings` has the training options that repeat the model, and `report` the summary of its
-    training. `fallback` is how it scores with its additive members alone, and `set_aside` has the
-    others while it does.
+    training. `fallback` and `set_aside` come only from files of release 1.1.0.
     """
 
     settings: dict[str, Any]
@@ -49,7 +48,7 @@ class State:
     decision: Decision
     report: dict[str, Any]
     history: History = field(default_factory=History)
-    fallback: Fallback | None = None
+    fallback: InitVar[Fallback | None] = None
     set_aside: SetAside | None = None
     is_slim: bool = False
 
@@ -77,6 +76,15 @@ class State:
     @property
     def additive(self) -> dict[str, Additive]:
         return {name: m for name, m in self.members.items() if isinstance(m, Additive)}
+
+    @property
+    def inexact(self) -> list[str]:
+        """The members that need all the rows to forget or merge, and to learn exactly."""
+        return [name for name in self.members if name not in self.additive]
+
+    @property
+    def has_learned_layer(self) -> bool:
+        return any(member.has_learned_layer for member in self.members.values())
 
     @property
     def C(self) -> float | None:
@@ -121,6 +129,15 @@ class State:
                 f"This model was saved slim, so it cannot {ACTIONS[action]}. Use the full model."
             )
 
+    def require_exact(self, action: str) -> None:
+        """Raise unless every member can do `action` without the rows."""
+        if titles := " and ".join(LEARNERS[name].title for name in self.inexact):
+            raise ModelError(
+                f"This model's {titles} cannot {action} without the rows, and it would be less "
+                "accurate without them. It is unchanged. Give --refit with all the rows that the "
+                "result has learned. A model trained with --updatable never needs that."
+            )
+
     def frozen_parts(self) -> dict[str, Any]:
         """What two models must share to be merged, by the words that a message has for it."""
         parts = {k: v for m in self.updatable.values() for k, v in m.frozen_parts().items()}
@@ -151,7 +168,6 @@ class State:
             tally=tally,
             members={name: member.for_columns(old) for name, member in self.updatable.items()},
             decision=self.decision.for_columns(old),
-            fallback=self.fallback and self.fallback.for_columns(old),
             set_aside=self.set_aside and self.set_aside.for_columns(old),
         )
 
@@ -170,6 +186,20 @@ class State:
         }
         settings = self.settings | LEARNERS[name].absent
         return replace(self, settings=settings, members=members, shares=shares)
+
+    def with_all_members(self) -> State:
+        """With those that were set aside, which must then be refitted."""
+        if not (aside := self.set_aside):
+            return self
+        return replace(
+            self,
+            members=self.members | aside.members,
+            shares=aside.shares,
+            decision=aside.decision,
+            settings=self.settings | aside.settings,
+            report=self.report | aside.report,
+            set_aside=None,
+        )
 
     def slim(self) -> State:
         return replace(self, members={n: m.slim() for n, m in self.members.items()}, is_slim=True)

@@ -66,7 +66,7 @@ class Scratch(OpenFile):
             raise output_error(f"temporary files in {self._place}", error) from error
         super().__init__(file, str(self._place))
         self.owner = os.getpid()
-        self._end, self._end_lock = file.seek(0, os.SEEK_END), threading.Lock()
+        self._end, self._end_lock = _slot_size(file.seek(0, os.SEEK_END)), threading.Lock()
         self._vacant: dict[int, list[int]] = {}
 
     def require_room(self, n_bytes: int) -> None:
@@ -84,6 +84,12 @@ class Scratch(OpenFile):
         except OSError as error:
             raise output_error(f"temporary files in {self._place}", error) from error
         return offset
+
+    def holds(self, offset: int, length: int, checksum: int) -> bool:
+        content = np.empty(length, np.uint8)
+        return (
+            self.read_into(content, offset) and xxhash.xxh3_64_intdigest(content.data) == checksum
+        )
 
     def release(self, offset: int, length: int) -> None:
         self._vacant.setdefault(_slot_size(length), []).append(offset)

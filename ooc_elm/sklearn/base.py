@@ -108,7 +108,7 @@ class BaseELM(BaseEstimator):
         classes = given.pop("classes", None)
         X, y, weights = self._rows(X, y, sample_weight, not learner, classes)
         if isinstance(learner, Model):
-            learner.update(X, y, weights=weights, **self._run(), **given)
+            learner.update(X, y, weights=weights, again=True, **self._run(), **given)
         elif learner:
             learner.partial_fit(X, y, weights=weights, **given)
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import time
 import weakref
 from collections.abc import Callable
@@ -171,11 +172,14 @@ class Checkpoints(Checkpointer):
     def _write(self, sums: Addable | None = None, *progress: Any) -> None:
         start = time.monotonic()
         try:
+            for name in self._filed:  # What the checkpoint points to must reach the disk first.
+                with open(self._file_of(name), "r+b") as file:
+                    os.fsync(file.fileno())
             record = Checkpoint(
                 self._data_identity(), self._request, self._stages, self._filed, *progress
             )
             write_archive(self.path, FORMAT, record, sums)
-        except OutputError as error:
+        except (OutputError, OSError) as error:
             logger.warning("Training goes on without this checkpoint. %s", error)
         self._last_time = time.monotonic()
         self._write_seconds = self._last_time - start

@@ -11,11 +11,6 @@ from ooc_elm.head.accumulate import kernel_name
 from ooc_elm.members.registry import LEARNERS, is_ruled_out
 from ooc_elm.model.changes.history import History
 from ooc_elm.model.changes.learning import learned_afresh, solved
-from ooc_elm.model.changes.setting_aside import (
-    inexact_members,
-    with_all_members,
-    with_exact_members,
-)
 from ooc_elm.model.fitting.inputs import Inputs
 from ooc_elm.model.model import Model
 from ooc_elm.model.state import State
@@ -31,10 +26,10 @@ def template_of(model: Model, request: Request) -> State:
     refused = [name for name, learner in LEARNERS.items() if is_ruled_out(learner, request)]
     if set(refused) >= set(state.members):
         raise OptionError("These options rule out every member of --like's model. Leave them out.")
-    if set(refused) >= set(inexact_members(with_all_members(state))):
-        state = replace(with_exact_members(state), set_aside=None, fallback=None)
+    if request.updatable or request.direct is False:
+        state = replace(state, set_aside=None)
     for name in set(refused) & set(state.members):
-        state = replace(state.without_member(name), set_aside=None, fallback=None)
+        state = replace(state.without_member(name), set_aside=None)
     settings = Request().as_json() | state.settings | {"hidden": model.n_hidden or None}
     for name, value in request.given().items():
         if name not in ("C", "updatable") and _comparable(value) != _comparable(settings[name]):

@@ -238,7 +238,7 @@ class OnlineELM:
         self._model, self._held, self._longer, self._frozen = model, [], None, True
 
     def _teach(self, model: Model, data: Any, y: Any = None, weights: Any = None) -> None:
-        model.update(data, y, weights=weights, half_life=self._half_life, **self._run)
+        model.update(data, y, weights=weights, half_life=self._half_life, again=True, **self._run)
 
     def _teach_provisional(self, model: Model, source: RowSource) -> None:
         """Without warnings about drift, which the next fit to the held rows will follow."""

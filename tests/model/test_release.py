@@ -46,7 +46,7 @@ def test_pickles_go_on_learning(path):
     labels = (
         X[:, 0] if model.task == "regression" else getattr(fitted, "classes_", model.classes)[y]
     )
-    getattr(fitted, "partial_fit", model.update)(X, labels)
+    getattr(fitted, "partial_fit", model.update)(X + 0.5, labels)
     model = getattr(fitted, "model_", None) or getattr(fitted, "model", fitted)
     assert model.n_rows == n_rows + len(X)
     assert getattr(fitted, "frozen", True)
@@ -61,7 +61,7 @@ def test_model_files_score_the_kept_store_and_its_table_and_go_on_learning(path)
     pytest.importorskip("pyarrow")
     scores = model.decision_function(path.with_name("table.csv"))
     np.testing.assert_allclose(scores[:3], expected, atol=1e-5)
-    assert model.update(store).n_rows == n_rows + 30
+    assert model.update(store, again=True).n_rows == n_rows + 30
 
 
 @each_release
@@ -94,3 +94,10 @@ def test_json_keeps_its_keys(release):
     now = pin_release.json_keys()
     for command, keys in pinned(release, "keys").items():
         assert set(keys) - set(now[command]) == set(), command
+
+
+def test_direct_links_that_were_set_aside_come_back_with_a_refit():
+    (path,) = (path for path in MODELS if path.stem == "model-set-aside")
+    refitted = ooc_elm.merge([path], refit=[path.with_name("store-table.h5")] * 2)
+    assert set(ooc_elm.load_model(path).info()["members"]) == {"nodes"}
+    assert set(refitted.info()["members"]) == {"nodes", "linear"}

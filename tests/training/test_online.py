@@ -85,13 +85,13 @@ def test_a_timestamp_does_not_stop_later_rows_from_being_learned():
 
 
 @pytest.mark.parametrize("chunk_rows", [1, 150])
-@pytest.mark.parametrize("stream", ["sorted", "timed"])
-def test_rows_that_leave_the_nodes_behind_are_reported_once(stream, chunk_rows, caplog):
+@pytest.mark.parametrize(("stream", "n_warnings"), [("sorted", 1), ("timed", 0)])
+def test_only_rows_that_leave_the_nodes_behind_are_reported(stream, n_warnings, chunk_rows, caplog):
     X, y = (SORTED_X, SORTED_Y) if stream == "sorted" else timed_rows(1200)
     model = fit(X[:150], y[:150], method="rkelm", hidden=60, gamma=0.5, scale="standard")
     for start in range(150, 1200, chunk_rows):
         model.update(X[start : start + chunk_rows], y[start : start + chunk_rows], jobs=1)
-    assert caplog.text.count("badly even after learning") == 1
+    assert caplog.text.count("badly even after learning") == n_warnings
 
 
 @pytest.mark.slow

@@ -70,6 +70,10 @@ def fit_cells(settings: CellSettings, problem: Problem, plan: CellsPlan) -> Fitt
     scratch = checkpoints.scratch(_STAGE)
     if not scratch and total_bytes > plan.room:
         scratch = Scratch(problem.job.tmp_dir)
+    for cell, places in enumerate(done.places[: done.n_done].tolist()):
+        if not (scratch and all(scratch.holds(*place) for place in places if place[1])):
+            done.n_done = cell  # the file was damaged after its checkpoint was written
+            break
     bundles = [
         [Bundle(scratch, *place) if scratch and place[1] else None for place in places]
         for places in done.places[: done.n_done].tolist()

@@ -15,7 +15,7 @@ from ooc_elm.data.block import Block
 from ooc_elm.head.sums import SparseTargets
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.members.cells.cell import CellShape, CellSums, Centres
-from ooc_elm.members.member import never_learned
+from ooc_elm.members.member import lost_digits, never_learned
 from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.buckets import Buckets
 from ooc_elm.passes.gram import MarkedRows, overflow_error
@@ -128,12 +128,14 @@ def change_cell(
     for chunk in work.buckets.chunks(cell):
         sums.add_rows(centres, *work.encode(cell, chunk))
     if sign < 0:
-        removed, sums = sums.packed(), CellSums.empty(len(centres))
-        sums.add_packed(removed, -1)
+        removed, sums = sums, CellSums.empty(len(centres))
+        sums.add_packed(removed.packed(), -1)
     if old:
         sums.add_packed(old.content())
     if sign < 0 and (sums.n_rows < 0 or not sums.could_be_of_rows()):
         raise never_learned(work.name, "a cell's sums would no longer be those of any rows")
+    if sign < 0 and sums.n_rows and sums.sums.is_swamped_by(removed.sums):
+        raise lost_digits(work.name)
     return work.finished(sums)
 
 

@@ -1,7 +1,7 @@
 """Noticing when a subtraction has left more rounding than data in the sums.
 
 A target of 1e20 that is added and taken away again leaves an error of about 1e4 in every sum
-that it touched. The nodes see every row, so their sums stand for those of all members.
+that it touched.
 """
 
 from __future__ import annotations
@@ -18,13 +18,15 @@ _ROUNDING = {"float64": 4e-16, "float32": 1e-7, "int8": 4e-16}
 _TOLERATED = 0.01
 # With less shrinkage than this, the rounding is of the size that training itself has.
 _LEAST_SHRINKAGE = 100
+# So few rows have no deviation to speak of, and the size of their scores stands for it.
+_FEW_ROWS = 30
 
 
 def magnitude(sums: Addable) -> float:
     return float(np.abs(sums.cross).max(initial=0))
 
 
-def has_lost_digits(nodes: NodesMember, peak: float) -> bool:
+def has_lost_digits(nodes: NodesMember, peak: float, n_rows: int) -> bool:
     """For nodes that have just been solved, whose sums of targets were once as large as `peak`."""
     assert nodes.factor
     sums, rounding = nodes.factor.sums, _ROUNDING[nodes.layer.precision]
@@ -38,5 +40,6 @@ def has_lost_digits(nodes: NodesMember, peak: float) -> bool:
         noise = float(np.vdot(errors, nodes.factor.response(errors.copy(), team)))
     explained = float(np.vdot(nodes.coefficients, sums.cross.T))
     constant = float(sums.cross[:, 0] @ sums.cross[:, 0]) / sums.weight
-    signal = max(explained - constant, 1e-12 * constant)
+    least = max(constant, sums.weight) * (1 if n_rows < _FEW_ROWS else 1e-12)
+    signal = max(explained - constant, least)
     return rounding * peak * abs(noise) ** 0.5 > _TOLERATED * signal**0.5

@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.data.block import mixed
+from ooc_elm.data.source import RowSource
+from ooc_elm.hidden.rows import FeatureTable
 from ooc_elm.passes.tally import Tally
 
 MOST_BATCHES = 4096
-SPOILED = (
+# Fewer rows at the start of a batch may equal an earlier batch by chance.
+_LEAST_REPEATED_ROWS = 30
+_SPOILED = (
     "Forgotten rows had targets, weights or values so much larger than the others that the "
     "rounding they left spoils the model. Run `merge MODEL --refit DATA` on the rows that remain, "
     "or go back to a copy from before they were learned."
 )
 # The columns of `Batches.table`.
-_PRINT, _WITNESS, _TIMES, _IS_LATE = range(4)
+_PRINT, _MARKER, _TIMES, _IS_LATE = range(4)
 
 
 def fingerprint(rows: Tally) -> int:
@@ -26,20 +30,57 @@ def fingerprint(rows: Tally) -> int:
 
 
 @dataclass(frozen=True, eq=False)
+class Matches:
+    """What the hashes of a batch's rows have in common with a model.
+
+    Attributes
+    ----------
+    marker, is_met
+        The batch's own marker, and for each remembered batch whether its marker is among the rows.
+    n_repeated
+        The most first rows that are a learned batch or all that was learned, as in a grown file.
+    n_stored
+        The rows that the frozen part holds.
+    """
+
+    marker: int
+    is_met: np.ndarray
+    n_repeated: int
+    n_stored: int
+
+
+@dataclass(frozen=True, eq=False)
 class Batches:
     """The latest batches that were learned or forgotten whole, oldest first.
 
-    A row of `table` has a batch's fingerprint; its witness, the hash of one of its rows; how many
+    A row of `table` has a batch's fingerprint; its marker, the hash of one of its rows; how many
     times the model has it, which is 0 once it is forgotten; and whether it came after the frozen
-    part was made. When the witness passes the other way in some other batch, the entry may have
+    part was made. When the marker passes the other way in some other batch, the entry may have
     become untrue, and is struck out.
     """
 
     table: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.uint64))
 
-    @property
-    def witnesses(self) -> np.ndarray:
-        return self.table[:, _WITNESS]
+    def matches(self, source: RowSource, tally: Tally, stored: np.ndarray | None = None) -> Matches:
+        """`stored` has the distinct feature hashes of the rows that the frozen part holds."""
+        distinct, places = np.unique(self.table[:, _MARKER], return_inverse=True)
+        markers = FeatureTable(distinct.view(np.int64))
+        learned = np.union1d(self._learned()[:, _PRINT], np.array([fingerprint(tally)], np.uint64))
+        prints = FeatureTable(learned.view(np.int64))
+        centres = None if stored is None else FeatureTable(stored.view(np.int64))
+        is_met, running = np.zeros(len(distinct) + 1, bool), np.zeros(1, np.uint64)
+        least, n_read, n_repeated, n_stored = 2**64 - 1, 0, 0, 0
+        for block in source.blocks(owned=True):
+            hashes = block.row_hashes()
+            running = running[-1] + (hashes + np.uint64(1)).cumsum()
+            ends = n_read + 1 + np.flatnonzero(prints.slots(mixed(running).view(np.int64)) >= 0)
+            n_repeated = int(ends[ends >= _LEAST_REPEATED_ROWS].max(initial=n_repeated))
+            n_read, hashes = n_read + block.n_rows, mixed(hashes)
+            least = min(least, int(hashes.min()))
+            is_met[markers.slots(hashes.view(np.int64))] = True  # slot -1 takes all the others
+            if centres is not None:
+                n_stored += int((centres.slots(block.feature_hashes().view(np.int64)) >= 0).sum())
+        return Matches(least, is_met[places], n_repeated, n_stored)
 
     def times(self, batch: int) -> int | None:
         """None for a batch that is not remembered."""
@@ -50,11 +91,11 @@ class Batches:
         return bool(self.table[self._is(batch), _IS_LATE].any())
 
     def struck(self, is_met: np.ndarray, forgotten: bool) -> Batches:
-        """Without the forgotten batches, or else the learned ones, whose witnesses were met."""
+        """Without the forgotten batches, or else the learned ones, whose markers were met."""
         return Batches(self.table[~(is_met & ((self.table[:, _TIMES] == 0) == forgotten))])
 
-    def noting(self, batch: int, witness: int, times: int, is_late: bool) -> Batches:
-        entry = np.array([[batch, witness, times, is_late]], np.uint64)
+    def noting(self, batch: int, marker: int, times: int, is_late: bool) -> Batches:
+        entry = np.array([[batch, marker, times, is_late]], np.uint64)
         return Batches(np.r_[self.table[~self._is(batch)], entry][-MOST_BATCHES:])
 
     def all_early(self) -> Batches:
@@ -98,7 +139,7 @@ class History:
     peak
         The largest sum of targets that a forget has subtracted from; see `cancellation`.
     is_spoiled
-        Whether rounding from forgotten rows now matters.
+        Whether rounding from forgotten rows matters: during a refit, or in a file of 1.1.0.
     """
 
     batches: Batches = field(default_factory=Batches)
@@ -135,5 +176,5 @@ class History:
         mark = {"stale": True} if self.changes else {}
         scores = {k: report[k] | mark for k in ("held_out", "test") if report.get(k)}
         since = {"changes": dict(self.changes), "approximate": list(self.approximate)}
-        warnings = {"warnings": [*report.get("warnings", []), SPOILED]} if self.is_spoiled else {}
+        warnings = {"warnings": [*report.get("warnings", []), _SPOILED]} if self.is_spoiled else {}
         return report | scores | since | warnings

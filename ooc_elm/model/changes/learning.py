@@ -11,15 +11,21 @@ import numpy as np
 
 from ooc_elm.data.labels import is_hashed
 from ooc_elm.data.source import RowSource, SourceInfo
-from ooc_elm.data.view import faded
+from ooc_elm.data.view import View, faded
 from ooc_elm.errors import ModelError
-from ooc_elm.members.member import Additive, Member, Updatable, never_learned
+from ooc_elm.members.member import (
+    Additive,
+    LostDigits,
+    Member,
+    Updatable,
+    lost_digits,
+    never_learned,
+)
 from ooc_elm.members.nodes.member import NodesMember
 from ooc_elm.members.problem import Workload
-from ooc_elm.model.changes import cancellation, refitting, setting_aside
-from ooc_elm.model.changes.history import SPOILED, History, fingerprint
+from ooc_elm.model.changes import cancellation, refitting
+from ooc_elm.model.changes.history import History, Matches, fingerprint
 from ooc_elm.model.changes.refitting import Refit
-from ooc_elm.model.changes.survey import survey
 from ooc_elm.model.state import State
 from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.counting import count_rows
@@ -37,15 +43,30 @@ def updated(
     job: Job,
     all_rows: RowSource | None = None,
     half_life: float | None = None,
+    again: bool = False,
 ) -> State:
     """With the source's rows too. `all_rows` has them and all earlier ones, for a refit."""
-    former, targets = state.targets, state.targets.including(source.info)
+    former, targets, info = state.targets, state.targets.including(source.info), source.info
     added, history = count_rows(source, targets, job), state.history.begun(state.tally)
-    is_retry = _is_remembered(source.info) and history.batches.times(fingerprint(added))
+    seen = history.batches.matches(source, state.tally)
+    n_repeated = info.n_rows if history.batches.times(fingerprint(added)) else seen.n_repeated
+    # A refit that has the rows twice shows that they are meant to count twice.
+    again = again or bool(all_rows and all_rows.info.n_rows == state.tally.n_rows + info.n_rows)
+    if n_repeated and not again and _is_distinctive(info):
+        logger.warning(
+            "The model has already learned %s rows of %s, so they are left out. Add --again if "
+            "they are meant to count twice.",
+            "the" if n_repeated == info.n_rows else f"the first {n_repeated:,}",
+            info.name,
+        )
+        if n_repeated == info.n_rows:
+            return refitted(state, all_rows, job) if all_rows else state
+        rest = View(source, f"from {n_repeated}", rows=[range(n_repeated, info.n_rows)])
+        return updated(state, rest, job, all_rows, half_life)
     state = replace(
         state.for_targets(targets),
-        indexing=state.indexing.having_learned(source.info),
-        history=_having_learned(history, source, added),
+        indexing=state.indexing.having_learned(info),
+        history=_having_learned(state, history, info, added, seen),
     )
     state.tally.add(added)
     if all_rows:
@@ -54,12 +75,6 @@ def updated(
         state = _learned_alone(state, source, job, half_life)
     if targets is not former:
         _note_new_classes(former, targets, source.info.name)
-    if is_retry:
-        logger.warning(
-            "The model had already learned the rows of %s, so they now count once more. If this "
-            "update was repeated by mistake, forget them once.",
-            source.info.name,
-        )
     return state
 
 
@@ -72,7 +87,7 @@ def forgotten(
         raise never_learned(name, "it has a class that the model does not have")
     removed, history = count_rows(source, targets, job), state.history.begun(state.tally)
     if not all_rows:  # which proves the forget right or wrong
-        _require_forgettable(history, source.info, removed)
+        _require_forgettable(state, history, source.info, removed)
     state = replace(state.for_targets(targets), history=history)
     state.tally.add(removed, -1)
     if evidence := _flaw(state.tally):
@@ -86,9 +101,14 @@ def forgotten(
         targets = targets.only(kept)
     if all_rows:
         return _with_refit(state, all_rows, job, _forgetting(source), targets)
-    loss = setting_aside.set_aside_warning(state, "forget")
-    state = _forgetting(source)(setting_aside.with_exact_members(state), job).for_targets(targets)
-    _note_what_is_left(state, loss, n_stored)
+    state = _forgetting(source)(state, job).for_targets(targets)
+    if n_stored:
+        logger.warning(
+            "%s of the forgotten rows are still held in the model, as centres or subset rows. "
+            "Their labels no longer count. To erase them, give --refit with the rows that remain, "
+            "or run `merge MODEL --refit DATA` later.",
+            f"{n_stored:,}",
+        )
     return state
 
 
@@ -118,16 +138,20 @@ def _with_refit(
     state: State, all_rows: RowSource, job: Job, step: _Step, targets: Targets
 ) -> State:
     """`targets` has the classes that are left after the step."""
-    refit = Refit.checked(all_rows, state, job)
+    state, refit = state.with_all_members(), Refit.checked(all_rows, state, job)
     if refitting.needs_new_frozen_part(state, refit):
         return refitting.retrained(state, refit, job)
-    state = setting_aside.with_exact_members(state, keep_weights=True)
-    if state.members and not refitting.needs_new_sums(state):
+    exact: dict[str, Member] = dict(state.additive)
+    if exact and not refitting.needs_new_sums(state):
         # The others' refit can still fail, so the nodes must learn in a copy.
-        if state.set_aside and (nodes := state.additive.get("nodes")):
-            state = replace(state, members=state.members | {"nodes": nodes.faded(1.0)})
-        state = step(state, job)
-        job = job.holding(array_bytes(state.members))
+        if state.inexact and (nodes := state.additive.get("nodes")):
+            exact["nodes"] = nodes.faded(1.0)
+        try:
+            after = step(replace(state, members=exact), job)
+            state = replace(after, members=state.members | after.members)
+            job = job.holding(array_bytes(after.members))
+        except LostDigits:
+            state = replace(state, history=replace(state.history, is_spoiled=True))
     return refitting.refitted(state.for_targets(targets), refit, job)
 
 
@@ -144,17 +168,17 @@ def _forgetting(source: RowSource) -> _Step:
         work, n_left, sums = Workload(source, state.targets, job), state.tally.n_rows, state.sums
         peak = max(state.history.peak, cancellation.magnitude(sums)) if n_left and sums else 0.0
         state = _with_each_member(state, work, lambda m, w: cast(Additive, m).without(w, n_left))
-        if not sums:
-            return state
-        nodes, history = cast(NodesMember, state.nodes), state.history
-        is_spoiled = n_left and (history.is_spoiled or cancellation.has_lost_digits(nodes, peak))
-        return replace(state, history=replace(history, peak=peak, is_spoiled=bool(is_spoiled)))
+        nodes = cast(NodesMember, state.nodes)
+        if sums and n_left and cancellation.has_lost_digits(nodes, peak, n_left):
+            raise lost_digits(source.info.name)
+        is_spoiled = state.history.is_spoiled and n_left > 0
+        return replace(state, history=replace(state.history, peak=peak, is_spoiled=is_spoiled))
 
     return step
 
 
 def _learned_alone(state: State, source: RowSource, job: Job, half_life: float | None) -> State:
-    history = replace(state.history, approximate=setting_aside.inexact_members(state))
+    history = replace(state.history, approximate=state.inexact)
     if half_life:
         factor = 0.5 ** (source.info.n_rows / half_life)
         state = replace(
@@ -177,19 +201,20 @@ def _with_each_member(
     return replace(state, members=members | {last: change(state.updatable[last], work)})
 
 
-def _is_remembered(info: SourceInfo) -> bool:
+def _is_distinctive(info: SourceInfo) -> bool:
     """A stream that comes one row at a time may well repeat a row."""
     return info.n_rows > 1 or not info.is_matrix
 
 
-def _having_learned(history: History, source: RowSource, added: Tally) -> History:
+def _having_learned(
+    state: State, history: History, info: SourceInfo, added: Tally, seen: Matches
+) -> History:
     batches, batch = history.batches, fingerprint(added)
-    times = batches.times(batch)
+    times = batches.times(batch) or 0
     is_late = batches.is_late(batch) or not times
-    seen = survey(source, batches.witnesses)
     batches = batches.struck(seen.is_met, forgotten=True)
-    if _is_remembered(source.info):
-        batches = batches.noting(batch, seen.witness, (times or 0) + 1, is_late)
+    if _is_distinctive(info) or state.has_learned_layer:
+        batches = batches.noting(batch, seen.marker, times + 1, is_late)
     return replace(history, batches=batches).counting(rows_learned=added.n_rows)
 
 
@@ -197,27 +222,37 @@ def _having_forgotten(state: State, source: RowSource, removed: Tally) -> tuple[
     """The history, and how many of the rows the frozen part stores."""
     history, batch = state.history, fingerprint(removed)
     batches, times = history.batches, history.batches.times(batch) or 1
-    is_late = batches.is_late(batch)
-    seen = survey(source, batches.witnesses, state.stored_rows())
+    is_late, seen = (
+        batches.is_late(batch),
+        batches.matches(source, state.tally, state.stored_rows()),
+    )
     is_summarised = any(member.origins().has_unlisted_rows for member in state.members.values())
     holds = history.holds_forgotten or seen.n_stored > 0 or (is_summarised and not is_late)
     batches = batches.struck(seen.is_met | (state.tally.n_rows == 0), forgotten=False)
-    if _is_remembered(source.info):
-        batches = batches.noting(batch, seen.witness, times - 1, is_late)
+    if _is_distinctive(source.info) or state.has_learned_layer:
+        batches = batches.noting(batch, seen.marker, times - 1, is_late)
     history = replace(history, batches=batches, holds_forgotten=holds)
     return history.counting(rows_forgotten=removed.n_rows), seen.n_stored
 
 
-def _require_forgettable(history: History, info: SourceInfo, removed: Tally) -> None:
+def _require_forgettable(state: State, history: History, info: SourceInfo, removed: Tally) -> None:
+    state.require_exact("forget")
     if history.has_faded:
         raise ModelError(
             "This model was updated with --half-life, so the weight that each row has now is "
             "unknown, and it cannot be taken out. Give --refit with the rows that remain."
         )
-    if _is_remembered(info) and history.batches.times(fingerprint(removed)) == 0:
+    times = history.batches.times(batch := fingerprint(removed))
+    if times == 0 and (_is_distinctive(info) or state.has_learned_layer):
         raise ModelError(
             f"The model has already forgotten the rows of {info.name}, and is unchanged. If it "
             "learned another copy of them, give --refit with the rows that remain."
+        )
+    if state.has_learned_layer and not (history.batches.is_late(batch) or (times or 0) > 1):
+        raise ModelError(
+            f"The rows of {info.name} are not those of one earlier update, so they may have shaped "
+            "the network's hidden layer, which would go on knowing them. The model is unchanged. "
+            "Give --refit with the rows that remain, or train with --updatable."
         )
 
 
@@ -228,20 +263,6 @@ def _flaw(tally: Tally) -> str | None:
     if not tally.n_rows and tally.row_hash:
         return "no row would be left, but the rows' hashes differ"
     return None
-
-
-def _note_what_is_left(state: State, loss: str | None, n_stored: int) -> None:
-    if loss:
-        logger.warning("%s", loss)
-    if n_stored:
-        logger.warning(
-            "%s of the forgotten rows are still held in the model, as centres or subset rows. "
-            "Their labels no longer count. To erase them, give --refit with the rows that remain, "
-            "or run `merge MODEL --refit DATA` later.",
-            f"{n_stored:,}",
-        )
-    if state.history.is_spoiled:
-        logger.warning(SPOILED)
 
 
 def _note_new_classes(old: Targets, new: Targets, name: str) -> None:

@@ -13,7 +13,6 @@ from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.model.archive import loading_bytes
 from ooc_elm.model.changes.changing import rows_to_refit
 from ooc_elm.model.changes.learning import refitted, solved
-from ooc_elm.model.changes.setting_aside import set_aside_warning, with_exact_members
 from ooc_elm.model.model import Model, as_model, checked_penalty
 from ooc_elm.model.state import State
 from ooc_elm.passes.job import Job, open_job
@@ -30,6 +29,7 @@ def merge(
     *,
     C: float | None = None,
     refit: Any = None,
+    again: bool = False,
     mem: str | int | None = None,
     jobs: int | None = None,
     **run: Any,
@@ -38,7 +38,8 @@ def merge(
 
     They must share a hidden layer, as `train(..., like=model)` gives. C is the first one's unless
     given. Models named by path are read one at a time. `refit` has the rows of them all, as in
-    `Model.update`, and `**run` says how to read it. Without it, direct links are dropped.
+    `Model.update`, and `**run` says how to read it. Direct links need it. A batch that two models
+    have learned counts twice only with `again`.
     """
     items: list[Model | str | Path]
     items = [models] if isinstance(models, Model | str | Path) else list(models)
@@ -49,7 +50,7 @@ def merge(
         # The sum so far, and the model being added to it.
         model_bytes = max(map(_model_bytes, items))
         job.budget.require(2 * model_bytes, f"Merging {len(items)} models")
-        total = _added(items, C, refit is not None, job.holding(2 * model_bytes))
+        total = _added(items, C, refit is not None, again, job.holding(2 * model_bytes))
         release_memory()
         if refit is not None:
             job = job.holding(array_bytes(total))
@@ -57,51 +58,51 @@ def merge(
             return Model(refitted(total, all_rows, job) if all_rows else total)
 
 
-def _added(items: list[Model | str | Path], C: float | None, will_refit: bool, job: Job) -> State:
-    """The solved sum. Members that cannot be added are set aside."""
+def _added(
+    items: list[Model | str | Path], C: float | None, will_refit: bool, again: bool, job: Job
+) -> State:
+    """The solved sum. Members without sums are those of the last model, for a refit to start at."""
+
+    def prepared(state: State) -> State:
+        state.require("merge" if len(items) > 1 else "solve")
+        if len(items) > 1 and not will_refit:
+            state.require_exact("merge")
+        state = state.with_all_members() if will_refit else state
+        return replace(state, history=state.history.begun(state.tally))
+
     with as_model(items[0], job.budget.total_bytes)._unchanging() as first:
-        first.require("merge" if len(items) > 1 else "solve")
-        loss, history = None, first.history.begun(first.tally)
-        if len(items) > 1:
-            loss = None if will_refit else set_aside_warning(first, "merge")
-            first = with_exact_members(replace(first, history=history), keep_weights=will_refit)
-            history = first.history
-        total = replace(_sum(first.emptied(first.targets), first, job), history=history)
+        first = prepared(first)
+        total = replace(_sum(first.emptied(first.targets), first, job), history=first.history)
     hashes = {first.tally.row_hash}
     del first
     for number, item in enumerate(items[1:], 2):
         name = f"model {number}" if isinstance(item, Model) else str(item)
         with as_model(item)._unchanging() as other:
-            other.require("merge")
-            loss = None if will_refit else loss or set_aside_warning(other, "merge")
-            other = with_exact_members(other)
-            history = other.history.begun(other.tally)
+            other = prepared(other)
             if difference := _difference(total, other):
                 raise ModelError(
                     f"Cannot merge {name} with the first model: they differ in {difference}. "
                     "Train the shards with --like MODEL, so that they share one hidden layer."
                 )
-            if other.tally.n_rows and other.tally.row_hash in hashes:
+            if not again and other.tally.n_rows and other.tally.row_hash in hashes:
                 logger.warning(
-                    "%s learned the same rows as an earlier model; they count twice.", name
-                )
-            elif total.history.batches.n_shared(history.batches):
-                logger.warning(
-                    "%s shares a batch with an earlier model; its rows count twice.", name
-                )
-            if C is None and total.C != other.C:
-                logger.info(
-                    "%s has C = %g; the first model's %g is used.",
+                    "%s has the same rows as an earlier model, so it is left out. Add --again if "
+                    "they are meant to count twice.",
                     name,
-                    other.C,
-                    total.C,
                 )
-            hashes.add(other.tally.row_hash)
-            total = replace(_sum(total, other, job), history=total.history.joined(history))
+            elif not again and total.history.batches.n_shared(other.history.batches):
+                raise ModelError(
+                    f"{name} has rows that an earlier model has already learned. Merge shards of "
+                    "different rows, or add --again if they are meant to count twice."
+                )
+            else:
+                if C is None and total.C != other.C:
+                    logger.info("%s has C = %g; the first's %g is used.", name, other.C, total.C)
+                hashes.add(other.tally.row_hash)
+                history = total.history.joined(other.history)
+                total = replace(_sum(total, other, job), history=history)
         del other
         release_memory()
-    if loss:
-        logger.warning("%s", loss)
     C = C or total.C
     return solved(total, C, job.budget) if C else total
 
@@ -122,7 +123,6 @@ def _sum(total: State, other: State, job: Job) -> State:
         )
     total, other = total.for_targets(targets), other.for_targets(targets)
     total.tally.add(other.tally)
-    # Members without sums are met only where there is one model, and they stay as they are.
     members = {name: m.merged(other.members[name], job) for name, m in total.additive.items()}
     return replace(total, members=other.members | members)
 

@@ -13,7 +13,6 @@ from ooc_elm.errors import ModelError
 from ooc_elm.members.member import other_rows
 from ooc_elm.members.problem import Workload
 from ooc_elm.model.changes.history import History
-from ooc_elm.model.changes.setting_aside import inexact_members, with_all_members
 from ooc_elm.model.fitting.inputs import Inputs, define_targets
 from ooc_elm.model.fitting.members import fit_model
 from ooc_elm.model.state import State
@@ -51,11 +50,10 @@ class Refit:
 
 
 def needs_new_frozen_part(state: State, refit: Refit) -> bool:
-    """Whether it was made from forgotten rows, or lists a feature that only they had."""
-    if state.history.holds_forgotten:
+    """Whether it can learn from the rows, or has anything of forgotten ones, even a feature."""
+    if state.has_learned_layer or state.history.holds_forgotten:
         return True
-    members = with_all_members(state).members.values()
-    listed = np.concatenate([member.origins().features for member in members])
+    listed = np.concatenate([member.origins().features for member in state.members.values()])
     return bool((state.tally.has_seen(listed) & ~refit.tally.has_seen(listed)).any())
 
 
@@ -66,8 +64,7 @@ def needs_new_sums(state: State) -> bool:
 def refitted(state: State, refit: Refit, job: Job) -> State:
     """Fit again, from their present weights, the members that are not exact, and no others."""
     _note_end_of_fading(state.history)
-    state = with_all_members(state)
-    names: Iterable[str] = state.members if needs_new_sums(state) else inexact_members(state)
+    names: Iterable[str] = state.members if needs_new_sums(state) else state.inexact
     members, history = dict(state.members), replace(state.history, approximate=[])
     if needs_new_sums(state):
         history = replace(history, has_faded=False, is_spoiled=False, peak=0.0)
@@ -83,14 +80,14 @@ def refitted(state: State, refit: Refit, job: Job) -> State:
 
 def retrained(state: State, refit: Refit, job: Job) -> State:
     """Train on the rows with the model's own settings, so that nothing of any other row is left."""
-    logger.warning(
-        "Some of the model's centres or scaling came from forgotten rows, so it is trained afresh "
-        "on %s, with the same settings. It no longer merges with shards of the old model.",
+    logger.info(
+        "The hidden layer is made afresh from %s, with the same settings, so the model no longer "
+        "merges with older shards.",
         refit.source.info.name,
     )
     _note_end_of_fading(state.history)
     nodes = {"hidden": state.nodes.layer.n_hidden, "C": state.C} if state.nodes else {}
-    request = Request.take_from(with_all_members(state).settings | nodes)
+    request = Request.take_from(state.settings | nodes)
     request, targets = define_targets(request, refit.source)
     fresh = fit_model(Inputs.of(refit.source, targets, job, request, indexing=state.indexing))
     history = History(state.history.batches.all_early())
@@ -99,7 +96,7 @@ def retrained(state: State, refit: Refit, job: Job) -> State:
 
 def _note_end_of_fading(history: History) -> None:
     if history.has_faded:
-        logger.warning("--refit gives every row its full weight again, whatever --half-life did.")
+        logger.info("--refit gives every row its full weight again, whatever --half-life did.")
 
 
 def _wrong_rows(name: str, evidence: str) -> ModelError:

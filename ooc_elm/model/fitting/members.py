@@ -14,18 +14,15 @@ from ooc_elm.data.view import thinned
 from ooc_elm.errors import BudgetError, DataError
 from ooc_elm.members import race
 from ooc_elm.members.learner import Learner
-from ooc_elm.members.member import Additive
 from ooc_elm.members.problem import Checkpointer, Fitted, Problem
 from ooc_elm.members.registry import LEARNERS, learners_for, without_idle_options
-from ooc_elm.model.changes.blends import Fallback
 from ooc_elm.model.fitting.amounts import surveyed
 from ooc_elm.model.fitting.diagnostics import warnings_about
 from ooc_elm.model.fitting.inputs import Inputs
 from ooc_elm.model.fitting.samples import draw_samples, with_split
 from ooc_elm.model.scoring import measure
 from ooc_elm.model.state import State
-from ooc_elm.objective.blending import best_shares, blended, earned_shares
-from ooc_elm.objective.criterion import Criterion
+from ooc_elm.objective.blending import blended, earned_shares
 from ooc_elm.options import Request
 from ooc_elm.passes.counting import count_rows
 from ooc_elm.passes.gram import OverflowingRows
@@ -72,12 +69,12 @@ def _fit_blend(inputs: Inputs) -> State:
     if judged is inputs:
         return state
     held, state = problem.held, replace(state, members={})
+    lessons = {name: fit.lesson for name, fit in problem.earlier.items()}
     del problem
     whole = replace(inputs, request=resolved, checkpoints=Checkpointer(), is_validated=True)
-    problem = fit_members(draw_samples(whole, held), demanded)
+    problem = fit_members(replace(draw_samples(whole, held), lessons=lessons), demanded)
     shares = {name: share for name, share in state.shares.items() if name in problem.earlier}
     if len(shares) < len(state.shares):  # a member no longer fits the budget
-        state = replace(state, fallback=None)
         total = sum(shares.values())
         shares = {
             name: share / total if total else 1 / len(shares) for name, share in shares.items()
@@ -173,29 +170,13 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
     }
     members = {name: fit.member for name, fit in kept.items()}
     learned = (inputs.indexing, problem.targets, tally)
-    state = State(resolved.as_json(), *learned, members, shares, decision, report)
-    return replace(state, fallback=_fallback(criterion, kept, summary[criterion.metric])), resolved
+    return State(resolved.as_json(), *learned, members, shares, decision, report), resolved
 
 
 def _tally(problem: Problem) -> Tally:
     tallies = (fit.tally for fit in problem.earlier.values() if fit.tally)
     counted = next((t for t in tallies if len(t.label_counts) == problem.targets.n_outputs), None)
     return counted or count_rows(problem.source, problem.targets, problem.job)
-
-
-def _fallback(
-    criterion: Criterion, kept: dict[str, Fitted], full_score: float | None
-) -> Fallback | None:
-    """How the model scores with its additive members alone; None if those are none or all."""
-    scores = {name: fit.scores for name, fit in kept.items() if isinstance(fit.member, Additive)}
-    if len(scores) in (0, len(kept)):
-        return None
-    shares, _ = best_shares(criterion, scores)
-    held_scores = blended(scores, shares)
-    decision = criterion.decision(held_scores)
-    summary = criterion.summary(held_scores, decision)
-    held_out = summary | {"metric": criterion.metric, "score": summary[criterion.metric]}
-    return Fallback(shares, decision, held_out, full_score)
 
 
 def _resolved(request: Request, kept: dict[str, Fitted]) -> Request:

@@ -86,15 +86,6 @@ def test_update_forget_merge_and_like_equal_training(has_links):
     assert model.info()["members"] == _start(has_links).info()["members"]
 
 
-def test_the_cells_stay_exact_while_the_links_are_dropped(caplog, tmp_path):
-    start(True).update(X[LATE], Y[LATE]).forget(X[LATE], Y[LATE]).save(tmp_path / "model.h5")
-    model = load_model(tmp_path / "model.h5")
-    assert "with them and" in caplog.text and set(model.info()["members"]) == {"nodes", "cells"}
-    assert_is_trained_on(model, X[EARLY], Y[EARLY])
-    assert_is_trained_on(model.update(X[LATE], Y[LATE], refit=(X, Y)), X, Y)
-    assert model.info()["members"] == _start(True).info()["members"]
-
-
 @pytest.mark.parametrize("half_life", [20, 300])
 def test_a_half_life_fades_every_cell_until_a_refit(half_life, tmp_path):
     model = start()

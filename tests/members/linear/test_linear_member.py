@@ -29,7 +29,7 @@ def test_they_are_left_out_where_they_do_not_help_or_are_not_asked_for():
     circles = np.linalg.norm(rows, axis=1) > 1.3
     for model in (train(rows, circles, max_hidden=60), fit(X, Y)):
         assert not model.info()["settings"]["direct"]
-        assert merge([model, model]).n_rows == 2 * model.n_rows
+        assert merge([model, model], again=True).n_rows == 2 * model.n_rows
 
 
 def test_passes_are_capped_and_reported():
@@ -78,12 +78,10 @@ def test_like_fits_them_on_its_own_rows():
     assert model.evaluate(*TEST)["accuracy"] < 0.45
 
 
-def test_what_cannot_be_exact_drops_them_and_names_the_flag(caplog):
+def test_they_stay_when_the_model_is_solved_again():
     model = fit(X, Y, **LINKS)
-    assert merge([model], C=1).C == 1 and "dropped" not in caplog.text
-    for changed in (merge([model, model]), model.forget(X[:50], Y[:50])):
-        assert changed.info()["members"] == {"nodes": 1}
-    assert caplog.text.count("are dropped") == caplog.text.count("give --refit with all") == 2
+    solved = merge([model], C=1)
+    assert solved.C == 1 and solved.info()["members"] == model.info()["members"]
 
 
 def one_hot_ids(n_rows, sizes):

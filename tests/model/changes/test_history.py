@@ -12,25 +12,38 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_close, assert_same_model, blobs, fit, libsvm, one_hot, ridge_scores
 
-from ooc_elm import DataError, ModelError, OptionError, grow, load_model, merge
+from ooc_elm import DataError, ModelError, OptionError, grow, load_model, merge, train
 from ooc_elm.cli import summaries
 from ooc_elm.model.changes import history
 from ooc_elm.report.writing import write_report
 
 X, Y = blobs(600, 6)
 VALUES = np.sin(X[:, 0]) + X[:, 1]
+PRECISIONS = ("float64", "float32", "int8")
 
 
-def test_a_retried_update_warns_in_any_order_and_format(caplog, tmp_path):
+def test_a_retried_update_counts_once_in_any_order_and_format(tmp_path, caplog):
     (tmp_path / "new.svm").write_text(libsvm(X[:99:-1], Y[:99:-1]))
-    model = fit(X[:100], Y[:100], index_base=1).update(X[100:], Y[100:])
-    model.save(tmp_path / "model.h5")
-    assert "already" not in caplog.text
-    model = load_model(tmp_path / "model.h5").update(tmp_path / "new.svm")
-    assert caplog.text.count("had already learned") == 1
-    model.update(X[:100], Y[:100])
-    assert caplog.text.count("had already learned") == 2
-    assert model.forget(X[100:], Y[100:]).forget(X[100:], Y[100:]).n_rows == 200
+    once = fit(X[:100], Y[:100], index_base=1).update(X[100:], Y[100:])
+    once.save(tmp_path / "model.h5")
+    model = load_model(tmp_path / "model.h5")
+    for rows in ([tmp_path / "new.svm"], (X[:100], Y[:100])):
+        for keywords in ({}, {"half_life": 50}, {"refit": (X, Y)}):
+            model.update(*rows, **keywords)
+    assert caplog.text.count("already learned the rows") == 6
+    assert_same_model(model, once, X)
+    assert model.update(tmp_path / "new.svm", again=True).n_rows == 1100
+    assert model.forget(X[100:], Y[100:]).forget(X[100:], Y[100:]).n_rows == 100
+
+
+def test_of_a_file_that_has_grown_only_the_new_rows_are_learned(caplog):
+    model = fit(X[:200], Y[:200]).update(X[:400], Y[:400]).update(X, Y)
+    assert caplog.text.count("already learned the first") == 2 and model.n_rows == 600
+    assert_close(model.decision_function(X), ridge_scores(model, X, one_hot(Y), X))
+
+
+def test_a_stream_may_repeat_a_row():
+    assert fit(X, Y).update(X[:1], Y[:1]).update(X[:1], Y[:1]).n_rows == 602
 
 
 @pytest.mark.parametrize("came_by_update", [True, False])
@@ -62,49 +75,55 @@ def test_rows_that_the_model_has_can_always_be_forgotten(steps):
     assert model.n_rows == 500 + 5 * present.sum()
 
 
-def test_only_the_latest_batches_are_remembered(monkeypatch, caplog):
+def test_only_the_latest_batches_are_remembered(monkeypatch):
     monkeypatch.setattr(history, "MOST_BATCHES", 5)
     model = fit(X[100:], Y[100:])
     for rows in [*np.split(np.arange(100), 10), np.arange(10)]:
         model.update(X[rows], Y[rows])
-    assert "already" not in caplog.text and len(model._state.history.batches.table) == 5
+    assert model.n_rows == 610 and len(model._state.history.batches.table) == 5
 
 
-def test_merging_shards_with_a_batch_in_common_warns(caplog):
+def test_merging_shards_with_a_batch_in_common_is_refused():
     a = fit(X[:100], Y[:100])
     b = fit(X[100:200], Y[100:200], like=a)
-    merge([a.update(X[200:], Y[200:]), b.update(X[200:], Y[200:])])
-    assert "count twice" in caplog.text
+    shards = [a.update(X[200:], Y[200:]), b.update(X[200:], Y[200:])]
+    with pytest.raises(ModelError, match=r"already learned.*--again"):
+        merge(shards)
+    assert merge(shards, again=True).n_rows == 1000
+    assert merge([a, a]).n_rows == a.n_rows
 
 
-@pytest.mark.parametrize("precision", ["float64", "float32", "int8"])
+@pytest.mark.parametrize(
+    "member",
+    [
+        *({"method": "rkelm", "hidden": 60, "C": 100, "precision": one} for one in PRECISIONS),
+        {"nodes": False, "cells": 2, "cell_nodes": 30, "map": "none"},
+    ],
+)
 @pytest.mark.parametrize(("target", "weight"), [(1e20, 1), (1e16, 1), (1, 1e20)])
-def test_cancellation_is_noticed_and_refit_mends_it(precision, target, weight, caplog):
+def test_a_forget_that_would_leave_only_rounding_needs_refit(member, target, weight):
     old, batch, weights = (X[:500], VALUES[:500]), VALUES[500:].copy(), np.ones(100)
-    start = fit(*old, method="rkelm", hidden=60, C=100, precision=precision)
+    start = train(*old, jobs=1, **member)
     batch[9], weights[9] = target, weight
     model = copy.deepcopy(start).update(X[500:], batch, weights=weights)
-    mended = copy.deepcopy(model).forget(X[500:], batch, weights=weights, refit=old)
-    assert "spoils" not in caplog.text
-    model.forget(X[500:], batch, weights=weights)
-    assert "spoils the model" in caplog.text and "spoils" in model.info()["warnings"][-1]
-    for exact in (mended, merge([model], refit=old)):
-        expected = start.predict(X) if exact.C == 100 else ridge_scores(exact, *old, X)
-        assert_close(exact.predict(X), expected, 1e-3)
+    with pytest.raises(ModelError, match=r"would spoil.*--refit"):
+        model.forget(X[500:], batch, weights=weights)
+    model.forget(X[500:], batch, weights=weights, refit=old)
+    expected = start.predict(X) if model.C == start.C else ridge_scores(model, *old, X)
+    assert_close(model.predict(X), expected, 1e-3)
 
 
-def test_a_large_target_that_leaves_no_trace_raises_no_alarm(caplog):
+def test_a_large_target_that_leaves_no_trace_is_forgotten():
     model, batch = fit(X[:500], VALUES[:500], method="rkelm", hidden=60, C=100), VALUES[500:] * 1e6
     before = model.predict(X)
     assert_close(model.update(X[500:], batch).forget(X[500:], batch).predict(X), before, 1e-4)
-    assert "spoils" not in caplog.text
 
 
 @pytest.mark.parametrize(
     ("change", "counts"),
     [
         (lambda m: m.update(X[:5], Y[:5]).forget(X[:2], Y[:2]), "5 rows learned, 2 rows forgotten"),
-        (lambda m: merge([m, m]), "1 model merged"),
+        (lambda m: merge([m, m], again=True), "1 model merged"),
         (lambda m: grow(m, X, Y, hidden=15), "3 nodes added"),
         (lambda m: m.solve(3), "1 change of C"),
     ],

@@ -138,7 +138,8 @@ def test_solving_for_another_c_equals_training_with_it(case, C):
 )
 def test_rounding_never_gets_a_rightful_forget_refused(name, method, precision, activation, chunks):
     data, y = DATA[name]
-    model = copy.deepcopy(batch(name, method, precision=precision, activation=activation))
+    options = {} if method == "rkelm" else {"activation": activation}
+    model = copy.deepcopy(batch(name, method, precision=precision, **options))
     for rows in [*chunks[1:], *chunks[0][:, None]]:
         model.forget(data[rows], y[rows])
     assert model.n_rows == 0

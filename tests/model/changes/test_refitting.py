@@ -84,28 +84,13 @@ def test_update_alone_teaches_the_links_a_new_class_and_says_that_it_is_approxim
     assert grow(model, X, Y, hidden=20).info()["approximate"] == ["linear"]
 
 
-@pytest.mark.parametrize("action", ["forget", "merge"])
-def test_without_the_rows_the_links_are_dropped_at_a_stated_cost(action, caplog, tmp_path):
-    rows = EARLY if action == "forget" else np.arange(600)
-    if action == "forget":
-        model = start().update(X[LATE], Y[LATE]).forget(X[LATE], Y[LATE])
-    else:
-        model = merge([_start(), fit(X[LATE], Y[LATE], like=_start())])
-    alone, info = (
-        fit(X[EARLY], Y[EARLY], method="rkelm", index_base=1).info()["held_out"]["score"],
-        model.info(),
-    )
-    full = _start().info()["held_out"]["score"]
-    assert f"was {full:.4g} with them and {alone:.4g} without" in caplog.text
-    assert "--refit" in caplog.text and info["held_out"]["score"] == alone
-    assert info["members"] == {"nodes": 1} and not info["settings"]["direct"]
-    beta, constant = ridge(model.transform(X[rows]), one_hot(Y[rows]), model.C)
-    assert_close(model.decision_function(X), model.transform(X) @ beta + constant)
-
-    model.save(tmp_path / "model.h5")
-    restored = merge([tmp_path / "model.h5"], refit=(X[rows], Y[rows]))
-    assert_is_trained_on(restored, X[rows], Y[rows])
-    assert restored.info()["settings"]["direct"] and restored.info()["direct"]["used"]
+def test_without_the_rows_the_links_refuse_to_forget_or_merge():
+    model = start()
+    with pytest.raises(ModelError, match=r"cannot forget.*--refit"):
+        model.forget(X[EARLY[:5]], Y[EARLY[:5]])
+    with pytest.raises(ModelError, match=r"cannot merge.*--refit"):
+        merge([model, fit(X[LATE], Y[LATE], like=model)])
+    assert_is_trained_on(model, X[EARLY], Y[EARLY])
 
 
 @pytest.mark.parametrize(
@@ -156,7 +141,8 @@ def test_refit_erases_forgotten_rows_from_every_array(method, later, tmp_path):
     words, values = [8_000_001, 8_000_011, 8_000_111], [1234.5, 2345.25, 3456.125]
     rows[[0, 1, 2], words] = values
     rows, path = rows.tocsr(), tmp_path / "model.h5"
-    model = fit(rows, y, method=method, hidden=120, scale="maxabs", **LINKS)
+    options = {"method": method, "hidden": 120, "scale": "maxabs"} | ({} if later else LINKS)
+    model = fit(rows, y, **options)
     assert traces(model, path, words + values) == 6
     if later:
         model = merge([model.forget(rows[:3], y[:3])], refit=(rows[3:], y[3:]))
@@ -164,13 +150,14 @@ def test_refit_erases_forgotten_rows_from_every_array(method, later, tmp_path):
         model.forget(rows[:3], y[:3], refit=(rows[3:], y[3:]))
     assert traces(model, path, words + values) == 0
     assert model.info()["n_features"] <= 6000
-    expected = fit(rows[3:], y[3:], method=method, hidden=120, scale="maxabs", **LINKS)
+    expected = fit(rows[3:], y[3:], **options)
     assert_close(model.decision_function(rows), expected.decision_function(rows))
 
 
 @pytest.mark.parametrize("method", ["rkelm", "fsvd", "svd"])
 def test_weights_made_from_forgotten_dense_rows_are_made_again(method):
-    (rows, y), options = blobs(80), {"method": method, "scale": "standard", "gamma": 0.1}
+    (rows, y), options = blobs(80), {"method": method, "scale": "standard"}
+    options |= {"gamma": 0.1} if method == "rkelm" else {}
     model = fit(rows, y, **options).forget(rows[:40], y[:40], refit=(rows[40:], y[40:]))
     expected = fit(rows[40:], y[40:], **options)
     assert_close(model.transform(rows), expected.transform(rows))
@@ -191,7 +178,8 @@ def test_the_commands_take_several_files_to_refit(cli, tmp_path):
     done = cli("update", "m.h5", "b.svm", *both, "-o", "m.h5", "--json")
     assert json.loads(done.stdout)["changes"] == {"rows_learned": len(LATE)}
     assert_is_trained_on(load_model(tmp_path / "m.h5"), X, Y)
-    assert "are dropped" in cli("forget", "m.h5", "b.svm", "-o", "m.h5").stderr
+    assert "--again" in cli("update", "m.h5", "b.svm", "-o", "m.h5", ok=False).stderr
+    assert "--refit" in cli("forget", "m.h5", "b.svm", "-o", "m.h5", ok=False).stderr
     assert "also an input" in cli("merge", "m.h5", *both[:2], "-o", "a.h5", ok=False).stderr
-    cli("merge", "m.h5", *both[:2], "-o", "m.h5")
+    cli("forget", "m.h5", "b.svm", *both[:2], "-o", "m.h5")
     assert_is_trained_on(load_model(tmp_path / "m.h5"), X[EARLY], Y[EARLY])
