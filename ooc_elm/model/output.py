@@ -24,7 +24,7 @@ from ooc_elm.runtime.atomic import PathLike, atomic_output
 from ooc_elm.runtime.hdf5 import create_hdf5
 
 if TYPE_CHECKING:
-    from ooc_elm.data.tables.predictions import Cells, Ids
+    from ooc_elm.data.tables.predictions import Cells, Ids, ParquetPlan
 
 _PIECE_BYTES, _NUMBER_BYTES = 512 << 10, 32
 _FORMS = {".h5": "hdf5", ".hdf5": "hdf5", ".parquet": "parquet"}
@@ -89,15 +89,15 @@ def open_predictions(
         else:
             plan = ParquetPlan(source.info.n_rows, len(table.header), kept.nbytes if kept else 0)
             job.budget.require(plan.held_bytes, "Writing Parquet", ", or write .h5 or text")
-            job, writer = job.holding(plan.held_bytes), _parquet_writer(table, output, plan.writer)
+            job, writer = job.holding(plan.held_bytes), _parquet_writer(table, output, plan)
         yield source, job, stack.enter_context(writer)
 
 
-def _piece_rows(answer: Answer) -> int:
-    """So many rows are made text at once."""
+def _piece_rows(answer: Answer, piece_bytes: int = _PIECE_BYTES) -> int:
+    """So many rows are answered and written at once."""
     longest_name = max(map(len, answer.class_names), default=0) * (answer.what == "labels")
     n_values = max(answer.state.targets.n_outputs, len(answer.columns))
-    return max(1, _PIECE_BYTES // (n_values * max(_NUMBER_BYTES, longest_name)))
+    return max(1, piece_bytes // (n_values * max(_NUMBER_BYTES, longest_name)))
 
 
 def _lines(names: Sequence[str], values: np.ndarray) -> list[str]:
@@ -155,9 +155,8 @@ class _Table:
     header: list[str]
     ids: Ids | None
 
-    def writer(self, write_columns: Callable[[list[Any]], None], typed: bool) -> Writer:
+    def writer(self, write_columns: Callable[[list[Any]], None], step: int, typed: bool) -> Writer:
         """If `typed`, ids and numeric classes keep their types, and otherwise they are text."""
-        step = _piece_rows(self.answer)
 
         def write(scores: np.ndarray, *further: Cells) -> None:
             rows = slice(0, 0)
@@ -190,13 +189,13 @@ def _csv_writer(table: _Table, output: PathLike | None, sep: str) -> Iterator[Wr
 
     with _opened(output) as stream:
         write_columns([[name] for name in table.header])
-        yield table.writer(write_columns, typed=False)
+        yield table.writer(write_columns, _piece_rows(table.answer), typed=False)
 
 
 @contextmanager
-def _parquet_writer(table: _Table, output: PathLike | None, writer: Any) -> Iterator[Writer]:
-    with _opened(output) as stream, writer(stream, table.header) as write_columns:
-        yield table.writer(write_columns, typed=True)
+def _parquet_writer(table: _Table, output: PathLike | None, plan: ParquetPlan) -> Iterator[Writer]:
+    with _opened(output) as stream, plan.writer(stream, table.header) as write_columns:
+        yield table.writer(write_columns, _piece_rows(table.answer, plan.group_bytes), typed=True)
 
 
 @contextmanager

@@ -26,6 +26,7 @@ except ImportError as error:
 __all__ = ["pa", "pc"]
 
 Array = Any
+_DTYPES = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code in "?bhiqBHIQefd"}
 
 
 @contextmanager
@@ -41,16 +42,24 @@ def system_allocator() -> Iterator[None]:
 
 def to_numpy(array: Array, missing: Any = 0) -> np.ndarray:
     """Numbers or booleans, with `missing` for nulls. The result may be a read-only view."""
-    if pa.types.is_boolean(array.type):
-        return to_numpy(array.cast(pa.uint8()), missing).view(bool)
-    kind = "f" if pa.types.is_floating(array.type) else str(array.type)[0]
-    dtype = np.dtype(f"{kind}{array.type.bit_width // 8}")
+    dtype = _DTYPES[array.type.id]
     if not len(array):
         return np.empty(0, dtype)
-    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-    if array.null_count:
-        return np.where(to_numpy(array.is_valid()), values, dtype.type(missing))
-    return values
+    if dtype.kind == "b":
+        values = _bits(array, 1)
+    else:
+        values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    return np.where(_bits(array, 0), values, dtype.type(missing)) if array.null_count else values
+
+
+def is_valid(array: Array) -> np.ndarray:
+    return to_numpy(array.is_valid()) if array.null_count else np.ones(len(array), bool)
+
+
+def _bits(array: Array, buffer: int) -> np.ndarray:
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8)[first:]
+    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
 
 
 def from_numpy(values: np.ndarray) -> Array:
@@ -75,11 +84,17 @@ def string_buffers(strings: Array) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def holds_any(strings: Array, characters: bytes) -> bool:
-    """Whether any cell has one of these ASCII characters; far quicker than asking each cell."""
+def holds_any(strings: Array, *pieces: bytes) -> bool:
+    """False if no cell has any of these pieces; far quicker than asking each cell."""
     offsets, data = string_buffers(strings)
     text = data[offsets[0] : offsets[-1]].tobytes()
-    return any(character in text for character in characters)
+    return any(piece in text for piece in pieces)
+
+
+def lengths_of(strings: Array) -> np.ndarray:
+    """In bytes. A null's may be anything."""
+    offsets = string_buffers(strings)[0]
+    return offsets[1:] - offsets[:-1]
 
 
 def is_ascii(strings: Array) -> bool:
@@ -95,10 +110,9 @@ def matches(strings: Array, pattern: str) -> np.ndarray:
 def with_nulls(array: Array, null: np.ndarray) -> Array:
     if not null.any():
         return array
-    if array.offset or array.null_count:
-        return pc.if_else(from_numpy(null), pa.nulls(len(array), array.type), array)
-    validity = pa.py_buffer(np.packbits(~null, bitorder="little"))
-    return pa.Array.from_buffers(array.type, len(array), [validity, *array.buffers()[1:]])
+    valid = np.concatenate([np.zeros(array.offset, bool), is_valid(array) & ~null])
+    buffers = [pa.py_buffer(np.packbits(valid, bitorder="little")), *array.buffers()[1:]]
+    return pa.Array.from_buffers(array.type, len(array), buffers, offset=array.offset)
 
 
 def joined(chunks: Array) -> Array:

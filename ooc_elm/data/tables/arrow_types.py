@@ -12,6 +12,7 @@ from ooc_elm.data.tables.arrow import (
     Array,
     from_numpy,
     from_strings,
+    is_valid,
     joined,
     pa,
     pc,
@@ -36,7 +37,7 @@ def plain(cells: Array, field: Any = None) -> Array:
         details = kind.__arrow_ext_serialize__() if isinstance(kind, pa.ExtensionType) else b""
     if extension == "arrow.uuid":
         texts = [str(UUID(bytes=cell)) if cell else "" for cell in cells.to_pylist()]
-        return with_nulls(from_strings(texts), to_numpy(cells.is_null()))
+        return with_nulls(from_strings(texts), ~is_valid(cells))
     if extension == "pandas.period":
         return _periods(cells, json.loads(details)["freq"])
     if extension == "arrow.bool8":
@@ -76,4 +77,4 @@ def _periods(ordinals: Array, frequency: str) -> Array:
         texts = [f"{start}/{start + np.timedelta64(6, 'D')}" for start in starts]
     else:
         raise pa.ArrowNotImplementedError(f"periods of the frequency {frequency} are not known")
-    return with_nulls(from_strings(texts), to_numpy(ordinals.is_null()))
+    return with_nulls(from_strings(texts), ~is_valid(ordinals))

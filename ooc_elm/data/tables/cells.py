@@ -13,6 +13,8 @@ from ooc_elm.data.tables.arrow import (
     from_strings,
     holds_any,
     is_ascii,
+    is_valid,
+    lengths_of,
     pa,
     pc,
     to_numpy,
@@ -23,7 +25,7 @@ from ooc_elm.errors import DataError
 # A class may well be called "None" or "-", so a target has only these.
 MISSING_LABELS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "NaN", "nan", "\\N")
 MISSING = (*MISSING_LABELS, "na", "N/a", "Null", "NAN", "NaT", "None", "?", "-", ".")
-_MISSING = from_strings(MISSING)
+_MISSING, _LONGEST_MISSING = from_strings(MISSING), max(map(len, MISSING))
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,8 @@ def tidied(strings: Array) -> Array:
 
 def without_missing(strings: Array, missing: Array = _MISSING) -> Array:
     """With nulls in place of NA and its other spellings."""
+    if lengths_of(strings).min(initial=255) > _LONGEST_MISSING:
+        return strings
     return with_nulls(strings, to_numpy(pc.is_in(strings, missing)))
 
 
@@ -152,7 +156,7 @@ def with_values(cells: Array, values: Array) -> Array:
 def spelled(values: Array) -> Array:
     """The one spelling of each category, also where a library made floats of whole numbers."""
     values = tidied(values)
-    if holds_any(values, b"."):
+    if holds_any(values, b".0"):
         values = pc.replace_substring_regex(values, r"^(-?\d+)\.0+$", r"\1")
     return values
 
@@ -167,5 +171,5 @@ def spread(cells: Array, by_value: np.ndarray, missing: object) -> np.ndarray:
     """Give each cell of a dictionary array the item of `by_value` that belongs to its value."""
     filler = np.array([missing], by_value.dtype)
     if cells.dictionary.null_count:
-        by_value = np.where(to_numpy(cells.dictionary.is_valid()), by_value, filler)
+        by_value = np.where(is_valid(cells.dictionary), by_value, filler)
     return np.append(by_value, filler).take(to_numpy(cells.indices, len(by_value)))

@@ -9,7 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ooc_elm.data.tables._cells import hash_cells
-from ooc_elm.data.tables.arrow import Array, from_numpy, from_strings, pa, string_buffers, to_numpy
+from ooc_elm.data.tables.arrow import (
+    Array,
+    from_numpy,
+    from_strings,
+    is_valid,
+    pa,
+    string_buffers,
+    to_numpy,
+)
 from ooc_elm.data.tables.spool import Spool
 from ooc_elm.runtime.atomic import PathLike
 
@@ -36,7 +44,7 @@ class Counts:
     def of(cls, values: Array, counts: np.ndarray) -> Counts:
         """Without nulls, and without values that no row has."""
         whole, kept = cls(values, hashes_of(values), counts), counts > 0
-        kept &= to_numpy(values.is_valid())
+        kept &= is_valid(values)
         return whole if kept.all() else whole.take(np.flatnonzero(kept))
 
     @classmethod

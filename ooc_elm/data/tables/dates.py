@@ -13,6 +13,7 @@ from ooc_elm.data.tables.arrow import (
     Array,
     from_numpy,
     from_strings,
+    is_valid,
     matches,
     pa,
     pc,
@@ -109,7 +110,7 @@ class Calendar:
             f"is not a date{order or ''}. Correct it, give --date-format, or name the column in "
             "--categorical or --drop."
         )
-        return times, faults_where(np.isnan(times.clocks) & to_numpy(cells.is_valid()), complaint)
+        return times, faults_where(np.isnan(times.clocks) & is_valid(cells), complaint)
 
     def _read_distinct(self, values: Array) -> tuple[Times, np.ndarray]:
         fields, ambiguous = _Fields(pc.utf8_lower(values)), np.zeros(len(values), bool)
@@ -139,7 +140,7 @@ class Calendar:
         if "%Z" in pattern:  # strptime knows the names of hardly any zones, and the clock will do.
             pattern = re.sub(" ?%Z", "", pattern)
             values = pc.replace_substring_regex(values, r" ?\b(?:[A-Z]{2,4}T|UTC|MSK)\b", "")
-        positions = np.flatnonzero(to_numpy(values.is_valid()))
+        positions = np.flatnonzero(is_valid(values))
         for position, text in zip(positions, values.drop_null().to_pylist(), strict=True):
             try:
                 moment = datetime.strptime(text, pattern)
@@ -217,7 +218,7 @@ class _Fields:
 
     def __init__(self, values: Array) -> None:
         found = pc.extract_regex(values, _INSTANT)
-        self._matched = to_numpy(found.is_valid())
+        self._matched = is_valid(found)
         self._texts = dict(zip((field.name for field in found.type), found.flatten(), strict=True))
         self._width = {name: to_numpy(pc.binary_length(self._texts[name])) for name in "ac"}
         self._named = {name: matches(self._texts[name], "[a-z]+") for name in "ab"}

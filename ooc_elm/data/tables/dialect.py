@@ -118,11 +118,12 @@ def is_totals_row(last: bytes | bytearray, above: bytes | bytearray, sep: str) -
     A shop may be called Total, and then its other cells are like any row's.
     """
     try:
-        (row, *_), rows = _records(last, sep), _records(above, sep)
+        row, *_ = _records(last, sep)
+        at = next((at for at, cell in enumerate(row) if cell), 0)
+        rows = _records(above, sep) if _TOTAL.fullmatch(row[at]) else []
     except (csv.Error, ValueError):
         return False
-    at = next((at for at, cell in enumerate(row) if cell), 0)
-    if not _TOTAL.fullmatch(row[at]) or len(rows) < _MIN_ROWS_ABOVE_TOTALS:
+    if len(rows) < _MIN_ROWS_ABOVE_TOTALS:
         return False
     columns = [{cells[n] for cells in rows if n < len(cells)} for n in range(len(row))]
     others = [pair for n, pair in enumerate(zip(row, columns, strict=True)) if n != at]

@@ -10,13 +10,24 @@ import numpy as np
 
 from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.tables.arrow import Array, holds_any, matches, pa, pc, to_numpy, with_nulls
+from ooc_elm.data.tables.arrow import (
+    Array,
+    holds_any,
+    is_valid,
+    matches,
+    pa,
+    pc,
+    to_numpy,
+    with_nulls,
+)
 from ooc_elm.data.tables.cells import (
     Faults,
     Origin,
     as_strings,
+    coded,
     faults_where,
     is_string,
+    spread,
     tidied,
     without_missing,
 )
@@ -39,7 +50,8 @@ _EITHER = "|".join(_WRITTEN_WITH.values())
 _INFINITE = r"[-+]?(?:(?i:inf|infinity)|\x{221e})"
 # Letters in front make a code, as in V10, so only a currency may stand there.
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF"
-_SIGN, _UNIT = rf"{_CURRENCY}|%", r"[\pL°][\pL°/]{0,11}[23]?"
+# A unit's letters are all but ASCII's digits and signs, since \pL takes 10 ms to compile.
+_SIGN, _UNIT = rf"{_CURRENCY}|%", r"[^\0-@\[-`{-~][^\0-.0-@\[-`{-~]{0,11}[23]?"
 _AMOUNT = rf"[-+(]?(?:(?P<before>{_CURRENCY}) ?\(?)?(?:{_EITHER})(?: ?(?P<after>{{}}))?[-)]?"
 # Also amounts that are not read, so that they get a message and do not pass for categories.
 NUMBER_LIKE = "|".join([_AMOUNT.replace("{}", _SIGN), _INFINITE])
@@ -129,7 +141,7 @@ class Notation:
         if self.doubts_points:
             self.mark = self.mark or mark_shown(cells)
         mark = self.mark or "."
-        bad = to_numpy(cells.is_valid()) & ~matches(cells, _WRITTEN_WITH[mark])
+        bad = is_valid(cells) & ~matches(cells, _WRITTEN_WITH[mark])
         if not self.mark:
             bad |= matches(cells, ".*[.,].*" if self.doubts_points else ".*,.*")
         if self.unit == "%":  # A bare 7 could be meant as 7% or as 700%.
@@ -170,7 +182,7 @@ def _bare(cells: Array, unit: str) -> Array:
     if unit:
         unit = "".join(rf"\x{{{ord(character):x}}}" for character in unit)
         cells = pc.replace_substring_regex(cells, rf"^([-+(]?){unit} ?| ?{unit}([-)]?)$", r"\1\2")
-    if holds_any(cells, b"(-"):
+    if holds_any(cells, b"(", b"-"):
         cells = pc.replace_substring_regex(cells, r"^\(([\d.,].*)\)$|^([\d.,].*)-$", r"-\1\2")
     return cells
 
@@ -184,6 +196,8 @@ def are_numbers(values: Array, unit: str = "") -> np.ndarray:
 
 def unit_of(values: Array, signs_only: bool = False) -> str:
     """The unit or sign that most of these numbers have, which may be none."""
+    if not holds_any(values, *(b"%d" % digit for digit in range(10))):
+        return ""
     pattern = _AMOUNT.replace("{}", _SIGN if signs_only else f"{_SIGN}|{_UNIT}")
     before, after = pc.extract_regex(_signed(values), f"^{pattern}$").drop_null().flatten()
     units = Counter(map(str.__add__, before.to_pylist(), after.to_pylist()))
@@ -192,7 +206,7 @@ def unit_of(values: Array, signs_only: bool = False) -> str:
 
 def mark_shown(cells: Array) -> str | None:
     """The mark of most of the cells that only one mark can explain, if the cells are numbers."""
-    if not (is_string(cells) and holds_any(cells, b".,")):
+    if not (is_string(cells) and holds_any(cells, b".", b",")):
         return None
     if not holds_any(cells, b",") and Notation().read_plain(cells) is not None:
         return "." if any(matches(part, _POINT).any() for part in (cells[:100], cells)) else None
@@ -207,8 +221,8 @@ def mark_shown(cells: Array) -> str | None:
 
 def read_booleans(cells: Array) -> tuple[np.ndarray, Faults | None]:
     """Return 1 for true, 0 for false and NaN for a missing value."""
-    cells = without_missing(tidied(as_strings(cells)))
-    true, false = matches(cells, r"(?i:true|yes)|1(\.0)?"), matches(cells, r"(?i:false|no)|0(\.0)?")
+    texts = without_missing(tidied((cells := coded(cells)).dictionary))
+    true, false = matches(texts, r"(?i:true|yes)|1(\.0)?"), matches(texts, r"(?i:false|no)|0(\.0)?")
     complaint = "is neither true nor false. Correct it, or name the column in --categorical."
-    faults = faults_where(to_numpy(cells.is_valid()) & ~true & ~false, complaint)
-    return np.where(true | false, true, np.nan), faults
+    faults = faults_where(spread(cells, is_valid(texts) & ~true & ~false, False), complaint)
+    return spread(cells, np.where(true | false, true, np.nan), np.nan), faults

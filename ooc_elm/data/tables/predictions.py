@@ -73,9 +73,9 @@ class ParquetPlan:
 
     def __init__(self, n_rows: int, n_columns: int, ids_bytes: int) -> None:
         total_bytes, footer_bytes = 8 * n_rows * n_columns + ids_bytes, _CHUNK_BYTES * n_columns
-        self._group_bytes = max(_MIN_GROUP_BYTES, math.isqrt(total_bytes * footer_bytes // 3))
-        n_groups = total_bytes // self._group_bytes + 2
-        self.held_bytes = _WRITER_BYTES + 3 * self._group_bytes + n_groups * footer_bytes
+        self.group_bytes = max(_MIN_GROUP_BYTES, math.isqrt(total_bytes * footer_bytes // 3))
+        n_groups = total_bytes // self.group_bytes + 2
+        self.held_bytes = _WRITER_BYTES + 3 * self.group_bytes + n_groups * footer_bytes
 
     @contextmanager
     def writer(self, stream: IO[bytes], header: list[str]) -> Iterator[Callable[[list[Any]], None]]:
@@ -101,9 +101,9 @@ class ParquetPlan:
             nonlocal held_bytes
             pieces.append(pa.RecordBatch.from_arrays(list(map(_as_arrow, columns)), header))
             held_bytes += pieces[-1].nbytes
-            if held_bytes >= self._group_bytes:
+            if held_bytes >= self.group_bytes:
                 flush()
-            elif 2 * _ARRAY_BYTES * len(header) * len(pieces) > self._group_bytes:
+            elif 2 * _ARRAY_BYTES * len(header) * len(pieces) > self.group_bytes:
                 joined.extend(pa.Table.from_batches(pieces).combine_chunks().to_batches())
                 pieces.clear()
 

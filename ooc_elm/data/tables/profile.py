@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ooc_elm.data.tables.arrow import Array, from_numpy, pa, pc, to_numpy
+from ooc_elm.data.tables.arrow import Array, from_numpy, is_valid, pa, pc, to_numpy
 from ooc_elm.data.tables.cells import (
     Origin,
     coded,
+    is_list,
     is_numeric,
     is_string,
     tidied,
@@ -28,12 +29,17 @@ _SAMPLED_VALUES, _SAMPLED_CHARACTERS = 2048, 256
 # Fewer cells than this can all differ by chance.
 ENOUGH_CELLS = 20
 _PROBED_CELLS = 256
+# The counts of a column's values that are kept while it is read, and those of all columns.
+_COUNTED_BYTES, _ALL_COUNTED_BYTES = 1 << 19, 1 << 22
 # No weight counts as more rows than this, so that sums of counts stay exact.
 _MOST_ROWS = 2**20
 
 
 class Batches:
-    """Parsed rows, which wait on disk for the schema that is being learned from them."""
+    """Parsed rows, which wait on disk for the schema that is being learned from them.
+
+    `counts` has the values of those columns of text that have few, which spares passes over them.
+    """
 
     def __init__(self, folder: PathLike | None) -> None:
         self.spool, self._skipped = Spool(folder), Spool(folder)
@@ -41,8 +47,10 @@ class Batches:
         self.n_rows = self.largest_bytes = 0
         self.types: dict[str, set[Any]] = defaultdict(set)
         self.text_bytes: dict[str, int] = defaultdict(int)
+        self.counts: dict[str, list[Counts] | None] = {}
+        self._counted_bytes: Counter[str] = Counter()
         self._lengths: list[int] = []
-        self._roles: dict[str, None] = {}
+        self.roles: dict[str, None] = {}
 
     def close(self) -> None:
         self.spool.close()
@@ -55,8 +63,9 @@ class Batches:
                 self.types[name].add(cells.type)
                 self.text_bytes[name] += cells.nbytes
                 arrays[name] = _compact(cells)
+                self._count(name, arrays[name])
         self.spool.write(arrays | {("places",): parsed.places.astype(np.int64)})
-        self._roles |= dict.fromkeys(parsed.special)
+        self.roles |= dict.fromkeys(parsed.special)
         self.origins.append(parsed.origin)
         self._lengths.append(parsed.n_rows)
         self.n_rows += parsed.n_rows
@@ -64,11 +73,26 @@ class Batches:
             self.largest_bytes, sum(c.nbytes for c in parsed.features.values())
         )
 
+    def _count(self, name: str, cells: Any) -> None:
+        sizes, parts = self._counted_bytes, self.counts.setdefault(name, [])
+        if parts is not None and isinstance(cells, pa.DictionaryArray):
+            parts.append(Counts.of(cells.dictionary, rows_by_value(cells)))
+            sizes[name] += parts[-1].nbytes + 1024
+            if sizes[name] > _COUNTED_BYTES or len(parts) > 16:
+                parts[:] = [Counts.merged(parts)]
+                sizes[name] = parts[0].nbytes
+            if sizes[name] <= _COUNTED_BYTES and sizes.total() <= _ALL_COUNTED_BYTES:
+                return
+        self.counts[name] = None
+        del sizes[name]
+
     def skip(self, bad: np.ndarray) -> None:
         """Leave out these rows of the next batch. Every batch takes its turn."""
         self._skipped.write({"bad": bad} if bad.any() else {})
         self._lengths[len(self._skipped) - 1] -= int(bad.sum())
         self.n_rows -= int(bad.sum())
+        if bad.any():
+            self.counts.clear()
 
     def numbers(self) -> list[int]:
         return [batch for batch, length in enumerate(self._lengths) if length]
@@ -91,7 +115,7 @@ class Batches:
 
     def replay(self, names: list[str]) -> Iterator[Parsed]:
         for batch in self.numbers():
-            special = {role: self.get(batch, ("role", role)) for role in self._roles}
+            special = {role: self.get(batch, ("role", role)) for role in self.roles}
             yield Parsed(
                 self.origins[batch],
                 self.places(batch),
@@ -161,10 +185,29 @@ class Profile:
         """Each batch's number and cells."""
         return ((n, self.batches.cells(n, self.name)) for n in self.batches.numbers())
 
-    def rows_meant(self, batch: int) -> np.ndarray | None:
-        """How many rows each stands for: its weight, rounded up. None without weights."""
-        weights = self.batches.get(batch, ("role", "weight"))
-        return None if weights is None else np.ceil(weights.clip(max=_MOST_ROWS))
+    def counted(
+        self, weighted: bool = False, numbers: bool = True
+    ) -> Iterator[tuple[Array, np.ndarray, float]]:
+        """For each part of the rows: values as text, how many rows each has, and the rows in all.
+
+        If `weighted`, a row counts as its weight, rounded up.
+        """
+        batches = self.batches
+        weighted &= "weight" in batches.roles
+        if not weighted and (parts := batches.counts.get(self.name)):
+            parts[:] = [Counts.merged(parts)]
+            yield parts[0].values, parts[0].counts.copy(), batches.n_rows
+            return
+        for batch, cells in self:
+            if is_list(cells) or (is_numeric(cells) and not numbers):
+                continue
+            rows = np.ones(len(cells))
+            if weighted:
+                rows = np.ceil(batches.get(batch, ("role", "weight")).clip(max=_MOST_ROWS))
+            if is_string(cells):
+                yield cells, rows, rows.sum()
+            else:
+                yield (cells := coded(cells)).dictionary, rows_by_value(cells, rows), rows.sum()
 
     @cached_property
     def sample(self) -> Sample:
@@ -180,14 +223,9 @@ class Profile:
 
     def _sampled(self, choose: Callable[[Array], np.ndarray] | None) -> Sample:
         kept, n_cells, limit = Counts.merged([]), 0, np.uint64(2**64 - 1)
-        for _, cells in self:
-            if choose and is_numeric(cells):
-                continue
-            values, counts = cells, np.ones(len(cells))
-            if not is_string(cells):
-                values, counts = (cells := coded(cells)).dictionary, rows_by_value(cells)
+        for values, counts, _ in self.counted(numbers=choose is None):
             values = without_missing(pc.ascii_trim_whitespace(values))
-            counts *= to_numpy(values.is_valid()) & (choose(values) if choose else True)
+            counts *= is_valid(values) & (choose(values) if choose else True)
             n_cells += int(counts.sum())
             hashes = hashes_of(values)
             at = np.flatnonzero((hashes <= limit) & (counts > 0))

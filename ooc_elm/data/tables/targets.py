@@ -15,7 +15,7 @@ import numpy as np
 from ooc_elm.data.block import NO_QID
 from ooc_elm.data.labels import EXACT_INTEGERS, MAX_CLASSES, label_key, number_spelled
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.tables.arrow import Array, from_strings, matches, pa, pc, to_numpy
+from ooc_elm.data.tables.arrow import Array, from_strings, is_valid, matches, pa, pc
 from ooc_elm.data.tables.cells import (
     MISSING_LABELS,
     Faults,
@@ -165,7 +165,7 @@ class RoleReader:
         coded = as_strings(cells).dictionary_encode()
         names = without_missing(pc.utf8_trim_whitespace(coded.dictionary), missing)
         keys = np.array([self._key(name) if name else 0 for name in names.to_pylist()], np.uint64)
-        absent = spread(coded, to_numpy(names.is_null()), True)
+        absent = spread(coded, ~is_valid(names), True)
         complaint = f"{_NO_TARGET} If it is a class, name the target in --categorical."
         return {"target": spread(coded, keys, 0)}, faults_where(absent, complaint)
 

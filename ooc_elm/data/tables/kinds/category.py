@@ -14,7 +14,8 @@ from ooc_elm.data.tables.arrow import (
     Array,
     from_numpy,
     from_strings,
-    holds_any,
+    is_valid,
+    lengths_of,
     matches,
     pa,
     pc,
@@ -31,7 +32,7 @@ from ooc_elm.data.tables.cells import (
     with_values,
     without_missing,
 )
-from ooc_elm.data.tables.counting import Counts, hashes_of, rows_by_value, totals
+from ooc_elm.data.tables.counting import Counts, hashes_of, totals
 from ooc_elm.data.tables.kinds.kind import ADDED, IDENTIFIER, Entries, Kind
 from ooc_elm.data.tables.profile import Profile
 from ooc_elm.data.tables.table import require_working
@@ -61,15 +62,18 @@ class Category(Kind):
     def read(self, cells: Array) -> tuple[Array, None]:
         """A dictionary array. Words such as NA are left, since they may be categories."""
         cells = coded(cells)
-        values = _spelled(cells.dictionary)
+        return with_values(cells, self._normalised(cells.dictionary)), None
+
+    def _normalised(self, values: Array) -> Array:
+        values = _spelled(values)
         if self.column.as_numbers:
             numbers = matches(values, r"[-+]?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?")
             floats = with_nulls(values, ~numbers).cast(pa.float64())
             values = without_missing(pc.coalesce(as_strings(floats), values))
-        return with_values(cells, with_nulls(values, to_numpy(pc.binary_length(values)) == 0)), None
+        return with_nulls(values, lengths_of(values) == 0)
 
     def survey(self, profile: Profile) -> Column | str:
-        census = _Census(profile, self.read_all(profile))
+        census = _Census(profile, self._normalised)
         blanks = [text for text in _BLANKS if text in census.blanks]
         # A table's one way to leave a cell empty is no category, but any further way is.
         own = [t for t in blanks[not census.n_empty :] if census.blanks[t] >= census.min_count]
@@ -80,13 +84,11 @@ class Category(Kind):
         return replace(self.column, values=values, marks_other=has_others, marks_missing=gaps)
 
     def new_values(self, profile: Profile) -> Vocabulary:
-        def unknown(cells: Array) -> Array:
-            places, added = self._places(cells.dictionary)
-            known = (places != UNSEEN) | (added != UNSEEN)
-            return with_values(cells, with_nulls(cells.dictionary, known))
+        def unknown(values: Array) -> Array:
+            places, added = self._places(values := self._normalised(values))
+            return with_nulls(values, (places != UNSEEN) | (added != UNSEEN))
 
-        batches = ((batch, unknown(cells)) for batch, cells in self.read_all(profile))
-        return _Census(profile, batches).commonest([])[0]
+        return _Census(profile, unknown).commonest([])[0]
 
     def encode(self, values: Array) -> Iterator[Entries]:
         column, (places, added) = self.column, self._places(values.dictionary)
@@ -104,7 +106,7 @@ class Category(Kind):
     def _places(self, values: Array) -> tuple[np.ndarray, np.ndarray]:
         """Each value's place in the column's vocabulary, and the feature that an update gave it."""
         places = _find(self.column.values, values, _spelled)
-        places[to_numpy(without_missing(values).is_null()) & (places == UNSEEN)] = _MISSING
+        places[~is_valid(without_missing(values)) & (places == UNSEEN)] = _MISSING
         places = _with_slips(self.column.values, values, places)
         if self.column.name not in self.schema.additions:
             return places, np.full_like(places, UNSEEN)
@@ -119,7 +121,7 @@ def places_in(vocabulary: Vocabulary, values: Array) -> np.ndarray:
 
 
 def _with_slips(vocabulary: Vocabulary, values: Array, places: np.ndarray) -> np.ndarray:
-    if len(at := np.flatnonzero((places == UNSEEN) & to_numpy(values.is_valid()))):
+    if len(at := np.flatnonzero((places == UNSEEN) & is_valid(values))):
         places[at] = _find(vocabulary, _loosened(values.take(from_numpy(at))), _loosened)
     return places
 
@@ -139,14 +141,15 @@ def _find(vocabulary: Vocabulary, values: Array, form: Callable[[Array], Array])
         rising = np.argsort(wanted)  # in which order the search stays in the cache
         at = hashes.searchsorted(wanted[rising]).clip(max=len(hashes) - 1)
         places[rising] = np.where(hashes[at] == wanted[rising], order[at], UNSEEN)
-    places[to_numpy(values.is_null())] = UNSEEN
+    places[~is_valid(values)] = UNSEEN
     return places
 
 
 def _spelled(values: Array) -> Array:
     """A day or a time has one spelling, whichever unit a library counted it in."""
     values = spelled(values)
-    if holds_any(values, b":"):
+    offsets, text = string_buffers(values)
+    if (text[offsets[:-1][lengths_of(values) >= 19] + 13] == ord(":")).any():
         time = r"^(\d{4}-\d\d-\d\d)[T ](?:00:00:00|(\d\d:\d\d:\d\d))(?:\.0+)?(Z|[-+]\d{4})?$"
         values = pc.ascii_rtrim_whitespace(pc.replace_substring_regex(values, time, r"\1 \2\3"))
     return values
@@ -159,7 +162,7 @@ def _loosened(values: Array) -> Array:
 
 
 class _Census:
-    """How many rows, or how much weight, a column's values have.
+    """How many rows, or how much weight, a column's values have, once `form` has changed them.
 
     Attributes
     ----------
@@ -167,15 +170,15 @@ class _Census:
         The rows with an empty cell, and with each spelling of a missing value.
     """
 
-    def __init__(self, profile: Profile, batches: Iterator[tuple[int, Array]]) -> None:
-        self._profile, self.n_empty, self._n_rows = profile, 0.0, 0.0
+    def __init__(self, profile: Profile, form: Callable[[Array], Array]) -> None:
+        self.n_empty = self._n_rows = 0.0
         self.blanks: Counter[str] = Counter()
         self._values, self._counts = [from_strings([])], [np.empty(0)]
         self._rare, self._n_rare, self._kept_bytes = list[Array](), 0, 0
         room_bytes = min(_MAX_COUNTING_BYTES, max(profile.room_bytes // 16, 1 << 16))
         most_bytes = profile.batches.text_bytes[profile.name] + 32 * profile.batches.n_rows
         folder = profile.batches.spool.folder
-        for group in totals(self._counted(batches), most_bytes, room_bytes, folder):
+        for group in totals(self._counted(profile, form), most_bytes, room_bytes, folder):
             self._keep(group, profile.room_bytes - 4 * room_bytes)
         # Sorting and then storing the values takes two more copies of them.
         what = f"Column {profile.name!r}: keeping its categories"
@@ -210,17 +213,18 @@ class _Census:
             return vocabulary, True
         return vocabulary, any((places_in(vocabulary, v) == UNSEEN).any() for v in self._rare)
 
-    def _counted(self, batches: Iterator[tuple[int, Array]]) -> Iterator[Counts]:
-        for batch, cells in batches:
-            values, weights = cells.dictionary, self._profile.rows_meant(batch)
-            counts = rows_by_value(cells, weights)
-            n_rows = len(cells) if weights is None else weights.sum()
+    def _counted(self, profile: Profile, form: Callable[[Array], Array]) -> Iterator[Counts]:
+        for values, counts, n_rows in profile.counted(weighted=True):
+            values = form(values)
             self._n_rows += n_rows
-            self.n_empty += n_rows - counts[to_numpy(values.is_valid())].sum()
+            self.n_empty += n_rows - counts[is_valid(values)].sum()
             words = without_missing(values)
-            for at in np.flatnonzero(to_numpy(words.is_null()) & to_numpy(values.is_valid())):
-                self.blanks += Counter({values[at].as_py(): counts[at]})
-            is_long = to_numpy(pc.binary_length(words)) > _MAX_VALUE_BYTES
+            if len(at := np.flatnonzero(~is_valid(words) & is_valid(values))):
+                blanks = Counts.merged([Counts(values, hashes_of(values), counts).take(at)])
+                self.blanks += Counter(
+                    dict(zip(blanks.values.to_pylist(), blanks.counts, strict=True))
+                )
+            is_long = is_valid(words) & (lengths_of(words) > _MAX_VALUE_BYTES)
             self._n_rare += (_MOST_SLIPS + 1) * bool(counts[is_long].any())
             yield Counts.of(with_nulls(words, is_long), counts)
 

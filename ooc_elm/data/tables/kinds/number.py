@@ -42,7 +42,7 @@ class Number(Kind):
     def claim(profile: Profile, options: ReadingOptions) -> Column | str | None:
         draft = Column(profile.name, "number", fill=0.0, limits=(0.0, 0.0))
         has_id_name = _ID_NAME.fullmatch(profile.name)
-        if profile.is_numeric and not has_id_name:
+        if profile.is_numeric and (not has_id_name or _repeat_often(profile)):
             return draft
         if not len(values := (sample := profile.sample).values):
             return EMPTY
@@ -56,7 +56,8 @@ class Number(Kind):
         # A few values such as 4G and 5G are names.
         if unit.isalpha() and len(values) < ENOUGH_CELLS and not matches(values, ".* .*").any():
             return None
-        if sample.share(are_numbers(values, unit)) < 0.5:
+        share = sample.share(numbers := are_numbers(values, unit))
+        if share < 0.5 or (share < 0.7 and (~numbers).sum() >= 5 * ENOUGH_CELLS):
             return None
         words = profile.sample_of(lambda texts: ~are_numbers(texts, unit))
         if _are_codes(words, sample):
@@ -125,6 +126,17 @@ class Number(Kind):
         if has_infinite and column.marks_infinite:
             yield Entries(1 + len(column.values), infinite)
         yield from self.missing_marks(missing)
+
+
+def _repeat_often(profile: Profile) -> bool:
+    """Whether repeats inside the batches already rule out an identifier, which spares a sample."""
+    n_repeats = 0
+    for _, cells in profile:
+        values = np.sort(to_numpy(cells.cast(pa.float64(), safe=False), np.nan))
+        n_repeats += np.count_nonzero((values[1:] == values[:-1]) & (np.abs(values[1:]) < 2**53))
+        if n_repeats > 0.25 * profile.batches.n_rows:
+            return True
+    return False
 
 
 def _are_codes(words: Sample, sample: Sample) -> bool:

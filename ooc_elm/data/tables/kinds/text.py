@@ -9,7 +9,7 @@ import numpy as np
 from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.schema import WORD_FEATURES, Column
 from ooc_elm.data.tables._cells import hash_words
-from ooc_elm.data.tables.arrow import Array, is_ascii, pc, string_buffers, to_numpy
+from ooc_elm.data.tables.arrow import Array, is_ascii, is_valid, pc, string_buffers, to_numpy
 from ooc_elm.data.tables.cells import as_strings, tidied, without_missing
 from ooc_elm.data.tables.kinds.kind import Entries, Kind
 from ooc_elm.data.tables.profile import ENOUGH_CELLS, Profile
@@ -38,7 +38,7 @@ class Text(Kind):
     def encode(self, values: Array) -> Iterator[Entries]:
         """Each cell's different words, with equal values that give the cell length 1."""
         cells = without_missing(tidied(as_strings(values)))
-        present, lower = to_numpy(cells.is_valid()), pc.utf8_lower(cells)
+        present, lower = is_valid(cells), pc.utf8_lower(cells)
         if not is_ascii(lower):
             lower = pc.replace_substring_regex(lower, r"[^\pL\pN\pM]+", " ")
             # These scripts put no spaces between words, so each character stands for one.
