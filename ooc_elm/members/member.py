@@ -115,6 +115,10 @@ class Updatable(Member):
     def faded(self, factor: float) -> Updatable:
         """With the weight of every learned row times `factor`. It is about to be `updated`."""
 
+    def for_categories(self, features: np.ndarray) -> Updatable:
+        """Ready to learn these new categories, the commonest first. It is about to be `updated`."""
+        return self
+
     def refit(self, work: Workload) -> Updatable:
         """With exactly these rows learned, and the same frozen part and penalties."""
         return self.emptied().updated(work)

@@ -341,8 +341,9 @@ class Model:
         with self._lock, open_job(data, refit, **run) as job:
             self._state.require(action)
             indexing, targets = self._state.indexing, self._state.targets
+            wanted: dict[str, Any] = {"weights": weights, "adds_categories": action == "update"}
             with (
-                scoring.rows_for(indexing, job, data, y, targets, weights=weights) as source,
+                scoring.rows_for(indexing, job, data, y, targets, **wanted) as source,
                 rows_to_refit(
                     refit, indexing.having_learned(source.info), targets, job
                 ) as all_rows,

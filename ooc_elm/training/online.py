@@ -136,7 +136,8 @@ class OnlineELM:
                 return self
             with open_job(data, **self._limits) as job:
                 if self._indexing:
-                    opened = rows_for(self._indexing, job, data, y, weights=weights)
+                    wanted: dict[str, Any] = {"weights": weights, "adds_categories": True}
+                    opened = rows_for(self._indexing, job, data, y, **wanted)
                 else:
                     opened = job.rows(data, y, weights=weights, index_base=self._index_base or 0)
                 with opened as source:

@@ -52,6 +52,11 @@ def to_numpy(array: Array, missing: Any = 0) -> np.ndarray:
     return np.where(_bits(array, 0), values, dtype.type(missing)) if array.null_count else values
 
 
+def as_floats(array: Array, missing: float = np.nan) -> np.ndarray:
+    is_plain = array.type == pa.float64()
+    return to_numpy(array if is_plain else array.cast(pa.float64(), safe=False), missing)
+
+
 def is_valid(array: Array) -> np.ndarray:
     return to_numpy(array.is_valid()) if array.null_count else np.ones(len(array), bool)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -38,6 +38,11 @@ class Faults:
     mask: np.ndarray
     complaint: str
     skippable: bool = True
+
+    def spread_over(self, cells: Array) -> Faults | None:
+        """Those of a dictionary array's cells, if these are its values'."""
+        mask = spread(cells, self.mask, False)
+        return replace(self, mask=mask) if mask.any() else None
 
 
 def faults_where(mask: np.ndarray, complaint: str) -> Faults | None:

@@ -93,6 +93,10 @@ class Calendar:
             instants = _microseconds(cells.cast(pa.timestamp("us", cells.type.tz), safe=False))
             offsets = offsets_in(cells.type.tz or "", instants)
             return Times(instants + np.nan_to_num(offsets), offsets), None
+        if pa.types.is_dictionary(cells.type):
+            distinct, faults = self.read(cells.dictionary)
+            times = Times(*(spread(cells, part, np.nan) for part in distinct))
+            return times, faults and faults.spread_over(cells)
         cells = without_missing(tidied(as_strings(cells)))
         if not self._format_wins and (times := _as_iso(cells)):
             return times, None

@@ -12,12 +12,12 @@ from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.tables.arrow import (
     Array,
+    as_floats,
     holds_any,
     is_valid,
     matches,
     pa,
     pc,
-    to_numpy,
     with_nulls,
 )
 from ooc_elm.data.tables.cells import (
@@ -106,7 +106,7 @@ class Notation:
         if pa.types.is_timestamp(cells.type) or self.unit == "%":
             cells = as_strings(cells)
         if not is_string(cells):
-            values = to_numpy(cells.cast(pa.float64(), safe=False), np.nan)
+            values = as_floats(cells)
         elif self.unit != "%" and (plain := self.read_plain(cells)) is not None:
             values = plain
         else:
@@ -128,11 +128,11 @@ class Notation:
         # A cast that fails is slow, so a few cells are tried first.
         with suppress(pa.ArrowInvalid):
             cells[:64].cast(pa.float64())
-            return to_numpy(cells.cast(pa.float64()), np.nan)
+            return as_floats(cells)
         with suppress(pa.ArrowInvalid):
             without_missing(pc.ascii_trim_whitespace(cells[:64])).cast(pa.float64())
             cells = without_missing(pc.ascii_trim_whitespace(cells))
-            return to_numpy(cells.cast(pa.float64()), np.nan)
+            return as_floats(cells)
         return None
 
     def _read_any(self, written: Array) -> tuple[np.ndarray, Faults | None]:
@@ -147,7 +147,7 @@ class Notation:
         if self.unit == "%":  # A bare 7 could be meant as 7% or as 700%.
             bad |= matches(written, "[^%]*[1-9][^%]*")
         digits = pc.replace_substring_regex(with_nulls(cells, bad), rf"[^-+\deE{mark}]", "")
-        values = to_numpy(pc.replace_substring(digits, ",", ".").cast(pa.float64()), np.nan)
+        values = as_floats(pc.replace_substring(digits, ",", "."))
         values = values / 100 if self.unit == "%" else values
         if bad.any() and (infinite := matches(cells, _INFINITE)).any():
             values = np.where(infinite, np.where(matches(cells, "-.*"), -np.inf, np.inf), values)

@@ -136,7 +136,7 @@ class RoleReader:
             coded = as_strings(cells).dictionary_encode()
             distinct, faults = read(coded.dictionary)
             values = spread(coded, distinct, np.nan)
-            faults = faults and replace(faults, mask=spread(coded, faults.mask, False))
+            faults = faults and faults.spread_over(coded)
             if (keys := self._follow(coded.dictionary, distinct, kind)) is not None:
                 arrays["spelled"] = spread(coded, keys, 0)
         else:

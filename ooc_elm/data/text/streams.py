@@ -36,8 +36,13 @@ class Stream:
         self._held = memoryview(b"")
 
     def peek(self, size: int) -> bytes:
-        while len(self._held) < size and (piece := next(self._pieces, None)) is not None:
-            self._held = memoryview(bytes(self._held) + piece)
+        pieces, n_held = list[Any](), len(self._held)
+        try:
+            while n_held < size and (piece := next(self._pieces, None)) is not None:
+                pieces.append(piece)
+                n_held += len(piece)
+        finally:
+            self._held = memoryview(b"".join([self._held, *pieces])) if pieces else self._held
         return bytes(self._held[:size])
 
     def read(self, size: int) -> bytes:

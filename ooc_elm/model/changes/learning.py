@@ -63,16 +63,21 @@ def updated(
             return refitted(state, all_rows, job) if all_rows else state
         rest = View(source, f"from {n_repeated}", rows=[range(n_repeated, info.n_rows)])
         return updated(state, rest, job, all_rows, half_life)
+    categories = state.indexing.new_categories(info)
     state = replace(
         state.for_targets(targets),
         indexing=state.indexing.having_learned(info),
         history=_having_learned(state, history, info, added, seen),
     )
     state.tally.add(added)
-    if all_rows:
+    if all_rows and len(categories):
+        refit = Refit.checked(all_rows, state, job)
+        state = refitting.retrained(state.with_all_members(), refit, job)
+    elif all_rows:
         state = _with_refit(state, all_rows, job, _learning(source), targets)
     else:
-        state = _learned_alone(state, source, job, half_life)
+        members = {name: m.for_categories(categories) for name, m in state.updatable.items()}
+        state = _learned_alone(replace(state, members=members), source, job, half_life)
     if targets is not former:
         _note_new_classes(former, targets, source.info.name)
     return state
@@ -237,6 +242,14 @@ def _having_forgotten(state: State, source: RowSource, removed: Tally) -> tuple[
 
 def _require_forgettable(state: State, history: History, info: SourceInfo, removed: Tally) -> None:
     state.require_exact("forget")
+    n_first = info.schema.n_first_features if info.schema else np.inf
+    has_added = removed.largest_index >= state.indexing.base + n_first
+    if has_added and history.batches.times(fingerprint(removed)) is None:
+        raise ModelError(
+            f"{info.name} has categories that an update added, and the model cannot tell whether "
+            "it learned these rows before or after that. Forget a whole update, or give --refit "
+            "with the rows that remain."
+        )
     if history.has_faded:
         raise ModelError(
             "This model was updated with --half-life, so the weight that each row has now is "

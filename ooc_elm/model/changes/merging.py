@@ -144,5 +144,7 @@ def _difference(a: State, b: State) -> str | None:
     for name, (ours, theirs) in values.items():
         if ours != theirs:
             return f"{name} ({ours} and {theirs})"
+    if a.indexing.table_schema.added != b.indexing.table_schema.added:
+        return "the categories that their updates added"
     ours, theirs = a.frozen_parts(), b.frozen_parts()
     return next((name for name in ours if digest(ours[name]) != digest(theirs[name])), None)

@@ -44,14 +44,18 @@ class Refit:
             )
         state.targets.including(source.info)
         tally = count_rows(source, state.targets, job)
-        if tally.row_hash != expected.row_hash:
+        # A value that was rare when its row was learned may have got a feature since.
+        is_alike = np.array_equal(tally.label_counts, expected.label_counts)
+        may_differ = is_alike and state.indexing.table_schema.added
+        if tally.row_hash != expected.row_hash and not may_differ:
             raise _wrong_rows(name, "the rows' hashes differ")
         return cls(source, tally)
 
 
 def needs_new_frozen_part(state: State, refit: Refit) -> bool:
     """Whether it can learn from the rows, or has anything of forgotten ones, even a feature."""
-    if state.has_learned_layer or state.history.holds_forgotten:
+    is_recoded = refit.tally.row_hash != state.tally.row_hash
+    if state.has_learned_layer or state.history.holds_forgotten or is_recoded:
         return True
     listed = np.concatenate([member.origins().features for member in state.members.values()])
     return bool((state.tally.has_seen(listed) & ~refit.tally.has_seen(listed)).any())

@@ -127,9 +127,7 @@ def _zones_of(cells: Array, times: Times) -> set[str]:
     if len(offsets) and named[:1].isalpha() and "UTC" not in named.upper():
         return {named}
     zones, offsets = {""} if np.isnan(offsets).any() else set(), offsets[offsets == offsets]
-    for minutes in {
-        int(offset // 60e6) for offset in offsets[np.diff(offsets, prepend=np.inf) != 0]
-    }:
+    for minutes in set((offsets // 60e6).astype(int).tolist()):
         hours = f"{'-+'[minutes > 0]}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
         zones.add(hours if minutes else "UTC")
     return zones

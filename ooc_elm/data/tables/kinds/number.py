@@ -10,7 +10,13 @@ import numpy as np
 
 from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.schema import Column
-from ooc_elm.data.tables.arrow import Array, from_numpy, matches, pa, to_numpy, with_nulls
+from ooc_elm.data.tables.arrow import (
+    Array,
+    as_floats,
+    from_numpy,
+    matches,
+    with_nulls,
+)
 from ooc_elm.data.tables.cells import Faults, Origin, decoded, faults_where, is_string, tidied
 from ooc_elm.data.tables.kinds.category import MIN_COUNT, UNSEEN, Category, places_in
 from ooc_elm.data.tables.kinds.kind import EMPTY, IDENTIFIER, Entries, Kind, Measures
@@ -132,7 +138,7 @@ def _repeat_often(profile: Profile) -> bool:
     """Whether repeats inside the batches already rule out an identifier, which spares a sample."""
     n_repeats = 0
     for _, cells in profile:
-        values = np.sort(to_numpy(cells.cast(pa.float64(), safe=False), np.nan))
+        values = np.sort(as_floats(cells))
         n_repeats += np.count_nonzero((values[1:] == values[:-1]) & (np.abs(values[1:]) < 2**53))
         if n_repeats > 0.25 * profile.batches.n_rows:
             return True
@@ -157,7 +163,7 @@ def _would_merge(profile: Profile, offset: float) -> bool:
     sample = profile.sample
     if not matches(sample.values, r"-?\d+").all():
         return False
-    numbers = to_numpy(sample.values.cast(pa.float64()))
+    numbers = as_floats(sample.values)
     large = np.abs(numbers) > _EXACT
     if not large.any() or np.median(sample.counts[large]) < 2:
         return False

@@ -9,7 +9,7 @@ import numpy as np
 
 from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.schema import Column
-from ooc_elm.data.tables.arrow import Array, pa, pc, to_numpy
+from ooc_elm.data.tables.arrow import Array, as_floats, pa, pc, to_numpy
 from ooc_elm.data.tables.cells import Faults, faults_where, is_list, is_numeric
 from ooc_elm.data.tables.kinds.kind import EMPTY, Entries, Kind
 from ooc_elm.data.tables.numbers import LARGEST
@@ -52,7 +52,7 @@ class Vector(Kind):
         if present.any() and not is_numeric(cells.flatten()):
             bad = present
         elif present.any():
-            items = to_numpy(cells.flatten().cast(pa.float64(), safe=False))
+            items = as_floats(cells.flatten(), 0)
             numbers = items[np.repeat(~bad, lengths)].reshape(-1, length)
             numbers[np.isnan(numbers)] = 0
             bad[present & ~bad] = (np.abs(numbers) > LARGEST).any(axis=1)
