@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import RowSource
 from ooc_elm.objective.criterion import Criterion
+from ooc_elm.objective.losses import Tweedie
 from ooc_elm.objective.metrics import counts_bytes
 from ooc_elm.objective.targets import Targets
 from ooc_elm.options import Request
@@ -33,6 +35,8 @@ T = TypeVar("T")
 W = TypeVar("W", bound="Workload")
 # One line for each setting that was tried on a sample, with its "method" and its "score".
 TrialLog = list[dict[str, Any]]
+# Like the squared error it is least at the mean, and it stays finite for a prediction of 0.
+_STEADY_LOSS = Tweedie(0.9)
 
 
 class Checkpointer:
@@ -119,6 +123,14 @@ class Problem(Workload):
         shared = {f.name: getattr(work, f.name) for f in fields(Workload)}
         criterion = Criterion(str(work.request.metric), work.targets, held.block, held.counts)
         return cls(**shared, draw=draw, held=held, criterion=criterion, **more)
+
+    @cached_property
+    def blending(self) -> Criterion:
+        """What decides between members, and between links. A named loss decides for itself."""
+        if self.request.loss or not self.criterion.hangs_on_few_rows:
+            return self.criterion
+        targets = replace(self.targets, amounts=replace(self.targets.amounts, loss=_STEADY_LOSS))
+        return Criterion("deviance", targets, self.held.block, self.held.counts)
 
     def masked(self) -> Problem:
         if (targets := self.targets.masked()) is self.targets:

@@ -31,7 +31,7 @@ def is_worth_fitting(proposal: Proposal, problem: Problem) -> bool:
 def rival_scores(problem: Problem) -> np.ndarray:
     """The held-out scores of the earlier members' best blend."""
     scores = {name: fit.scores for name, fit in problem.earlier.items()}
-    return blended(scores, best_shares(problem.criterion, scores)[0])
+    return blended(scores, best_shares(problem.blending, scores)[0])
 
 
 def pilot_gain(problem: Problem, scores: np.ndarray) -> float | None:
@@ -42,5 +42,5 @@ def pilot_gain(problem: Problem, scores: np.ndarray) -> float | None:
         "rival": rival_scores(problem)[: len(scores)],
         "pilot": problem.targets.unmarked(scores),
     }
-    shares, gains = best_shares(problem.criterion, both)
+    shares, gains = best_shares(problem.blending, both)
     return gains["pilot"] * (shares["pilot"] > LEAST_SHARE)

@@ -36,6 +36,8 @@ _SQUARED_SHARE = 0.1
 # At its true share, a rare class's precision hangs on a few rows of the others. So it is also
 # judged as if it had this share.
 _IMAGINED_SHARE = 0.1
+# A sum hangs on few rows if it is as uneven as one of so many equal terms, or of this share of all.
+_FEW_ROWS, _FEW_SHARE = 20, 0.02
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,11 @@ class Criterion(ABC):
     def is_quadratic(self) -> bool:
         """Whether `error` is the squared error, as it is for the scores of classes."""
         return True
+
+    @property
+    def hangs_on_few_rows(self) -> bool:
+        """Whether amounts have so heavy a tail that a handful of them decide the squared error."""
+        return False
 
     def comparable(self, scores: np.ndarray) -> np.ndarray:
         """The scores of the first rows in the form of `goals`, and equal to any that is missing."""
@@ -175,6 +182,14 @@ class AmountCriterion(Criterion):
     @property
     def is_quadratic(self) -> bool:
         return type(self._amounts.loss) is Squared
+
+    @property
+    def hangs_on_few_rows(self) -> bool:
+        if not self.is_quadratic or self._amounts.names or self.goals.min() < 0:
+            return False
+        squares = self.weights * (self.goals - self.mean)[:, 0] ** 2
+        shares = squares / (squares.sum() or 1)
+        return bool(shares @ shares * min(_FEW_ROWS, _FEW_SHARE * len(shares)) > 1)
 
     def comparable(self, scores: np.ndarray) -> np.ndarray:
         if not self._amounts.names:

@@ -204,7 +204,7 @@ class Fitting:
         counts = np.broadcast_to(problem.held.counts, len(self.held))[judged]
         held.weights = held.weights * counts / self.mean_weight
         y, weights = held.dense(np.arange(len(held)), problem.targets.n_outputs)
-        judge = Judge(held, y, weights, problem.targets.loss)
+        judge = Judge(held, y, weights, problem.blending.targets.loss)
         seed, save = int(problem.draw.rng(11).integers(2**63)), problem.checkpoints.save_if_due
         how = (self.sizes.batch_rows, seed, self.team, self.advance, save, self.step_seconds)
         return Trainer(rows, judge, steers, *how)

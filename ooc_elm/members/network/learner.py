@@ -35,7 +35,7 @@ from ooc_elm.runtime.team import Team
 
 # The head's penalty is worth so many rows that agree with the network as it was frozen.
 _PENALTY_ROWS = 30
-# For a loss with corners, a Newton step takes its curvature to be one over this many mean losses.
+# For a loss with corners, a Newton step takes its curvature to be one over this many usual losses.
 _STRIDE = 4
 # Texts differ in length by more than this, and rows of ids do not.
 _TEXT_LENGTHS = 2.5
@@ -81,8 +81,8 @@ class NetworkLearner(Learner):
 
     def tune(self, problem: Problem) -> Proposal | None:
         plan, n_rows = self.plan(problem), problem.draw.strata.n_rows
-        is_large = n_rows > LEAVE_ONE_OUT_ROWS
-        if not (plan and (self._is_needed(problem) or is_large or _has_ids(problem))):
+        is_likely = n_rows > LEAVE_ONE_OUT_ROWS or problem.blending is not problem.criterion
+        if not (plan and (self._is_needed(problem) or is_likely or _has_ids(problem))):
             return None
         problem.job.require(plan.planned_bytes, "The network", "Or give a smaller --width.")
         return Proposal(plan.sizes, leads=n_rows >= rules.CELLS_LEAD_ROWS)
@@ -104,6 +104,9 @@ class NetworkLearner(Learner):
             release_memory()
             member, totals = _with_head(layer, scores, problem)
             checkpoints.replace("network tokens", None)
+        if problem.targets.loss.quantiles and problem.held.scheme != "leave-one-out":
+            with Team() as team:  # or calibration would repeat the shift that the head has made
+                scores = member.scores(problem.held.block, team)
         passes = problem.request.passes or lesson.searched_passes
         options = {"network": True, "width": sizes.width, "depth": sizes.depth, "passes": passes}
         report = {name: options[name] for name in ("width", "depth", "passes")}
@@ -127,7 +130,8 @@ def _with_head(
     layer: NetworkLayer, scores: np.ndarray, problem: Problem
 ) -> tuple[NetworkMember, Totals]:
     link, criterion, n_outputs = layer.link, problem.criterion, scores.shape[1]
-    stride = _STRIDE * criterion.error(scores) / float(np.sum(link.scale))
+    errors = criterion.row_errors(scores)
+    stride = _STRIDE * float((np.median(errors) or errors.mean()) / np.sum(link.scale))
     zeros = np.zeros((layer.n_hidden + 1, n_outputs))
     member = NetworkMember(layer, np.arange(n_outputs), stride, 1.0, zeros, None).emptied()
     totals = member.totals_of(problem.holding(array_bytes(layer) + problem.sizing.sample_bytes()))

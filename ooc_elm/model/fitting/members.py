@@ -140,7 +140,7 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
     criterion.floors = -np.inf if inputs.request.plain else tally.floors
     with problem.stopwatch("solve"):
         scores = {name: fit.scores for name, fit in fits.items()}
-        shares = earned_shares(criterion, scores, demanded)
+        shares = earned_shares(problem.blending, scores, demanded)
         held_scores = blended(scores, shares)
         decision = criterion.decision(held_scores)
         summary = criterion.summary(held_scores, decision)
