@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from ooc_elm import _restore
-from ooc_elm.data.arrays.in_memory import ArraySource
 from ooc_elm.data.locations import paths_in, source_path
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import RowSource, is_source
@@ -29,6 +28,7 @@ from ooc_elm.model.changes.watching import Watch
 from ooc_elm.model.importance import Shuffles, permutation_importance
 from ooc_elm.model.output import write_predictions
 from ooc_elm.model.pickling import Packed, pack, unpack
+from ooc_elm.model.serving.few_rows import FewRows, as_rows
 from ooc_elm.model.state import State, model_records
 from ooc_elm.passes.job import Job, open_job
 from ooc_elm.runtime.atomic import check_output
@@ -39,16 +39,14 @@ from ooc_elm.runtime.team import Team
 
 logger = logging.getLogger("ooc_elm")
 
-# This few rows of an array need no plan, no threads and no progress report.
-_DIRECT_ROWS = 4
-
 
 class Model:
     """A trained model, made by `train`, `load_model`, `merge` or `grow`.
 
-    In every method, `data` is a dense or sparse matrix, a data frame, a path or a `Dataset`. The
-    keywords `**run` are those of the command line: `mem`, `jobs`, `tmp_dir`, `cluster`, `labels`,
-    `label_weights`, `multilabel`, `skip_bad_lines`, and those for tables, such as `target`.
+    In every method, `data` is a dense or sparse matrix, a data frame, a path or a `Dataset`. To
+    predict or explain, it may also be one row as a dict, or a list of dicts. The keywords `**run`
+    are those of the command line: `mem`, `jobs`, `tmp_dir`, `cluster`, `labels`, `label_weights`,
+    `multilabel`, `skip_bad_lines`, and those for tables, such as `target`.
 
     Threads may share a model. Changes take turns, and a prediction sees each whole or not at all.
     """
@@ -57,6 +55,7 @@ class Model:
         self._state = state.with_sums(sums) if sums else state
         self._lock, self._watch = threading.RLock(), Watch()
         self._edition: Edition | None = None
+        self._few_rows = FewRows()
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._unchanging() as state:
@@ -194,9 +193,8 @@ class Model:
     def transform(self, data: Any, **run: Any) -> np.ndarray:
         """H, the (n_rows, n_hidden) outputs of the hidden nodes."""
         self._state.required_nodes("transform")
-        return _gather(
-            self._snapshot(), data, run, scoring.block_outputs, self.n_hidden, np.asarray
-        )
+        state = self._snapshot()
+        return self._gather(state, data, run, scoring.block_outputs, self.n_hidden, np.asarray)
 
     def write_predictions(
         self,
@@ -352,43 +350,35 @@ class Model:
                     job = job.holding(max(source.info.read_bytes, all_rows.info.read_bytes))
                 yield source, job, all_rows
 
-    @staticmethod
-    def _answered(answer: Answer, data: Any, run: dict[str, Any]) -> np.ndarray:
-        return _gather(answer.state, data, run, answer.function, answer.width, answer)
+    def _answered(self, answer: Answer, data: Any, run: dict[str, Any]) -> np.ndarray:
+        return self._gather(answer.state, data, run, answer.function, answer.width, answer)
 
+    def _gather(
+        self,
+        state: State,
+        data: Any,
+        run: dict[str, Any],
+        function: scoring.BlockFunction,
+        width: int,
+        convert: Callable[[np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        if block := self._few_rows.block(state, data, run):
+            return convert(function(state, block, Team()))
+        data = as_rows(data, state.indexing)
+        with (
+            open_job(data, **run) as job,
+            scoring.rows_for(state.indexing, job, data, labelled=False) as source,
+        ):
+            example = convert(np.zeros((1, width)))
+            out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0
 
-def _gather(
-    state: State,
-    data: Any,
-    run: dict[str, Any],
-    function: scoring.BlockFunction,
-    width: int,
-    convert: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
-    is_matrix = not (paths_in(data) or is_source(data) or state.indexing.encodes(data))
-    if is_matrix and not run:
-        data = ArraySource(data, index_base=state.indexing.base)
-        if 0 < data.n_rows <= _DIRECT_ROWS and not state.indexing.realigns(data.column_names):
-            state.indexing.check_columns("X", data.dense_width, data.column_names)
-            parts = []
-            for block in data.blocks():
-                parts.append(convert(function(state, block, Team())))
-                scoring.note_unseen(state.tally.count_unseen(block), "X")
-            return parts[0] if len(parts) == 1 else np.concatenate(parts)
-    with (
-        open_job(data, **run) as job,
-        scoring.rows_for(state.indexing, job, data, labelled=False) as source,
-    ):
-        example = convert(np.zeros((1, width)))
-        out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0
+            def receive(part: np.ndarray) -> None:
+                nonlocal n_done
+                out[n_done : n_done + len(part)] = convert(part)
+                n_done += len(part)
 
-        def receive(part: np.ndarray) -> None:
-            nonlocal n_done
-            out[n_done : n_done + len(part)] = convert(part)
-            n_done += len(part)
-
-        scoring.stream_rows(state, source, job, receive, function, width)
-    return out
+            scoring.stream_rows(state, source, job, receive, function, width)
+        return out
 
 
 def input_paths(*inputs: Any) -> list[Path]:

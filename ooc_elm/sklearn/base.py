@@ -23,6 +23,7 @@ from ooc_elm.data.tables.detection import conversion
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError
 from ooc_elm.model.model import Model
+from ooc_elm.model.serving.few_rows import dicts_in, matrix_of
 from ooc_elm.options import Request
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.training.online import OnlineELM
@@ -190,7 +191,15 @@ class BaseELM(BaseEstimator):
 
     def _apply(self, method: str, X: Any, **extra: Any) -> np.ndarray:
         function = getattr(self.model_, method)
-        return function(self._features(X, reset=False), **self._run(), **extra)
+        if (rows := dicts_in(X)) and not self._is_table:
+            X = self._matrix_of(rows)
+        elif not rows:
+            X = self._features(X, reset=False)
+        return function(X, **self._run(), **extra)
+
+    def _matrix_of(self, rows: list[Any]) -> np.ndarray:
+        names = list(getattr(self, "feature_names_in_", ()))
+        return _filled(matrix_of(rows, names), self._fills or {})
 
 
 def _has_whole_numbers(X: Any) -> bool:

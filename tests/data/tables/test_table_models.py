@@ -217,7 +217,7 @@ def test_slips_with_frames_get_their_remedy(model, tmp_path, caplog):
     with pytest.raises(DataError, match=r"X\.collect"):
         model.predict(pl.from_pandas(NEW).lazy())
     with pytest.raises(DataError, match=r"pandas\.Series"):
-        model.predict(NEW.iloc[0].to_dict())
+        model.evaluate(NEW.iloc[0].to_dict(), ["no"])
     trained(NEW, NEW["late"], hidden=10)
     assert "y is also the column 'late'" in caplog.text
     ooc_elm.sample(NEW, tmp_path / "few.csv", rows=9, target="late").close()

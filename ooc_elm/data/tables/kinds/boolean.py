@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.schema import Column
 from ooc_elm.data.tables.arrow import Array, matches
 from ooc_elm.data.tables.cells import Faults
-from ooc_elm.data.tables.kinds.kind import EMPTY, Entries, Kind, Measures
+from ooc_elm.data.tables.kinds.kind import EMPTY, Entries, Kind, Measures, Pairs
 from ooc_elm.data.tables.numbers import BOOLEAN, read_booleans
 from ooc_elm.data.tables.profile import Profile
+from ooc_elm.runtime.graph import Graph
 
 
 class Boolean(Kind):
@@ -38,3 +40,13 @@ class Boolean(Kind):
         missing = np.isnan(values)
         yield Entries(0, self.filled(values, missing))
         yield from self.missing_marks(missing)
+
+    def encode_cell(self, cell: Any) -> Pairs | None:
+        value = {"true": 1, "false": 0}.get(cell.lower(), 2) if isinstance(cell, str) else cell
+        if value is None:
+            return self.pairs(np.array([np.nan]))
+        return [(0, value)] if isinstance(value, int | float) and value in (0, 1) else None
+
+    def traced(self, graph: Graph) -> Iterator[Entries]:
+        values, marks = self.traced_gaps(graph.input(self.column.name, float))
+        yield from (Entries(0, values), *marks)

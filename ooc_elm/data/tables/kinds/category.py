@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -33,10 +36,11 @@ from ooc_elm.data.tables.cells import (
     without_missing,
 )
 from ooc_elm.data.tables.counting import Counts, hashes_of, totals
-from ooc_elm.data.tables.kinds.kind import ADDED, IDENTIFIER, Entries, Kind
+from ooc_elm.data.tables.kinds.kind import ADDED, IDENTIFIER, Entries, Kind, Pairs
 from ooc_elm.data.tables.profile import Profile
 from ooc_elm.data.tables.table import require_working
 from ooc_elm.data.vocabulary import Vocabulary
+from ooc_elm.runtime.graph import Graph
 
 MAX_CATEGORIES = 2**21
 # A value needs this many rows, or fewer in a table of under 400.
@@ -51,6 +55,7 @@ _MAX_COUNTING_BYTES, _HASHED_AT_ONCE = 16 << 20, 16_384
 # The spellings of a missing value, from the likeliest to mean only that.
 _BLANKS = sorted(MISSING[1:], key=lambda text: text in ("NA", "None", "-"))
 UNSEEN, _MISSING = -1, -2
+_CODE, _REMEMBERED_CELLS = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?"), 4096
 
 
 class Category(Kind):
@@ -102,6 +107,39 @@ class Category(Kind):
         codes = spread(values, places, _MISSING)
         yield Entries(0, codes >= 0, codes)
         yield from self.missing_marks(codes == _MISSING)
+
+    def encode_cell(self, cell: Any) -> Pairs | None:
+        if type(cell) is int or (isinstance(cell, float) and abs(cell) < 2**53 and not cell % 1):
+            cell = str(int(cell))
+        is_plain = cell is None or (isinstance(cell, str) and len(cell) <= _MAX_VALUE_BYTES)
+        return self._remembered(cell or "") if is_plain else None
+
+    @cached_property
+    def _remembered(self) -> Callable[[str], Pairs]:
+        return lru_cache(_REMEMBERED_CELLS)(lambda t: self.pairs(self.read(from_strings([t]))[0]))
+
+    def traced(self, graph: Graph) -> Iterator[Entries]:
+        """Codes that are all numbers come as numbers. Words must be spelled as in training."""
+        column, n_values = self.column, len(self.column.values)
+        later, features = self.schema.additions.get(column.name, ((), np.zeros(0, int)))
+        graph.expect(32 * (n_values + len(later)))
+        texts: list[Any] = [*column.values, *later]
+        if all(map(_CODE.fullmatch, texts)) and len(set(map(float, texts))) == len(texts):
+            keys, cells = np.array(texts, float), graph.input(column.name, float)
+            places = graph.look_up(keys, np.arange(len(keys)), cells)
+            missing = np.isnan(cells)
+        else:
+            keys = np.array(list(dict.fromkeys([*texts, *MISSING])), object)
+            places = graph.look_up(keys, np.arange(len(keys)), graph.input(column.name, object))
+            missing = places >= len(texts)
+        is_known = (places >= 0) & (places < n_values)
+        if len(later):
+            at = (places - n_values).clip(0, len(later) - 1)
+            added = graph.op("Gather", features.astype(np.int64), at)
+            yield Entries(ADDED, (places >= n_values) & ~missing, added)
+        is_set = ~missing if column.marks_other else is_known
+        yield Entries(0, is_set, np.where(is_known, places, n_values))
+        yield from [Entries(column.n_features - 1, missing)] * column.marks_missing
 
     def _places(self, values: Array) -> tuple[np.ndarray, np.ndarray]:
         """Each value's place in the column's vocabulary, and the feature that an update gave it."""

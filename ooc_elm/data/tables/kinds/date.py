@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from datetime import date, datetime
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +24,14 @@ from ooc_elm.data.tables.dates import (
     order_in,
     order_shown,
 )
-from ooc_elm.data.tables.kinds.kind import EMPTY, Entries, Kind, Measures
+from ooc_elm.data.tables.kinds.kind import EMPTY, Entries, Kind, Measures, Pairs
 from ooc_elm.data.tables.profile import Profile
+from ooc_elm.runtime.graph import Graph
 
 # Under such a name, 20240131 is a day.
 _DATE_NAME = re.compile(r"(?i:.*(date|datum|fecha).*|(.*[\W_])?(day|dt|ds))")
 _COMPACT, _COMPACT_DAY = "%Y%m%d", r"(?:19|20|21)\d{6}"
+_ISO, _EPOCH = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?"), datetime(1970, 1, 1)
 # Rows are in order if this share of the steps between them go one way, or if steps are this short.
 _ONE_WAY_SHARE, _SHORT_STEP, _MIN_STEPS = 0.9, 0.02, 5
 
@@ -118,6 +123,40 @@ class Date(Kind):
         for step, part in enumerate(self.column.parts, 1):
             yield Entries(step, parts[part])
         yield from self.missing_marks(missing)
+
+    def encode_cell(self, cell: Any) -> Pairs | None:
+        if isinstance(cell, str) and _ISO.fullmatch(cell) and not self.column.date_format:
+            with suppress(ValueError):
+                cell = datetime.fromisoformat(cell)
+        elif type(cell) is date:
+            cell = datetime(cell.year, cell.month, cell.day)
+        if isinstance(cell, datetime) and not cell.tzinfo:
+            return self.pairs(np.array([datetime.__sub__(cell, _EPOCH).total_seconds()]))
+        return self.pairs(np.array([np.nan])) if cell is None else None
+
+    def traced(self, graph: Graph) -> Iterator[Entries]:
+        seconds, marks = self.traced_gaps(graph.input(self.column.name, float))
+        yield Entries(0, (seconds - self.column.offset) / DAY_SECONDS)
+        parts = _parts_by_arithmetic(seconds)
+        yield from (Entries(step, parts[part]) for step, part in enumerate(self.column.parts, 1))
+        yield from marks
+
+
+def _parts_by_arithmetic(seconds: Any) -> dict[str, Any]:
+    """`calendar_parts`. Years start in March here, and repeat after 400, or 146,097 days."""
+    days = seconds // DAY_SECONDS
+    of_era = (days + 719_468) % 146_097
+    year = (of_era - of_era // 1460 + of_era // 36_524 - of_era // 146_096) // 365
+    of_year = of_era - (365 * year + year // 4 - year // 100)
+    month = (5 * of_year + 2) // 153
+    is_leap = (year % 4 == 0) & ((year % 100 != 0) | (year == 0))
+    return {
+        "month": (month + 2) % 12 + 1,
+        "day": of_year - (153 * month + 2) // 5 + 1,
+        "weekday": (days + 3) % 7,
+        "hour": seconds % DAY_SECONDS / 3600,
+        "yearday": np.where(month < 10, of_year + 60 + is_leap, of_year - 305),
+    }
 
 
 def _zones_of(cells: Array, times: Times) -> set[str]:

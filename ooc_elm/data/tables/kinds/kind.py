@@ -16,6 +16,7 @@ from ooc_elm.data.tables.cells import Faults, Origin, is_list
 from ooc_elm.data.tables.profile import Profile
 from ooc_elm.data.vocabulary import Vocabulary
 from ooc_elm.errors import DataError
+from ooc_elm.runtime.graph import Graph
 
 # Reasons to leave a column out.
 EMPTY, IDENTIFIER = "empty", "an identifier"
@@ -33,6 +34,10 @@ class Entries(NamedTuple):
     values: np.ndarray
     steps: np.ndarray | None = None
     rows: np.ndarray | None = None
+
+
+# One cell's values, each with its feature, which is counted from the column's first.
+Pairs = list[tuple[int, float]]
 
 
 class Kind(ABC):
@@ -71,6 +76,29 @@ class Kind(ABC):
 
     @abstractmethod
     def encode(self, values: Any) -> Iterator[Entries]: ...
+
+    @abstractmethod
+    def traced(self, graph: Graph) -> Iterator[Entries]:
+        """What `encode` gives, for the column's input to an ONNX graph."""
+
+    def encode_cell(self, cell: Any) -> Pairs | None:
+        """Quickly, for one Python value or None, unless that takes all the rules of `read`."""
+        return None
+
+    def pairs(self, values: Any) -> Pairs:
+        """What `encode` gives for one row."""
+        pairs: Pairs = []
+        for first, found, steps, _ in self.encode(values):
+            first = -self.schema.features[self.column.name].start if first == ADDED else first
+            features = [first] if steps is None else (first + steps).tolist()
+            pairs += zip(features, found.tolist(), strict=True)
+        return pairs
+
+    def traced_gaps(self, values: Any, missing: Any = None) -> tuple[Any, list[Entries]]:
+        """`filled`, and `missing_marks` for the `missing` values or else for all that are NaN."""
+        column, gaps = self.column, np.isnan(values)
+        mark = Entries(column.n_features - 1, gaps if missing is None else gaps & missing)
+        return np.where(gaps, column.fill or 0.0, values), [mark] * column.marks_missing
 
     def new_values(self, profile: Profile) -> Vocabulary | None:
         """The values of these later rows that should get features of their own."""

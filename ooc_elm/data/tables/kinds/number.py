@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +18,17 @@ from ooc_elm.data.tables.arrow import (
     matches,
     with_nulls,
 )
-from ooc_elm.data.tables.cells import Faults, Origin, decoded, faults_where, is_string, tidied
+from ooc_elm.data.tables.cells import (
+    MISSING,
+    Faults,
+    Origin,
+    decoded,
+    faults_where,
+    is_string,
+    tidied,
+)
 from ooc_elm.data.tables.kinds.category import MIN_COUNT, UNSEEN, Category, places_in
-from ooc_elm.data.tables.kinds.kind import EMPTY, IDENTIFIER, Entries, Kind, Measures
+from ooc_elm.data.tables.kinds.kind import EMPTY, IDENTIFIER, Entries, Kind, Measures, Pairs
 from ooc_elm.data.tables.numbers import (
     BOOLEAN,
     LARGEST,
@@ -31,6 +40,7 @@ from ooc_elm.data.tables.numbers import (
 )
 from ooc_elm.data.tables.profile import ENOUGH_CELLS, Profile, Sample
 from ooc_elm.data.vocabulary import Vocabulary
+from ooc_elm.runtime.graph import Graph
 
 # Each cell's number, and its place among the column's words if it has any.
 Amounts = tuple[np.ndarray, "np.ndarray | None"]
@@ -41,6 +51,7 @@ _TIME_NAME = re.compile(r"(?i:.*(time|date|epoch|created|updated).*|(.*[\W_])?(t
 _OFFSET_RATIO = 1000
 # float32 holds every whole number up to here.
 _EXACT = 2**24
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 class Number(Kind):
@@ -132,6 +143,34 @@ class Number(Kind):
         if has_infinite and column.marks_infinite:
             yield Entries(1 + len(column.values), infinite)
         yield from self.missing_marks(missing)
+
+    def encode_cell(self, cell: Any) -> Pairs | None:
+        column = self.column
+        if cell is None and column.fill is not None:
+            mark = [(column.n_features - 1, 1.0)] * column.marks_missing
+            return [(0, column.fill - column.offset), *mark]
+        has_points = "," not in (column.decimal, self.schema.decimal)
+        if isinstance(cell, str) and has_points and _PLAIN.fullmatch(cell):
+            cell = float(cell)
+        is_plain = isinstance(cell, int | float) and abs(cell) < LARGEST and column.unit != "%"
+        return [(0, cell - column.offset)] if is_plain else None
+
+    def traced(self, graph: Graph) -> Iterator[Entries]:
+        """A column that has words among its numbers takes strings."""
+        column, is_blank = self.column, None
+        cells = graph.input(column.name, object if column.values else float)
+        if n_words := len(column.values):
+            known = np.array(list(dict.fromkeys([*column.values, *MISSING])), object)
+            words = graph.look_up(known, np.arange(len(known)), cells)
+            cells = np.where(words < 0, cells, np.array("NaN", object)).astype(float)
+            is_blank = (words < 0) | (words >= n_words)
+            yield Entries(1, ~is_blank, words)
+        numbers, marks = self.traced_gaps(cells, is_blank)
+        if column.limits:
+            infinite = abs(numbers) > LARGEST
+            numbers = np.where(infinite, numbers.clip(*column.limits), numbers)
+            marks += [Entries(1 + n_words, infinite)] * column.marks_infinite
+        yield from (Entries(0, numbers - column.offset), *marks)
 
 
 def _repeat_often(profile: Profile) -> bool:

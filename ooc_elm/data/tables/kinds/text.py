@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.schema import WORD_FEATURES, Column
 from ooc_elm.data.tables._cells import hash_words
-from ooc_elm.data.tables.arrow import Array, is_ascii, is_valid, pc, string_buffers, to_numpy
+from ooc_elm.data.tables.arrow import (
+    Array,
+    from_strings,
+    is_ascii,
+    is_valid,
+    pc,
+    string_buffers,
+    to_numpy,
+)
 from ooc_elm.data.tables.cells import as_strings, tidied, without_missing
-from ooc_elm.data.tables.kinds.kind import Entries, Kind
+from ooc_elm.data.tables.kinds.kind import Entries, Kind, Pairs
 from ooc_elm.data.tables.profile import ENOUGH_CELLS, Profile
+from ooc_elm.runtime.graph import Graph, NoGraph
 
 _MEAN_WORDS = 2.5
 # Of so many cells drawn at random, this share would differ.
@@ -47,3 +57,11 @@ class Text(Kind):
         found = found[(np.diff(found, prepend=-1) > 0) & present[found // WORD_FEATURES]]
         rows, buckets = np.divmod(found, WORD_FEATURES)
         yield Entries(0, np.bincount(rows)[rows] ** -0.5, buckets.astype(np.int32), rows)
+
+    def encode_cell(self, cell: Any) -> Pairs | None:
+        return self.pairs(from_strings([cell or ""])) if isinstance(cell, str | None) else None
+
+    def traced(self, graph: Graph) -> Iterator[Entries]:
+        name = self.column.name
+        remedy = f"Train with --drop {name!r} or --categorical {name!r}."
+        raise NoGraph(f"the hashed words of the text column {name!r}", remedy)

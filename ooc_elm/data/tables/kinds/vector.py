@@ -15,6 +15,7 @@ from ooc_elm.data.tables.kinds.kind import EMPTY, Entries, Kind
 from ooc_elm.data.tables.numbers import LARGEST
 from ooc_elm.data.tables.parsing import NESTED
 from ooc_elm.data.tables.profile import Profile
+from ooc_elm.runtime.graph import Graph
 
 # Which rows have a list, and those lists as the rows of a matrix.
 Lists = tuple[np.ndarray, np.ndarray]
@@ -68,6 +69,16 @@ class Vector(Kind):
         steps = np.tile(np.arange(self.column.length, dtype=np.int32), len(numbers))
         yield Entries(0, numbers.ravel(), steps, np.flatnonzero(present).repeat(self.column.length))
         yield from self.missing_marks(~present)
+
+    def traced(self, graph: Graph) -> Iterator[Entries]:
+        """A missing list is all NaN."""
+        column = self.column
+        numbers = graph.input(column.name, float, column.length)
+        gaps = np.isnan(numbers)
+        numbers = np.where(gaps, 0.0, numbers)
+        yield from (Entries(step, numbers[:, step]) for step in range(column.length))
+        if column.marks_missing:
+            yield Entries(column.length, gaps.astype(float).min(axis=1))
 
 
 def _lengths(cells: Array) -> np.ndarray:
