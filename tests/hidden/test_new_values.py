@@ -11,8 +11,16 @@ MEMBERS = {
     "rkelm": {"method": "rkelm", "hidden": 300, "C": 1e4},
     "fsvd": {"method": "fsvd", "hidden": 300, "C": 1e4},
     "elm": {"method": "elm", "hidden": 300, "C": 1e4},
-    "cells": {"nodes": False, "cells": 2, "cell_nodes": 150, "map": "scale", "map_steps": 20},
-    "linear": {"nodes": False, "cells": 0, "direct": True},
+    "network": {"method": "network"},
+    "cells": {
+        "nodes": False,
+        "network": False,
+        "cells": 2,
+        "cell_nodes": 150,
+        "map": "scale",
+        "map_steps": 20,
+    },
+    "linear": {"nodes": False, "network": False, "cells": 0, "direct": True},
 }
 NOVELTIES = {
     "date": {"day": pd.Timestamp("2027-03-05")},

@@ -10,7 +10,7 @@ import pytest
 from commands import Command
 from support import assert_close, assert_same_model, blobs, fit, store, use_workers
 
-from ooc_elm import OptionError, load_model
+from ooc_elm import OptionError, load_model, train
 
 X, Y = blobs(8000)
 _WORKER = """
@@ -70,6 +70,17 @@ def test_a_cluster_gives_the_local_model_even_when_a_worker_dies(cluster, rows, 
     assert sorted(os.listdir(rows.parent)) == ["rows.h5", "rows.model.h5"]
 
 
+def test_the_networks_head_is_summed_on_a_cluster(cluster, rows, monkeypatch):
+    client, start = cluster[0], train(X[:999] + 0.1, Y[:999], method="network", passes=2, jobs=1)
+    local = fit(rows, like=start)
+    use_workers(monkeypatch)
+    model = fit(rows, like=start, cluster=client)
+    assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    assert_same_model(model, local, X[:50])
+    model.update(rows, again=True, cluster=client).forget(rows, cluster=client)
+    assert_same_model(model, local, X[:50])
+
+
 def test_any_executor_serves_as_a_cluster(rows, monkeypatch):
     class Counting(ThreadPoolExecutor):
         n_tasks = 0
@@ -87,7 +98,7 @@ def test_any_executor_serves_as_a_cluster(rows, monkeypatch):
         assert (
             model.evaluate(rows, cluster=executor)["accuracy"] == local.evaluate(X, Y)["accuracy"]
         )
-        model.update(rows, cluster=executor).forget(rows, cluster=executor)
+        model.update(rows, again=True, cluster=executor).forget(rows, cluster=executor)
     assert_same_model(model, local, X[:50], 1e-9)
     with pytest.raises(OptionError, match="Executor"):
         fit(rows, cluster=3)

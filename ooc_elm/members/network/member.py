@@ -17,7 +17,7 @@ from ooc_elm.errors import ModelError
 from ooc_elm.head.solver import Coding, Factor, is_semidefinite
 from ooc_elm.head.sums import PackedSums, ScaledSums, SparseTargets, Sums, unpacked
 from ooc_elm.hidden.rows import Rows, slices
-from ooc_elm.members.member import ACTIONS, Additive, never_learned, select_columns
+from ooc_elm.members.member import ACTIONS, Additive, lost_digits, never_learned, select_columns
 from ooc_elm.members.network import _network
 from ooc_elm.members.network.links import Link
 from ooc_elm.members.network.sizes import head_footprint, scoring_footprint
@@ -91,6 +91,8 @@ class NetworkMember(Additive):
     stride
         For a loss with corners, what stands for the inverse of its curvature.
     """
+
+    has_learned_layer = True
 
     layer: NetworkLayer
     columns: np.ndarray
@@ -178,6 +180,8 @@ class NetworkMember(Additive):
             is_sound = is_semidefinite(sums, _ROUNDING * sums.gross_trace + 1e-300, team)
         if not is_sound or sums.weight < -_ROUNDING * removed.weight:
             raise never_learned(work.source.info.name, "the network's sums would become negative")
+        if sums.is_swamped_by(removed):
+            raise lost_digits(work.source.info.name)
         return self._solved(sums, self.C)
 
     def merged(self, other: NetworkMember, job: Job) -> NetworkMember:
