@@ -12,7 +12,7 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.objective import amount_metrics, metrics
 from ooc_elm.objective.amounts import weights_of
-from ooc_elm.objective.calibration import Calibration, quantile_offsets
+from ooc_elm.objective.calibration import Calibration
 from ooc_elm.objective.decision import (
     CUT_METRICS,
     LOPSIDED_SHARE,
@@ -164,8 +164,7 @@ class AmountCriterion(Criterion):
         calibration = Calibration(constants={k: v * amounts.scales for k, v in constants.items()})
         if amounts.loss.quantiles:
             weights = self._known * self._row_weights[:, None]
-            offsets = quantile_offsets(scores, self.goals, weights, amounts)
-            calibration = replace(calibration, offsets=offsets)
+            calibration = calibration.for_quantiles(scores, self.goals, weights, amounts)
         if len(amounts.loss.quantiles) < 2:
             columns = zip(self._predicted(scores, calibration).T, self._actual.T, strict=True)
             intervals = [Intervals.fit(self._rows, *both, self._row_weights) for both in columns]

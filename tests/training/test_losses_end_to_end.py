@@ -41,10 +41,10 @@ def test_amounts_follow_their_exposure_and_add_up(options, power, y):
     assert deviance < 1.03 * best < result["constant"]["deviance"]
 
 
-@pytest.mark.parametrize("n_rows", [8000, 1500])
-def test_quantiles_are_calibrated_and_never_cross(n_rows, tmp_path):
+@pytest.mark.parametrize(("n_rows", "options"), [(8000, QUICK), (1500, {"jobs": 1})])
+def test_quantiles_are_calibrated_and_never_cross(n_rows, options, tmp_path):
     levels = [0.1, 0.5, 0.9]
-    train(X[:n_rows], SALES[:n_rows], quantile=levels[::-1], output=tmp_path / "m.h5", **QUICK)
+    train(X[:n_rows], SALES[:n_rows], quantile=levels[::-1], output=tmp_path / "m.h5", **options)
     model = load_model(tmp_path / "m.h5")
     predicted, result = model.predict(X[TEST]), model.evaluate(X[TEST], SALES[TEST])
     assert (np.diff(model.predict(30 * X)) >= 0).all()
