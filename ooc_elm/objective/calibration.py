@@ -41,7 +41,9 @@ class Calibration:
     def rates(self, scores: np.ndarray, amounts: Amounts) -> np.ndarray:
         """For one unit of exposure, in the targets' own units."""
         if amounts.loss.quantiles:
-            scores = amounts.loss.mean(scores + self._widths(scores, amounts) * self.offsets)
+            scores = amounts.loss.mean(
+                scores + np.multiply(self._widths(scores, amounts), self.offsets)
+            )
         return scores * np.multiply(self.factors, amounts.scales)
 
     def for_quantiles(
