@@ -16,7 +16,7 @@ from ooc_elm.data.source import RowSource, is_source
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.suitability import options_for
 from ooc_elm.errors import DataError
-from ooc_elm.passes.planner import Footprint, Plan, plan_pass, require
+from ooc_elm.passes.planner import Footprint, Plan, plan_pass
 from ooc_elm.runtime.atomic import PathLike, check_output
 from ooc_elm.runtime.executors import Cluster, connect
 from ooc_elm.runtime.machine import Budget, release_memory
@@ -39,7 +39,7 @@ class Job:
         return replace(self, budget=replace(self.budget, baseline_bytes=baseline))
 
     def require(self, planned_bytes: int, what: str, remedy: str = "") -> None:
-        require(planned_bytes, self.budget, what, remedy)
+        self.budget.require_total(planned_bytes, what, remedy)
         self.ledger.append(planned_bytes)
 
     def plan(self, source: RowSource, footprint: Footprint, what: str) -> Plan:

@@ -107,7 +107,7 @@ def plan_pass(
     shareable: bool = False,
     cluster: Cluster | None = None,
 ) -> Plan:
-    """The fastest plan that fits the budget, or else the smallest; see `require`."""
+    """The fastest plan that fits the budget, or else the smallest; see `Job.require`."""
     for shape in _shapes(info, footprint, budget, shareable, cluster):
         n_tasks, threads = (
             (shape.threads, 1) if shape.task_per_thread else (shape.processes, shape.threads)
@@ -135,10 +135,6 @@ def plan_pass(
         if planned <= budget.total_bytes:
             break
     return plan
-
-
-def require(needed_bytes: int, budget: Budget, what: str, remedy: str = "") -> None:
-    budget.require_total(needed_bytes, what, remedy)
 
 
 def _shapes(

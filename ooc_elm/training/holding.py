@@ -36,7 +36,7 @@ def what_is_untypical(rows: Block, task: str, is_balanced: bool) -> str | None:
             return "they are sorted by class"
         if is_balanced and counts.min() < _ROWS_FOR_A_SHARE:
             return "they have too few rows of some class to balance it"
-    elif task == "regression":
+    elif task == "regression" and len(rows.label_keys):
         column, targets = np.zeros(rows.n_rows, int), rows.label_keys.view(np.float64)
         if _follows_order(np.arange(rows.n_rows), column, targets, rows.n_rows):
             return "their targets rise or fall from row to row"

@@ -15,14 +15,15 @@ import numpy as np
 from ooc_elm import _restore
 from ooc_elm.data.block import Block
 from ooc_elm.data.labels import LabelSummary
-from ooc_elm.data.source import BlockSource, RowSource
+from ooc_elm.data.source import BlockSource, Extra, RowSource
 from ooc_elm.data.view import View, faded
-from ooc_elm.errors import ModelError, OptionError
+from ooc_elm.errors import DataError, ModelError, OptionError
 from ooc_elm.members.nodes.learner import layered_member
 from ooc_elm.members.nodes.methods.method import NodeSettings
 from ooc_elm.members.nodes.methods.registry import METHODS
 from ooc_elm.model.changes.changing import checked_half_life
 from ooc_elm.model.changes.history import History
+from ooc_elm.model.fitting.amounts import amounts_for
 from ooc_elm.model.indexing import Indexing
 from ooc_elm.model.model import Model
 from ooc_elm.model.pickling import Packed, pack, unpack
@@ -54,6 +55,9 @@ class OnlineELM:
     The keywords are `train`'s options, with `centres`, `index_base`, `mem` and `jobs`, and
     `half_life` as in `Model.update`.
     """
+
+    # The names of the held rows' extra arrays: an exposure, or several targets.
+    _extra: Extra = {}  # noqa: RUF012
 
     def __init__(
         self,
@@ -126,15 +130,17 @@ class OnlineELM:
             assert self._model
             return self._model
 
-    def partial_fit(self, data: Any, y: Any = None, *, weights: Any = None) -> OnlineELM:
+    def partial_fit(
+        self, data: Any, y: Any = None, *, weights: Any = None, exposure: Any = None
+    ) -> OnlineELM:
         """Learn a matrix with its labels, or a file. Returns this object."""
         with self._lock:
             if self._longer and self._is_changed_elsewhere():
                 self._freeze(self.model)  # a new fit to the held rows would undo that change
             if self._frozen:
-                self._teach(self.model, data, y, weights=weights)
+                self._teach(self.model, data, y, weights=weights, exposure=exposure)
                 return self
-            with open_job(data, **self._limits) as job:
+            with open_job(data, exposure=exposure, **self._limits) as job:
                 if self._indexing:
                     wanted: dict[str, Any] = {"weights": weights, "adds_categories": True}
                     opened = rows_for(self._indexing, job, data, y, **wanted)
@@ -163,7 +169,14 @@ class OnlineELM:
     def _hold(self, source: RowSource, budget: Budget) -> None:
         """Nothing changes until all that can fail is done."""
         info, held, longer = source.info, self._held, self._longer
-        targets = Targets(self._task(info.labels, info.n_rows)).including(info)
+        if held and info.extra != self._extra:
+            raise DataError(
+                f"{info.name} differs from the earlier rows in its targets or in having an "
+                "exposure. Give every chunk the same."
+            )
+        self._extra = info.extra
+        amounts = amounts_for(self._request, info)
+        targets = Targets(self._task(info.labels, info.n_rows), amounts=amounts).including(info)
         indexing = (self._indexing or Indexing.of(info, self._index_base)).having_learned(info)
         n_before = holding.n_rows_in(held)
 
@@ -188,12 +201,12 @@ class OnlineELM:
         if n_held == most_rows or holding.n_values_in(held) >= most_values:
             model = self._fit(holding.joined(held), indexing)
             if info.n_rows > n_held - n_before:
-                self._teach(model, _tail(source, n_held - n_before, indexing))
+                self._teach(model, self._tail(source, n_held - n_before, indexing))
             self._freeze(model)
             self._indexing = indexing
             return
         if self._model and self._still_serves(self._model, held, bool(longer)):
-            self._teach_provisional(self._model, _tail(source, 0, indexing))
+            self._teach_provisional(self._model, self._tail(source, 0, indexing))
         else:
             self._model = None
         self._held, self._longer, self._indexing = held, longer, indexing
@@ -232,14 +245,14 @@ class OnlineELM:
         model = self._fit(rows.slice(0, n_fitted), self._indexing)
         if n_held > n_fitted:
             rest = BlockSource(rows.slice(n_fitted, n_held), "The held rows")
-            self._teach_provisional(model, _tail(rest, 0, self._indexing))
+            self._teach_provisional(model, self._tail(rest, 0, self._indexing))
         self._model, self._rows_at_fit = model, n_fitted
 
     def _freeze(self, model: Model) -> None:
         self._model, self._held, self._longer, self._frozen = model, [], None, True
 
-    def _teach(self, model: Model, data: Any, y: Any = None, weights: Any = None) -> None:
-        model.update(data, y, weights=weights, half_life=self._half_life, again=True, **self._run)
+    def _teach(self, model: Model, data: Any, y: Any = None, **more: Any) -> None:
+        model.update(data, y, half_life=self._half_life, again=True, **more, **self._run)
 
     def _teach_provisional(self, model: Model, source: RowSource) -> None:
         """Without warnings about drift, which the next fit to the held rows will follow."""
@@ -247,7 +260,9 @@ class OnlineELM:
             self._teach(model, source)
 
     def _task(self, labels: Any, n_rows: int) -> str:
-        return self._request.task or infer_task(labels, n_rows)[0]
+        return self._request.task or (
+            "regression" if self._extra else infer_task(labels, n_rows)[0]
+        )
 
     def _fit(self, held: Block, indexing: Indexing) -> Model:
         keywords: dict[str, Any] = self._keywords | self._run
@@ -256,7 +271,7 @@ class OnlineELM:
         if self._centres is None:
             share = min(Fraction(1), Fraction(held.n_rows, self._rows_to_hold))
             keywords["hidden"] = math.ceil(int(self._request.hidden or 1) * share)
-        source = _tail(BlockSource(held, "The first chunk"), 0, indexing)
+        source = self._tail(BlockSource(held, "The first chunk"), 0, indexing)
         rows = faded(source, self._half_life) if self._half_life else source
         base = indexing.base if indexing.known else None
         model = train(rows, centres=self._centres, index_base=base, dry_run=False, **keywords)
@@ -267,17 +282,17 @@ class OnlineELM:
         tally = count_rows(source, model._state.targets, Job(Budget.resolve(**run)))
         return Model(replace(model._state, tally=tally, history=History(has_faded=True)))
 
-
-def _tail(source: RowSource, start: int, indexing: Indexing) -> View:
-    """A source's rows from `start` on, whose indices already follow `indexing`."""
-    return View(
-        source,
-        f"from {start}",
-        rows=[range(start, source.info.n_rows)],
-        labels=source.info.labels,
-        index_base=indexing.base,
-        is_matrix=not indexing.known,
-        dense_width=indexing.dense_width,
-        column_names=indexing.column_names,
-        schema=indexing.schema,
-    )
+    def _tail(self, source: RowSource, start: int, indexing: Indexing) -> View:
+        """A source's rows from `start` on, whose indices already follow `indexing`."""
+        return View(
+            source,
+            f"from {start}",
+            rows=[range(start, source.info.n_rows)],
+            labels=source.info.labels,
+            index_base=indexing.base,
+            is_matrix=not indexing.known,
+            dense_width=indexing.dense_width,
+            column_names=indexing.column_names,
+            schema=indexing.schema,
+            extra=self._extra,
+        )

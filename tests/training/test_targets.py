@@ -1,10 +1,12 @@
 """Several targets, wild ones, floors, exposure and weights, as least squares learns them."""
 
+import pickle
+
 import numpy as np
 import pytest
 from support import assert_close, blobs, fit, ridge_scores
 
-from ooc_elm import DataError, OptionError, load_model, merge, train
+from ooc_elm import DataError, OnlineELM, OptionError, load_model, merge, train
 
 RNG = np.random.default_rng(0)
 X = blobs(3000, 3)[0]
@@ -57,6 +59,17 @@ def test_several_targets_update_forget_and_merge_exactly(tmp_path):
     model = load_model(tmp_path / "model.h5").update(X[second], y[second])
     assert_close(model.predict(X), whole, 1e-3)
     assert_close(model.forget(X[second], y[second]).predict(X), start.predict(X), 1e-3)
+
+
+def test_online_learning_takes_several_targets_and_an_exposure():
+    exposure, online = RNG.uniform(0.5, 2, len(X)), OnlineELM(**NODES)
+    y = with_gaps(Y * exposure[:, None])
+    for rows in np.split(np.arange(len(X)), [40, 90, 100, 400]):
+        online.partial_fit(X[rows], y[rows], exposure=exposure[rows]).predict(X[:1])
+        online = pickle.loads(pickle.dumps(online))
+    assert online.frozen and (r2(online.predict(X), Y) > 0.88).all()
+    with pytest.raises(DataError, match="differs from the earlier rows"):
+        OnlineELM().partial_fit(X[:5], Y[:5]).partial_fit(X[:5], Y[:5, 0])
 
 
 def test_each_target_has_its_interval_and_its_columns(tmp_path):

@@ -23,7 +23,7 @@ from ooc_elm.members.problem import Fitted, MemberPlan, Problem, Workload
 from ooc_elm.passes.draws import Draw
 from ooc_elm.passes.gram import GramTask, gram_footprint, overflow_error, solving_bytes
 from ooc_elm.passes.job import Job
-from ooc_elm.passes.planner import SLACK_BYTES, require
+from ooc_elm.passes.planner import SLACK_BYTES
 from ooc_elm.passes.sizing import Sizing
 from ooc_elm.passes.tally import Tally
 from ooc_elm.runtime.machine import Budget
@@ -222,7 +222,7 @@ class NodesMember(LayeredMember, Additive):
         n_hidden = self.layer.n_hidden
         needed = budget.baseline_bytes + SLACK_BYTES + self.layer.lookup_bytes() + other_bytes
         needed += solving_bytes(n_hidden, self.coefficients.shape[1], budget.cores)
-        require(needed, budget, f"Solving for {n_hidden} hidden nodes")
+        budget.require_total(needed, f"Solving for {n_hidden} hidden nodes")
         return needed
 
     def _rotate_in(self, work: Workload) -> NodesMember:

@@ -20,7 +20,6 @@ from ooc_elm.passes.planner import (
     Plan,
     pass_seconds,
     plan_pass,
-    require,
     thread_bytes,
 )
 from ooc_elm.passes.sizing import Sizing
@@ -83,7 +82,9 @@ class NodePlanner:
                 remedy = f", or use --method rkelm --hidden {largest}"
             elif hidden == 1:
                 what = "Training even one hidden node"
-            require(plan.planned_bytes, budget, what, remedy if largest else "; no --hidden fits")
+            budget.require_total(
+                plan.planned_bytes, what, remedy if largest else "; no --hidden fits"
+            )
         return plan
 
     def _plan(self, settings: NodeSettings, precision: str) -> NodesPlan:
