@@ -51,6 +51,14 @@ def test_missing_targets_do_not_pull_the_predictions_to_the_mean(member):
     assert (r2(model.predict(X[2500:]), Y[2500:]) > 0.88).all()
 
 
+@pytest.mark.slow
+def test_every_member_races_for_several_targets_on_a_long_file():
+    rows = blobs(40_000, 3)[0]
+    y = np.column_stack([rows[:, 0], np.sin(rows[:, 1])]) + RNG.normal(size=(len(rows), 2)) / 10
+    model = train(rows, y, passes=2, cells=2, cell_nodes=50, map_steps=4, max_hidden=1000)
+    assert model.info()["held_out"]["r2"] > 0.9
+
+
 def test_several_targets_update_forget_and_merge_exactly(tmp_path):
     y, first, second = with_gaps(Y), slice(2000), slice(2000, None)
     start = fit(X[first], y[first], output=tmp_path / "model.h5", **NODES)

@@ -44,8 +44,8 @@ def nodes_that_pay_beside(
     they did from the small pilot to the large one. `seconds` is one core's for so many nodes.
     """
     criterion = small.criterion
-    scores = [criterion.comparable(trial.choice.scores) for trial in (small, large)]
     rows = slice(0, min(len(small.choice.scores), len(large.choice.scores)))
+    scores = [criterion.comparable(trial.choice.scores[rows]) for trial in (small, large)]
     rival = criterion.comparable(rival[rows])
 
     def distance(first: np.ndarray, second: np.ndarray) -> float:
