@@ -32,8 +32,7 @@ if TYPE_CHECKING:
 @click.option(
     "--dtype",
     type=click.Choice(["float32", "float64"]),
-    default="float32",
-    help="Type of the stored values.",
+    help="Type of the stored values.  [default: float32, unless that would merge values]",
 )
 @click.option(
     "--index-base",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
@@ -25,10 +25,10 @@ from ooc_elm.data.source import (
 )
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.machine import Budget
+from ooc_elm.runtime.wording import listing
 
 # What is remembered of a closed file: its path, its header and its sizes.
 _PART_BYTES = 6 * 1024
-_NAMES_SHOWN = 4
 
 
 class FileSource(RowSource, Protocol):
@@ -41,15 +41,6 @@ class FileSource(RowSource, Protocol):
         """
 
     def close(self) -> None: ...
-
-
-def listed_names(names: Sequence[str]) -> str:
-    """Name several files in a message."""
-    if len(names) <= _NAMES_SHOWN:
-        return ", ".join(names)
-    return (
-        f"{', '.join(names[: _NAMES_SHOWN - 1])} and {len(names) - _NAMES_SHOWN + 1:,} more files"
-    )
 
 
 class ChainedSource:
@@ -150,7 +141,7 @@ def _joined(parts: list[SourceInfo], labels: LabelSummary) -> SourceInfo:
     held_bytes = _PART_BYTES * len(parts) + labels.nbytes
     reading_bytes = max(part.read_bytes for part in parts) + ASSEMBLY_BYTES + 2 * piece_bytes
     return SourceInfo(
-        name=listed_names([part.name for part in parts]),
+        name=listing([part.name for part in parts], 3, quoted=False),
         n_rows=sum(part.n_rows for part in parts),
         n_features=n_features,
         nnz=sum(part.nnz for part in parts),

@@ -23,6 +23,7 @@ from ooc_elm.data.opening import (
     open_rows,
     schema_among,
 )
+from ooc_elm.data.rounding import NeedsFloat64
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import RowSource, require_same_features
 from ooc_elm.data.store.dataset import Dataset
@@ -30,6 +31,7 @@ from ooc_elm.data.store.writer import StoreWriter, writing_bytes
 from ooc_elm.data.tables.detection import conversion
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.suitability import options_for
+from ooc_elm.data.text.inputs import regular_size
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, check_output, is_stream
 from ooc_elm.runtime.hdf5 import MODEL_FORMAT, file_format
@@ -41,7 +43,7 @@ def convert(
     source: PathLike | Sequence[PathLike],
     output: PathLike | None = None,
     *,
-    dtype: str = "float32",
+    dtype: str | None = None,
     index_base: int | None = None,
     labels: PathLike | None = None,
     label_weights: bool = False,
@@ -62,7 +64,8 @@ def convert(
     output
         The store to create or replace. By default ``train.svm.xz`` gives ``train.h5``.
     dtype
-        ``"float32"`` or ``"float64"``, for the values.
+        ``"float32"`` or ``"float64"``, for the values. By default it is float32, unless that would
+        make values such as 20250612 and 20250613 equal.
     index_base
         The index of the first column, 0 or 1. By default text has 0 if that index appears, and
         a matrix is numbered from 1.
@@ -119,9 +122,19 @@ def convert(
     if kinds == {"table"}:
         convert_table_files(groups[0][1], output, conversion(request, budget, output.parent, dtype))
     elif kinds == {"text"}:
-        convert_libsvm_files(groups[0][1], output, request, budget, dtype, index_base)
+        convert_libsvm_files(
+            groups[0][1], output, request, budget, dtype, index_base=index_base, keeps=True
+        )
     else:
-        _join(paths, output, request, budget, dtype, 1 if index_base is None else index_base)
+        join = partial(
+            _join, paths, output, request, budget, 1 if index_base is None else index_base
+        )
+        try:
+            join(dtype)
+        except NeedsFloat64:
+            if None in (regular_size(str(source_path(path))) for path in paths):
+                raise
+            join("float64")
     return Dataset(output)
 
 
@@ -151,8 +164,8 @@ def _join(
     output: Path,
     request: TableRequest,
     budget: Budget,
-    dtype: str,
     index_base: int,
+    dtype: str | None,
 ) -> None:
     """Copy inputs of several kinds, one at a time."""
     opened = partial(
@@ -172,7 +185,7 @@ def _join(
 
 
 def write_dataset(
-    batches: Iterable[Any], output: PathLike, *, dtype: str = "float32", index_base: int = 1
+    batches: Iterable[Any], output: PathLike, *, dtype: str | None = None, index_base: int = 1
 ) -> Dataset:
     """Write a store from batches of rows, holding one at a time, and open it.
 
@@ -183,7 +196,7 @@ def write_dataset(
     output
         The store to create or replace.
     dtype
-        ``"float32"`` or ``"float64"``, for the values.
+        As for `convert`, where the first batch decides.
     index_base
         The index given to column 0; 1 matches ordinary LIBSVM files.
 

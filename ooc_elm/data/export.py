@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from typing import IO, Any
 
 import numpy as np
@@ -19,8 +18,8 @@ from ooc_elm.data.source import BLOCK_BYTES, RowSource, SourceInfo, bounded_runs
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.data.tables.suitability import options_for
 from ooc_elm.data.text._libsvm import format_rows
-from ooc_elm.errors import DataError, OutputError
-from ooc_elm.runtime.atomic import PathLike, atomic_output, check_output
+from ooc_elm.errors import DataError
+from ooc_elm.runtime.atomic import PathLike, check_output, output_stream
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.progress import progress
 
@@ -59,9 +58,8 @@ def export(
         Where text is converted on the way; by default beside the output.
     """
     options = options_for([data], labels=labels, **reading)
-    path = output if isinstance(output, str | os.PathLike) else None
-    if path is not None and os.fspath(path) == "-":
-        output = path = None
+    stream: Any = output if hasattr(output, "write") else None
+    path = output if isinstance(output, str | os.PathLike) and os.fspath(output) != "-" else None
     if path is not None:
         check_output(path, map(source_path, [*paths_in(data), *options.target]))
     budget, folder = Budget.resolve(mem, jobs), scratch_parent(tmp_dir, [data], path)
@@ -73,7 +71,7 @@ def export(
                 "place for those. Convert the table again with one --target and no --exposure."
             )
         budget.require(_needed_bytes(rows.info), f"Exporting {rows.info.name}")
-        with _sink(output) as sink:
+        with output_stream(path) if stream is None else nullcontext(stream) as sink:
             _write_rows(rows, sink)
 
 
@@ -85,21 +83,6 @@ def _needed_bytes(info: SourceInfo) -> int:
 
 def _label_bytes(info: SourceInfo) -> int:
     return max([_PAIR_BYTES, *(4 * len(name) for name in info.labels.names or ())])
-
-
-@contextmanager
-def _sink(output: PathLike | IO[bytes] | None) -> Iterator[IO[bytes]]:
-    if isinstance(output, str | os.PathLike):
-        with atomic_output(output) as path, open(path, "ab") as file:
-            yield file
-    elif output is not None:
-        yield output
-    elif sys.stdout is None:
-        raise OutputError("Standard output is closed. Name a file with -o.")
-    else:
-        sys.stdout.flush()
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
 
 
 def _write_rows(rows: RowSource, sink: IO[bytes]) -> None:

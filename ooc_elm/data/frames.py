@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ooc_elm.errors import DataError
+
 _FRAMES = {
     ("pandas", "DataFrame"),
     ("pandas", "Series"),
@@ -16,6 +18,24 @@ _FRAMES = {
 }
 # The types of Polars and Arrow that NumPy has too.
 _NUMBER_TYPE = re.compile(r"(?i)u?int(8|16|32|64)|(half)?float(16|32|64)?|double|bool(ean)?")
+_REMEDIES = {
+    "dict": "pandas.DataFrame(X), or pandas.Series(X) if it is one row",
+    "LazyFrame": "X.collect(), or write a file with X.sink_parquet(path)",
+    "RecordBatchReader": "X.read_all(), or write it to a Parquet file",
+    "InMemoryDataset": "X.to_table()",
+    "FileSystemDataset": "X.to_table(), or give the path of its folder",
+}
+
+
+def refuse_lazy(data: Any) -> None:
+    if (kind := type(data).__name__) in _REMEDIES:
+        raise DataError(f"X is a {kind}. Make a frame of it with {_REMEDIES[kind]}.")
+
+
+def is_column_of(frame: Any, y: Any) -> bool:
+    name = getattr(y, "name", None)
+    is_there = isinstance(name, str) and library_of(frame) and name in column_names_of(frame)
+    return bool(is_there and type(frame[name]) is type(y) and y.equals(frame[name]))
 
 
 def library_of(data: Any) -> str | None:

@@ -28,6 +28,10 @@ def paths_in(data: Any) -> list[PathLike]:
     return []
 
 
+def name_of(path: PathLike) -> str:
+    return "standard input" if str(path) == STANDARD_INPUT else str(path)
+
+
 def split_spec(spec: PathLike) -> tuple[Path, str | None]:
     """Split ``file.h5:/X`` into the file and the dataset; an existing file is never split."""
     text = os.fspath(spec)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -12,10 +13,12 @@ from typing import Any
 
 from ooc_elm.data.arrays.foreign import ForeignSource
 from ooc_elm.data.arrays.in_memory import ArraySource
-from ooc_elm.data.chain import ChainedSource, listed_names
+from ooc_elm.data.chain import ChainedSource
+from ooc_elm.data.frames import is_column_of, refuse_lazy
 from ooc_elm.data.locations import (
     STANDARD_INPUT,
     is_text,
+    name_of,
     paths_in,
     scratch_parent,
     source_path,
@@ -34,6 +37,9 @@ from ooc_elm.options import flag_of
 from ooc_elm.runtime.atomic import PathLike, scratch_folder
 from ooc_elm.runtime.hdf5 import file_format
 from ooc_elm.runtime.machine import Budget, process_bytes, release_memory
+from ooc_elm.runtime.wording import listing
+
+logger = logging.getLogger("ooc_elm")
 
 # Files that make one source, after their kind: "table", "text" (LIBSVM) or "binary".
 Group = tuple[str, list[PathLike]]
@@ -98,6 +104,9 @@ def open_rows(
     """
     request = request or TableRequest()
     options, paths = request.options, paths_in(data)
+    if not request.schema and is_column_of(data, y):  # The model would only look perfect.
+        logger.info("y is also the column %r of X, which is therefore no feature.", y.name)
+        request = replace(request, options=replace(options, drop=(*options.drop, y.name)))
     if not paths and is_table_frame(data, request):
         how = conversion(request, budget, scratch_parent(tmp_dir), dtype)
         from ooc_elm.data.tables.converting import frame_rows
@@ -106,6 +115,7 @@ def open_rows(
             yield source
         return
     if not paths and not is_source(data):
+        refuse_lazy(data)
         if options.target:
             raise OptionError("labels= names labels in a file. With arrays, pass them as y.")
         refuse_unfollowed(request, "X", None)
@@ -209,28 +219,18 @@ def convert_libsvm_files(
     request: TableRequest,
     budget: Budget,
     dtype: str | None,
-    index_base: int | None = None,
+    **keywords: Any,
 ) -> None:
     options = request.options
     refuse_other_labels(options, paths[0], None)
     refuse_unfollowed(request, paths[0], None)
     if idle := options.given(CELLS, CSV):
         raise OptionError(f"{flag_of(idle[0])} is for tables, and {paths[0]} is not one.")
-    convert_text(
-        paths,
-        output,
-        budget,
-        dtype=dtype,
-        index_base=index_base,
-        encoding=options.encoding,
-        label_weights=options.label_weights,
-        multilabel=options.multilabel,
-        skip_bad_lines=options.skip_bad_lines,
-    )
+    convert_text(paths, output, budget, options, dtype, **keywords)
 
 
 def _name_of(paths: list[PathLike]) -> str:
-    return listed_names(["standard input" if str(p) == STANDARD_INPUT else str(p) for p in paths])
+    return listing([name_of(path) for path in paths], 3, quoted=False)
 
 
 def _require_file(path: Path) -> None:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ooc_elm.errors import DataError
+
 # Below this range float32 holds every whole number; above it nothing is a count, date or time.
 # The scanner of text has the same bounds, in scan.h.
 _LARGE = (2.0**24, 2.0**63)
@@ -18,7 +20,9 @@ _LARGE = (2.0**24, 2.0**63)
 _NARROW = (1e-13, 1e-4)
 _COMPARED_VALUES = 1 << 15
 
-FLOAT64_REMEDY = "To keep them apart, convert the data with --dtype float64, and use that store."
+
+class NeedsFloat64(DataError):
+    """Rows were already stored as float32, so whoever can read them again should."""
 
 
 class Rounded(NamedTuple):
@@ -27,14 +31,11 @@ class Rounded(NamedTuple):
     feature: int
     value: float
 
-    def __str__(self) -> str:
-        value, nearest = (
-            np.format_float_positional(number, trim="-")
-            for number in (self.value, float(np.float32(self.value)))
-        )
-        return (
-            f"float32 rounds the value {value} of feature {self.feature} to {nearest}, "
-            "so different values may become equal"
+    def refusal(self, place: object) -> NeedsFloat64:
+        return NeedsFloat64(
+            f"{place}: float32 would round the value {self.value:.15g} of feature {self.feature} "
+            f"to {float(np.float32(self.value)):.15g}, and the earlier rows cannot be read again. "
+            "Convert with --dtype float64, or with --dtype float32 if the difference is no matter."
         )
 
 

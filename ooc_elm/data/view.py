@@ -24,10 +24,10 @@ from ooc_elm.data.source import (
     row_range,
 )
 from ooc_elm.errors import DataError
+from ooc_elm.runtime.wording import listing
 
 # So many runs of neighbours cover a sorted file well, and are still quick to read.
 _RUNS = 1000
-_NAMES_SHOWN = 5
 
 
 class View:
@@ -192,11 +192,9 @@ def _realigned(places: np.ndarray, width: int, block: Block, _: np.ndarray) -> B
 def _require_each_once(source: str, given: Sequence[str], wanted: Sequence[str]) -> None:
     counts, wanted_counts = Counter(given), Counter(wanted)
     if absent := [name for name in wanted if not counts[name]]:
-        more = f" and {len(absent) - _NAMES_SHOWN:,} more" * (len(absent) > _NAMES_SHOWN)
         raise DataError(
-            f"{source} lacks columns that the model learned: "
-            f"{', '.join(map(repr, absent[:_NAMES_SHOWN]))}{more}. Add them, or train on the "
-            "columns that both files have."
+            f"{source} lacks columns that the model learned: {listing(absent, 5)}. Add them, or "
+            "train on the columns that both files have."
         )
     if repeated := [name for name in wanted if counts[name] > 1 or wanted_counts[name] > 1]:
         raise DataError(

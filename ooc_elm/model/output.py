@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
+from typing import IO, TYPE_CHECKING, Any, Protocol
 
 import h5py
 import numpy as np
@@ -16,11 +15,11 @@ import numpy as np
 from ooc_elm.data.reading import column_names
 from ooc_elm.data.source import RowSource
 from ooc_elm.data.tables.detection import library_bytes
-from ooc_elm.errors import OptionError, OutputError
+from ooc_elm.errors import OptionError
 from ooc_elm.model import scoring
 from ooc_elm.model.answers import Answer
 from ooc_elm.passes.job import Job, open_job
-from ooc_elm.runtime.atomic import PathLike, atomic_output
+from ooc_elm.runtime.atomic import PathLike, output_stream
 from ooc_elm.runtime.hdf5 import create_hdf5
 
 if TYPE_CHECKING:
@@ -118,19 +117,7 @@ def _csv_cell(text: str, sep: str) -> str:
     return text
 
 
-@contextmanager
-def _opened(output: PathLike | None) -> Iterator[BinaryIO]:
-    if output is not None:
-        with atomic_output(output) as path, path.open("wb") as file:
-            yield file
-    elif sys.stdout is None:
-        raise OutputError("Standard output is closed. Name a file with -o.")
-    else:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-
-
-def _write_lines(stream: BinaryIO, lines: list[str]) -> None:
+def _write_lines(stream: IO[bytes], lines: list[str]) -> None:
     stream.write(("\n".join(lines) + "\n").encode(errors="surrogateescape"))
 
 
@@ -140,7 +127,7 @@ def _text_writer(answer: Answer, output: PathLike | None, sep: str | None) -> It
     # A label that came from an array may hold line ends, and a row must stay one line.
     names = [name.replace("\n", "\\n").replace("\r", "\\r") for name in answer.class_names]
     names, step = [_csv_cell(name, sep) for name in names] if sep else names, _piece_rows(answer)
-    with _opened(output) as stream:
+    with output_stream(output) as stream:
 
         def write(scores: np.ndarray, *_: Cells) -> None:
             for start in range(0, len(scores), step):
@@ -187,14 +174,14 @@ def _csv_writer(table: _Table, output: PathLike | None, sep: str) -> Iterator[Wr
     def write_columns(columns: list[Cells]) -> None:
         _write_lines(stream, list(map(sep.join, zip(*map(texts, columns), strict=True))))
 
-    with _opened(output) as stream:
+    with output_stream(output) as stream:
         write_columns([[name] for name in table.header])
         yield table.writer(write_columns, _piece_rows(table.answer), typed=False)
 
 
 @contextmanager
 def _parquet_writer(table: _Table, output: PathLike | None, plan: ParquetPlan) -> Iterator[Writer]:
-    with _opened(output) as stream, plan.writer(stream, table.header) as write_columns:
+    with output_stream(output) as stream, plan.writer(stream, table.header) as write_columns:
         yield table.writer(write_columns, _piece_rows(table.answer, plan.group_bytes), typed=True)
 
 

@@ -8,9 +8,10 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from ooc_elm.errors import OocElmError, OutputError
 from ooc_elm.runtime.sizes import format_size
@@ -55,6 +56,20 @@ def atomic_output(path: PathLike, *, seekable: bool = False) -> Iterator[Path]:
             raise
         except OSError as error:
             raise output_error(path, error) from error
+
+
+@contextmanager
+def output_stream(path: PathLike | None) -> Iterator[IO[bytes]]:
+    """A file that is written as `atomic_output` does, or for None standard output."""
+    if path is not None:
+        with atomic_output(path) as temporary, open(temporary, "ab") as file:
+            yield file
+    elif sys.stdout is None:
+        raise OutputError("Standard output is closed. Name a file with -o.")
+    else:
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -180,42 +195,49 @@ def _sync(path: Path, flags: int) -> None:
         os.close(descriptor)
 
 
+def lock_file(path: Path, before_waiting: Callable[[], object] | None) -> int:
+    """Return a locked descriptor. Without `before_waiting`, raise OSError rather than wait.
+
+    The filelock package will not do: it refuses the file that another user's killed job left.
+    """
+    while True:
+        try:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except PermissionError:  # Reading is enough for a lock, except on NFS.
+            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+        try:
+            if sys.platform != "win32":
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if before_waiting is None:
+                os.close(descriptor)
+                raise
+            if isinstance(error, BlockingIOError):  # Any other is a file system without locks.
+                before_waiting()
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with suppress(FileNotFoundError):  # The job before may have removed it.
+            if os.path.samestat(os.fstat(descriptor), os.stat(path)):
+                return descriptor
+        os.close(descriptor)
+
+
 def _claim_folder(parent: Path) -> tuple[Path, int]:
     """Make and lock a folder, again if another job clears it between those two steps."""
     while True:
         folder = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=parent))
         try:
-            lock = _open_lock(folder)
-        except FileNotFoundError:
-            continue
-        except OSError:
+            return folder, lock_file(folder / _LOCK_NAME, lambda: None)
+        except OSError as error:
             shutil.rmtree(folder, ignore_errors=True)
-            raise
-        if sys.platform != "win32":
-            with suppress(OSError):  # Where locks do not work, nobody can take one to clear it.
-                fcntl.flock(lock, fcntl.LOCK_EX)
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(lock), os.stat(folder / _LOCK_NAME)):
-                return folder, lock
-        os.close(lock)
+            if not isinstance(error, FileNotFoundError):
+                raise
 
 
 def _clear_abandoned(parent: Path) -> None:
-    if sys.platform == "win32":
-        return
-    for folder in parent.glob(f"{_SCRATCH_PREFIX}*"):
+    for folder in parent.glob(f"{_SCRATCH_PREFIX}*") if sys.platform != "win32" else ():
         with suppress(OSError):
             status = folder.lstat()
-            if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
-                continue
-            lock = _open_lock(folder)
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.path.samestat(os.fstat(lock), os.stat(folder / _LOCK_NAME)):
-                    shutil.rmtree(folder, ignore_errors=True)
-            finally:
+            if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
+                lock = lock_file(folder / _LOCK_NAME, None)
+                shutil.rmtree(folder, ignore_errors=True)
                 os.close(lock)
-
-
-def _open_lock(folder: Path) -> int:
-    return os.open(folder / _LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)

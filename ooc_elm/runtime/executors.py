@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import psutil
+
 from ooc_elm.errors import OptionError, WorkerError
 from ooc_elm.runtime.dask_cluster import DaskExecutor, open_client
 
@@ -55,8 +57,6 @@ def connect(cluster: Any, threads: int | None) -> Iterator[Cluster | None]:
 
 def _serve_parent(parent: int) -> None:
     """Start a worker: leave Ctrl-C to the parent, and never outlive it."""
-    import psutil
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import mmap
 import multiprocessing
 import os
 import re
@@ -15,6 +14,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Integral
 from pathlib import Path, PurePosixPath
+
+import psutil
 
 from ooc_elm.errors import BudgetError, OptionError
 from ooc_elm.runtime.sizes import format_size, parse_size
@@ -95,12 +96,7 @@ def whole_process() -> Iterator[None]:
 @cache
 def memory_limit() -> int:
     """Return the bytes of RAM, or the tightest limit of this process's cgroups if less."""
-    try:
-        ram = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
-    except (AttributeError, ValueError, OSError):
-        import psutil
-
-        ram = psutil.virtual_memory().total
+    ram = int(psutil.virtual_memory().total)
     return min(ram, cgroup_memory() or ram)
 
 
@@ -115,13 +111,7 @@ def usable_cores() -> int:
 
 def process_bytes() -> int:
     """Return this process's resident bytes."""
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as statm:
-            return int(statm.read().split()[1]) * mmap.PAGESIZE
-    except OSError:
-        import psutil
-
-        return int(psutil.Process().memory_info().rss)
+    return int(psutil.Process().memory_info().rss)
 
 
 def release_memory() -> None:

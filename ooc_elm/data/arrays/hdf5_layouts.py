@@ -11,8 +11,9 @@ from ooc_elm.data.arrays.label_layouts import LabelColumn, LabelLayout, array_la
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers, dense_matrix, row_place
 from ooc_elm.data.labels import MAX_CLASSES
 from ooc_elm.errors import DataError
+from ooc_elm.runtime.wording import listing
 
-_NAMES_SHOWN = 12
+_NAMES_SOUGHT = 1000
 _CSR_PARTS = ("indptr", "indices", "data")
 # As loompy and AnnData write them.
 _LOOM_GENES = ("Gene", "var_names", "Accession")
@@ -118,7 +119,7 @@ def _array_at(node: Node, as_stored: bool = False) -> Any:
 def _require_column(obs: Node, column: str) -> None:
     columns = (obs.item.dtype.names or ()) if obs.is_dataset else list(obs.item)
     if column not in columns and not obs.find(column):
-        shown = _listing([name for name in columns if not name.startswith("_")])
+        shown = listing([name for name in columns if not name.startswith("_")], quoted=False)
         raise DataError(f"{obs.file_name} has no column {column!r} in obs. It has: {shown}.")
 
 
@@ -172,7 +173,7 @@ def _find(root: Node, member: str | None, purpose: str) -> Node:
     def note(name: str, item: Any) -> bool | None:
         if hasattr(item, "shape") and not name.startswith("#"):  # MATLAB's own start with "#".
             found.append(f"/{name}")
-        return len(found) > _NAMES_SHOWN or None
+        return len(found) > _NAMES_SOUGHT or None
 
     root.item.visititems(note)
     if member is None and len(found) == 1:
@@ -183,7 +184,7 @@ def _find(root: Node, member: str | None, purpose: str) -> Node:
     problem = f"has no {member!r}" if member else "is not an ooc-elm data file"
     raise DataError(
         f"{name} {problem}. Name the dataset that holds {purpose}, as in {name}:/NAME. "
-        f"It has: {_listing(found)}."
+        f"It has: {listing(found, quoted=False)}."
     )
 
 
@@ -197,8 +198,3 @@ def _is_loom(root: Node) -> bool:
 
 def _is_10x(node: Node) -> bool:
     return node.has(*_CSR_PARTS, "shape", "barcodes")
-
-
-def _listing(names: list[str]) -> str:
-    more = ", ..." if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more or "none"

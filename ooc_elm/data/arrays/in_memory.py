@@ -20,7 +20,7 @@ from ooc_elm.data.arrays.label_layouts import LabelLayout, labels_of
 from ooc_elm.data.arrays.masks import require_unmasked
 from ooc_elm.data.arrays.matrix import CsrMatrix, DenseMatrix, RowNumbers
 from ooc_elm.data.block import ROW_OVERHEAD_BYTES, Block, checked_rows
-from ooc_elm.data.frames import column_names_of, library_of
+from ooc_elm.data.frames import column_names_of, library_of, refuse_lazy
 from ooc_elm.data.labels import NO_LABELS
 from ooc_elm.data.raw_file import FAULT_BYTES
 from ooc_elm.data.source import (
@@ -42,12 +42,6 @@ _NO_KEYS = np.empty(0, np.uint64)
 # The block being made, the one still in use, and the temporaries of converting.
 _BLOCK_COPIES = 5
 _CHECKED_ROWS = 256
-
-_FRAME_REMEDIES = {
-    "dict": "pandas.DataFrame(X), or pandas.Series(X) if it is one row",
-    "LazyFrame": "X.collect(), or write a file with X.sink_parquet(path)",
-    "RecordBatchReader": "X.read_all(), or write it to a Parquet file",
-}
 
 
 class MatrixSource:
@@ -218,8 +212,7 @@ def _matrix_of(X: Any) -> DenseMatrix | CsrMatrix:
         shape = X.shape if len(X.shape) == 2 else (1, X.shape[0])
         return CsrMatrix(X.indptr, X.indices, X.data, shape, "X")
     if type(X) is not np.ndarray:
-        if (kind := type(X).__name__) in _FRAME_REMEDIES:
-            raise DataError(f"X is a {kind}. Make a frame of it with {_FRAME_REMEDIES[kind]}.")
+        refuse_lazy(X)
         X = _dense_of(X)
     if len(X.shape) == 1:
         X = np.asarray(X)[np.newaxis] if X.shape[0] else np.empty((0, 0))

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ import xxhash
 
 from ooc_elm.data.block import NO_QID, Block, drop_zeros, index_dtype, pointers_from
 from ooc_elm.data.labels import KINDS, LabelCounter, LabelKind
-from ooc_elm.data.rounding import FLOAT64_REMEDY, rounded_column, rounded_units
+from ooc_elm.data.rounding import rounded_column, rounded_units
 from ooc_elm.data.schema import Schema
 from ooc_elm.data.source import BLOCK_BYTES, BLOCK_ROWS, Extra, SourceInfo, extra_of, width_of
 from ooc_elm.data.store import layout
@@ -24,8 +22,6 @@ from ooc_elm.data.store.sink import SINK_BYTES, Sink
 from ooc_elm.errors import DataError, OptionError, OutputError
 from ooc_elm.runtime.atomic import PathLike, atomic_output
 from ooc_elm.runtime.hdf5 import DATA_FORMAT, write_hdf5
-
-logger = logging.getLogger("ooc_elm")
 
 # HDF5's own header fits before this offset, where it is made to place the blocks.
 _BLOCKS_OFFSET = layout.PAGE_BYTES
@@ -51,45 +47,22 @@ class StoreWriter:
     Rows are cut into blocks by their own sizes alone, so the file does not depend on how they
     were batched.
 
-    Parameters
-    ----------
-    path
-        The store to create or replace.
-    index_base
-        The index of column 0. By default it is 0 if index 0 appears, and 1 otherwise.
-    dtype
-        ``"float32"`` or ``"float64"``, for the values.
-
-    Attributes
-    ----------
-    multilabel : bool
-        Set it if rows carry label sets; any row with two labels sets it too.
-    label_kind : str or None
-        Set it to keep a wider type than the labels' values imply.
-    min_features : int
-        Set it to keep empty columns on the right.
-    is_matrix : bool
-        Set it if indices number the columns of a matrix.
-    schema : Schema or None
-        Set it if the rows were made from a table.
-    column_names : sequence of str
-        Set it if they are those of a matrix whose columns have names.
-    target_names : sequence of str
-        Set it if the rows have several targets, which are otherwise numbered.
+    By default `index_base` is 0 if index 0 appears, and `dtype` is float32 unless that would
+    make different values equal. The attributes from `multilabel` to `target_names` are for the
+    caller to set, and mean what they do in `SourceInfo`. `label_kind` can only widen the kind that
+    the labels imply, and `min_features` keeps empty columns on the right.
     """
 
-    def __init__(
-        self, path: PathLike, index_base: int | None = None, dtype: Any = "float32"
-    ) -> None:
-        if dtype not in ("float32", "float64", np.float32, np.float64):
+    def __init__(self, path: PathLike, index_base: int | None = None, dtype: Any = None) -> None:
+        if dtype not in (None, "float32", "float64", np.float32, np.float64):
             raise OptionError(f"--dtype is {dtype!r}. Choose float32 or float64.")
         if index_base is not None and index_base < 0:
             raise OptionError(f"--index-base is {index_base}. Choose 0 or 1.")
         self.path = Path(path)
         if self.path.suffix.lower() in (".csv", ".tsv", ".parquet"):
-            logger.warning("%s will be a store, not a table. Give it a name ending in .h5.", path)
+            raise OptionError(f"{path} would be a store, not a table. End its name in .h5.")
         self.index_base = index_base
-        self.dtype = np.dtype(dtype)
+        self.dtype, self.chooses_dtype = np.dtype(dtype or np.float32), dtype is None
         self.multilabel = False
         self.label_kind: LabelKind | None = None
         self.min_features = 0
@@ -105,7 +78,7 @@ class StoreWriter:
         self._pending_rows = self._pending_bytes = 0
         self._written_bytes = self._longest_row = 0
         self._highest_index = -1
-        self._saw_index_zero = self._warned_of_rounding = False
+        self._saw_index_zero = False
 
     def __enter__(self) -> StoreWriter:
         with ExitStack() as stack:
@@ -159,6 +132,12 @@ class StoreWriter:
                 f"{self.path}: the rows from {self.n_rows + 1:,} on are malformed. Indices must "
                 "rise in a row, values be finite and non-zero, and weights not be negative."
             )
+        if self.chooses_dtype and block.values.itemsize > self.dtype.itemsize:
+            rounded = rounded_units(block.indices, block.values)
+            if rounded and self.n_rows:
+                raise rounded.refusal(self.path)
+            if rounded or (not self.n_rows and rounded_column(block.indices, block.values)):
+                self.dtype = np.dtype(np.float64)
         if block.values.dtype == self.dtype:
             return block
         with np.errstate(over="ignore", under="ignore"):
@@ -169,20 +148,10 @@ class StoreWriter:
                 f"{self.path}, row {row}: {block.values[huge[0]]:g} is too large for float32. "
                 "Use --dtype float64."
             )
-        if self.dtype == np.float32 and not self._warned_of_rounding:
-            self._warn_of_rounding(block)
         if values.all():
             return replace(block, values=values)
         indptr, indices, values = drop_zeros(block.indptr, block.indices, values)
         return replace(block, indptr=indptr, indices=indices, values=values)
-
-    def _warn_of_rounding(self, block: Block) -> None:
-        rounded = rounded_units(block.indices, block.values)
-        if not (rounded or self.n_rows):
-            rounded = rounded_column(block.indices, block.values)
-        if rounded:
-            logger.warning("%s: %s. %s", self.path, rounded, FLOAT64_REMEDY)
-            self._warned_of_rounding = True
 
     def _hold(self, piece: Block, n_bytes: int) -> None:
         self._pending.append(piece.copy())
@@ -238,9 +207,7 @@ class StoreWriter:
         self._written_bytes += len(data)
         self.sink.write(data)
 
-    def _finish(
-        self, failure: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
-    ) -> None:
+    def _finish(self, failure: Any, *_: Any) -> None:
         if failure:
             return
         if not self.n_rows:

@@ -6,7 +6,6 @@ are first set aside, since only all the rows together tell what a column is.
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -19,7 +18,6 @@ import numpy as np
 from ooc_elm.data.arrays.in_memory import checked_weights
 from ooc_elm.data.arrays.label_layouts import labels_of
 from ooc_elm.data.block import Block
-from ooc_elm.data.frames import column_names_of
 from ooc_elm.data.labels import LabelCounter, LabelKind
 from ooc_elm.data.schema import INDEX_BASE, Schema
 from ooc_elm.data.source import BlockSource, RowSource
@@ -32,14 +30,12 @@ from ooc_elm.data.tables.files import tables_in
 from ooc_elm.data.tables.frames import FrameTable
 from ooc_elm.data.tables.options import Conversion
 from ooc_elm.data.tables.parsing import Parsed, Parser
-from ooc_elm.data.tables.profile import Batches
+from ooc_elm.data.tables.profile import SpooledRows
 from ooc_elm.data.tables.table import one_ahead, require_working
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.runtime.atomic import PathLike, scratch_folder
 from ooc_elm.runtime.machine import release_memory
 from ooc_elm.runtime.progress import progress
-
-logger = logging.getLogger("ooc_elm")
 
 # A frame's rows stay in memory if they take no more than this share of the working memory.
 _HELD_SHARE = 1 / 16
@@ -96,8 +92,6 @@ def frame_rows(frame: Any, y: Any, weights: Any, how: Conversion) -> Iterator[Ro
         batches = _weighed(batches, checked_weights(weights, table.n_rows))
     with ExitStack() as stack:
         with _encoded(batches, parser, table.name, how) as rows:
-            if how.request.schema is None:
-                _warn_if_a_feature(y, frame, rows.schema)
             rows = rows if y is None else _with_labels(rows, table.n_rows, y)
             held, held_bytes = [], 0
             for block in rows.blocks:
@@ -138,7 +132,7 @@ def _left_by(schema: Schema | None, how: Conversion) -> int:
 def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterator[_Rows]:
     schema = how.request.schema
     columns = schema.columns if schema else ()
-    with system_allocator(), closing(batches), closing(Batches(how.folder)) as waiting:
+    with system_allocator(), closing(batches), closing(SpooledRows(how.folder)) as waiting:
         may_add = how.request.adds_categories and "category" in {c.kind for c in columns}
         if schema and not may_add:
             blocks = _as_read(batches, Encoder(schema, how.request, how.dtype), parser, name)
@@ -153,7 +147,7 @@ def _encoded(batches: Any, parser: Parser, name: str, how: Conversion) -> Iterat
             yield _Rows(schema, blocks, labels.spellings, kind, False, labels.target_names)
 
 
-def _surveyed(waiting: Batches, parser: Parser, name: str, how: Conversion) -> Schema:
+def _surveyed(waiting: SpooledRows, parser: Parser, name: str, how: Conversion) -> Schema:
     _require_rows(waiting.n_rows, name)
     release_memory()
     if known := how.request.schema:
@@ -178,7 +172,7 @@ def _as_read(
 
 
 def _replayed(
-    waiting: Batches, encoder: Encoder, name: str, how: Conversion
+    waiting: SpooledRows, encoder: Encoder, name: str, how: Conversion
 ) -> Generator[Block, None, None]:
     n_pieces = 1 + _ENCODING_COPIES * waiting.largest_bytes // _left_by(encoder.schema, how)
     pieces = (
@@ -200,16 +194,6 @@ def _require_rows(n_rows: int, name: str) -> None:
         raise DataError(f"{name} has no rows. Give at least one.")
 
 
-def _warn_if_a_feature(y: Any, frame: Any, schema: Schema) -> None:
-    """A model that is given its target looks perfect, also on held-out rows."""
-    name = getattr(y, "name", None)
-    is_feature = (
-        isinstance(name, str) and name in schema.features and name in column_names_of(frame)
-    )
-    if is_feature and type(column := frame[name]) is type(y) and y.equals(column):
-        logger.warning("y is also the column %r of X. Drop it, or give target= instead of y.", name)
-
-
 def _with_labels(rows: _Rows, n_rows: int, y: Any) -> _Rows:
     labels = labels_of(y)
     if labels.n_rows != n_rows:
@@ -228,12 +212,8 @@ def _with_labels(rows: _Rows, n_rows: int, y: Any) -> _Rows:
 def _store(rows: _Rows, output: PathLike, how: Conversion) -> None:
     with StoreWriter(output, INDEX_BASE, how.dtype) as writer:
         writer.schema, writer.min_features = rows.schema, rows.schema.n_features
-        writer.is_matrix, writer.label_kind, writer.multilabel = (
-            True,
-            rows.label_kind,
-            rows.multilabel,
-        )
-        writer.target_names = rows.target_names
+        writer.label_kind, writer.multilabel = rows.label_kind, rows.multilabel
+        writer.is_matrix, writer.target_names = True, rows.target_names
         for block in rows.blocks:
             writer.append(block)
         writer.labels.add(np.empty(0, np.uint64), rows.spellings)

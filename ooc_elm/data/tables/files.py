@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ooc_elm.data.locations import STANDARD_INPUT
+from ooc_elm.data.locations import name_of
 from ooc_elm.data.tables.arrow import from_numpy, from_strings
 from ooc_elm.data.tables.delimited import DelimitedTable
 from ooc_elm.data.tables.detection import is_parquet
@@ -47,7 +47,7 @@ def _opened(path: str, how: Conversion, advance: Advance) -> Iterator[tuple[Tabl
         with closing(ParquetTable(Path(path), advance, how.working_bytes)) as table:
             yield table, table.held_bytes
         return
-    name, request = "standard input" if path == STANDARD_INPUT else path, how.request
+    name, request = name_of(path), how.request
     encoding = request.options.encoding
     with open_input(path, name) as file:
         text, held_bytes = open_text(file, name, how.working_bytes // 2, advance, encoding)

@@ -12,9 +12,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ooc_elm.data.tables.detection import has_csv_name, is_parquet
-from ooc_elm.data.tables.names import listing, loose
+from ooc_elm.data.tables.names import loose
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.atomic import PathLike
+from ooc_elm.runtime.wording import listing
 
 logger = logging.getLogger("ooc_elm")
 

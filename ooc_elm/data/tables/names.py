@@ -9,19 +9,14 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from ooc_elm.errors import DataError
+from ooc_elm.runtime.wording import listing
 
 MAX_COLUMNS = 20_000
-_NAMES_SHOWN = 12
 
 
 def loose(name: str) -> str:
     """What ``Dep Time`` and ``dep_time`` have in common."""
     return re.sub(r"[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
-    return ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN]) + more
 
 
 def check_width(table: str, n_columns: int) -> None:

@@ -35,7 +35,7 @@ _COUNTED_BYTES, _ALL_COUNTED_BYTES = 1 << 19, 1 << 22
 _MOST_ROWS = 2**20
 
 
-class Batches:
+class SpooledRows:
     """Parsed rows, which wait on disk for the schema that is being learned from them.
 
     `counts` has the values of those columns of text that have few, which spares passes over them.
@@ -162,14 +162,14 @@ class Sample:
 
 
 @dataclass
-class Profile:
+class ColumnRows:
     """One column of all the rows. `room_bytes` is the memory that surveying it may take.
 
     A column that `came_plain` was taken for numbers in some file, so their spelling is gone.
     """
 
     name: str
-    batches: Batches
+    batches: SpooledRows
     room_bytes: int
     came_plain: bool = False
     types: set[Any] = field(init=False)

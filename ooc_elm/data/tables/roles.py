@@ -10,9 +10,10 @@ from typing import Any
 
 from ooc_elm.data.reading import ROLES, ReadingOptions
 from ooc_elm.data.schema import Schema
-from ooc_elm.data.tables.names import Header, listing, loose
+from ooc_elm.data.tables.names import Header, loose
 from ooc_elm.data.tables.options import TableRequest
 from ooc_elm.errors import DataError, OptionError
+from ooc_elm.runtime.wording import listing
 
 logger = logging.getLogger("ooc_elm")
 

@@ -10,26 +10,26 @@ from typing import TypeVar
 from ooc_elm.data.schema import Column, Schema
 from ooc_elm.data.tables.encoding import Encoder
 from ooc_elm.data.tables.kinds import claimed, kind_for
-from ooc_elm.data.tables.names import listing
 from ooc_elm.data.tables.parsing import Parser
-from ooc_elm.data.tables.profile import Batches, Profile
+from ooc_elm.data.tables.profile import ColumnRows, SpooledRows
 from ooc_elm.errors import DataError, OptionError
+from ooc_elm.runtime.wording import listing
 
 logger = logging.getLogger("ooc_elm")
 
 Item = TypeVar("Item")
-_NAMES_SHOWN = 40
+_NAMES_SHOWN = 20
 # Each one is listed in the schema, which every later update copies.
 _MOST_ADDITIONS = 4096
 
 
-def learned(batches: Batches, parser: Parser, working_bytes: int) -> Schema:
+def learned(batches: SpooledRows, parser: Parser, working_bytes: int) -> Schema:
     """The schema of the rows that `parser` read. Rows with a wrong cell may leave `batches`."""
     options, roles = parser.request.options, parser.roles
     roles.require_named(options)
 
-    def profile(name: str) -> Profile:
-        return Profile(name, batches, working_bytes, name in parser.plain)
+    def profile(name: str) -> ColumnRows:
+        return ColumnRows(name, batches, working_bytes, name in parser.plain)
 
     claims = {name: claimed(profile(name), kind, options) for name, kind in roles.kinds.items()}
     draft = _with_spelling([c for c in claims.values() if isinstance(c, Column)], parser)
@@ -55,13 +55,13 @@ def learned(batches: Batches, parser: Parser, working_bytes: int) -> Schema:
     return parser.labels.described(schema)
 
 
-def extended(schema: Schema, batches: Batches, parser: Parser, working_bytes: int) -> Schema:
+def extended(schema: Schema, batches: SpooledRows, parser: Parser, working_bytes: int) -> Schema:
     """`schema` with features for the categories that these rows bring."""
     _skip_bad_rows(batches, schema, parser)
     added = []
     for column in schema.columns if len(schema.added) < _MOST_ADDITIONS else ():
         kind = kind_for(column, schema, parser.request.options)
-        if values := kind.new_values(Profile(column.name, batches, working_bytes)):
+        if values := kind.new_values(ColumnRows(column.name, batches, working_bytes)):
             added.append(Column(column.name, column.kind, values=values))
             working_bytes -= values.nbytes
             logger.info("Column %r has %s new values to learn.", column.name, f"{len(values):,}")
@@ -79,15 +79,11 @@ def announce(schema: Schema, name: str) -> None:
         raise DataError(f"{name} has no column to learn from.{left_out} Check --sep and --drop.")
     by_kind: dict[str, list[str]] = {}
     for column in schema.columns:
-        details = [column.unit] * bool(column.unit) + [f"{len(column.values):,}"] * bool(
-            column.values
-        )
         shown = column.name[:40] if column.name.isprintable() else repr(column.name[:40])
-        by_kind.setdefault(column.kind, []).append(" ".join([shown, *map("({})".format, details)]))
+        detail = column.unit or (column.kind == "category" and f"{len(column.values):,}")
+        by_kind.setdefault(column.kind, []).append(f"{shown} ({detail})" if detail else shown)
     lines = [f"{name} is read as"]
-    for kind, names in by_kind.items():
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
-        lines.append(f"  {kind + ':':9} {', '.join(names[:_NAMES_SHOWN])}{more}")
+    lines += [f"  {k + ':':9} {listing(v, _NAMES_SHOWN, quoted=False)}" for k, v in by_kind.items()]
     lines += [f"  left out {'; '.join(notes)}"] * bool(notes)
     logger.info("%s", "\n".join(lines))
     if schema.optional:
@@ -116,7 +112,7 @@ def _only(items: Iterable[Item | None]) -> Item | None:
     return different.pop() if len(different) == 1 else None
 
 
-def _skip_bad_rows(batches: Batches, schema: Schema, parser: Parser) -> None:
+def _skip_bad_rows(batches: SpooledRows, schema: Schema, parser: Parser) -> None:
     if parser.request.options.skip_bad_lines:
         encoder = Encoder(schema, parser.request)
         for parsed in batches.replay(list(schema.features)):

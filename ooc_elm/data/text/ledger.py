@@ -48,7 +48,6 @@ class LineLedger:
         self._rows: Counter[str] = Counter()
         self._n_skipped = 0
         self._skipped: list[str] = []
-        self._warnings: dict[str, str] = {}
 
     @property
     def multilabel(self) -> bool:
@@ -61,10 +60,6 @@ class LineLedger:
         self._n_lines = header.line if header else 0
         self._file_rows = 0  # skipped lines included
         self._file_first: dict[str, Place] = {}
-
-    def warn(self, topic: str, message: str) -> None:
-        """Keep the first warning on a topic for `finish`, since the input may be read again."""
-        self._warnings.setdefault(topic, message)
 
     def place(self, line_in_chunk: int) -> Place:
         """Where a line of the next chunk is."""
@@ -111,8 +106,6 @@ class LineLedger:
             raise self._no_pairs(self._first)
         self._check_unlabelled()
         self._check_words(text_labels)
-        for message in self._warnings.values():
-            logger.warning("%s", message)
         if self._n_skipped:
             count = f"{self._n_skipped:,} bad line{'s' * (self._n_skipped > 1)}"
             shown = ", starting with" if self._n_skipped > len(self._skipped) else ""

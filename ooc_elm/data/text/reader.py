@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
 from typing import Any
@@ -15,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from ooc_elm.data.block import Block
-from ooc_elm.data.locations import STANDARD_INPUT
-from ooc_elm.data.rounding import FLOAT64_REMEDY, Rounded, rounded_column
+from ooc_elm.data.locations import name_of
+from ooc_elm.data.reading import ReadingOptions
+from ooc_elm.data.rounding import NeedsFloat64, Rounded, rounded_column
 from ooc_elm.data.source import BLOCK_BYTES
 from ooc_elm.data.store.sink import WIDE_SINK_BYTES
 from ooc_elm.data.store.writer import StoreWriter
@@ -50,89 +50,67 @@ _HEAD_BYTES = 64 << 10
 _CACHED_TEXT_BYTES = 256 << 20
 
 
-@dataclass(frozen=True)
-class TextOptions:
-    """How to read the lines. Rows of `unwanted_kinds` count as bad lines."""
-
-    label_weights: bool = False
-    multilabel: bool = False
-    skip_bad_lines: bool = False
-    unwanted_kinds: tuple[str, ...] = ()
-    temporary: bool = False
-    dtype: str = "float32"
-    encoding: str | None = None
-    padded_as_text: bool = False
-
-
-class _ReadAgain(Exception):
-    """The files must be read again from their start, with these options changed."""
-
-    def __init__(self, **changes: Any) -> None:
-        self.changes = changes
+class PaddedLabels(DataError):
+    """Labels such as 3.1 and 3.10 both occur, and must be read again as text."""
 
 
 def convert_text(
     paths: Sequence[PathLike],
     output: PathLike,
     budget: Budget,
-    *,
+    options: ReadingOptions,
     dtype: str | None = None,
     index_base: int | None = None,
-    label_weights: bool = False,
-    multilabel: bool = False,
-    skip_bad_lines: bool = False,
-    encoding: str | None = None,
+    keeps: bool = False,
 ) -> None:
-    """Write the rows of LIBSVM files to the store `output`; the options are those of `convert`.
+    """Write LIBSVM files to a store, which the user `keeps` or else is temporary.
 
-    A temporary store is given no `dtype`. Its values are float32, unless that would merge them.
+    What shows only late, such as a value that needs float64, makes it read the files again.
     """
-    names = [os.fspath(path) for path in paths]
-    options = TextOptions(label_weights, multilabel, skip_bad_lines, (), dtype is None)
-    options = replace(options, dtype="float32" if dtype is None else dtype, encoding=encoding)
+    names, scanning = list(map(os.fspath, paths)), dict[str, Any](unwanted_kinds=())
     while True:
         try:
-            with StoreWriter(output, index_base, options.dtype) as writer:
-                return TextReader(writer, budget, options).read(names)
-        except _ReadAgain as again:
-            options = replace(options, **again.changes)
-        except OddRowsError as odd:
-            if not skip_bad_lines:
-                raise DataError(str(odd)) from None
+            with StoreWriter(output, index_base, dtype) as writer:
+                return TextReader(writer, budget, options, scanning).read(names, keeps)
+        except (NeedsFloat64, PaddedLabels, OddRowsError) as found:
+            if isinstance(found, OddRowsError) and not options.skip_bad_lines:
+                raise DataError(str(found)) from None
             if None in map(regular_size, names):
-                raise DataError(
-                    f"{odd} Skipping such rows takes a second reading, which a pipe does not allow."
-                ) from None
-            options = replace(options, unwanted_kinds=(*options.unwanted_kinds, odd.kind))
+                remark = " A pipe allows no second reading, which this takes: give a file."
+                raise DataError(f"{found}{remark * (type(found) is not NeedsFloat64)}") from None
+            if isinstance(found, OddRowsError):
+                scanning["unwanted_kinds"] += (found.kind,)
+            elif isinstance(found, PaddedLabels):
+                scanning["padded_as_text"] = True
+            else:
+                dtype = "float64"
 
 
 class TextReader:
-    """Appends the rows of text files to `writer`, in order."""
+    """Appends the rows of text files to `writer`, in order. `scanning` is for `scan_lines`."""
 
-    def __init__(self, writer: StoreWriter, budget: Budget, options: TextOptions) -> None:
-        self._writer = writer
-        self._budget = budget
-        self._options = options
+    def __init__(
+        self, writer: StoreWriter, budget: Budget, options: ReadingOptions, scanning: dict[str, Any]
+    ) -> None:
+        self._writer, self._budget = writer, budget
+        self._options, self._scanning = options, scanning
         self._ledger = LineLedger(options.multilabel, options.skip_bad_lines)
-        self._spellings = Spellings()
-        self._max_index = -1
-        self._can_read_again = False
+        self._spellings, self._max_index = Spellings(), -1
         self._working_bytes = budget.free_bytes - _RESERVED_BYTES
         if self._working_bytes < _MIN_WORKING_BYTES:
             raise self._over_budget("Reading LIBSVM text", _MIN_WORKING_BYTES)
 
-    def read(self, paths: Sequence[str]) -> None:
+    def read(self, paths: Sequence[str], keeps: bool) -> None:
         sizes = [regular_size(path) for path in paths]
-        self._can_read_again = None not in sizes
         total = None if None in sizes else sum(filter(None, sizes))
-        if (total or 0) >= _CACHED_TEXT_BYTES and not self._options.temporary:
+        if (total or 0) >= _CACHED_TEXT_BYTES and keeps:
             self._writer.sink.bypass_cache()
             if self._working_bytes >= 32 * WIDE_SINK_BYTES:  # Only memory that is not missed.
                 self._writer.sink.widen()
                 self._working_bytes -= WIDE_SINK_BYTES
         with progress("Converting", total, "B") as advance:
             for path in paths:
-                name = "standard input" if path == STANDARD_INPUT else path
+                name = name_of(path)
                 with open_input(path, name) as file:
                     text, held_bytes = open_text(
                         file, name, self._working_bytes // 2, advance, self._options.encoding
@@ -140,14 +118,11 @@ class TextReader:
                     self._read_text(text, name, self._working_bytes - held_bytes)
                 del text
                 release_memory()
-        if number := self._spellings.padded_fraction:
-            if not self._can_read_again:
-                raise DataError(
-                    f"The label {number} is written with and without a trailing zero, as classes "
-                    "may be. Keeping those apart takes a second reading: give a file, not a pipe."
-                )
-            if not self._options.padded_as_text:
-                raise _ReadAgain(padded_as_text=True)
+        if (number := self._spellings.padded_fraction) and "padded_as_text" not in self._scanning:
+            raise PaddedLabels(
+                f"The label {number} is written with and without a trailing zero, as classes may "
+                "be, and must be read as text."
+            )
         self._ledger.finish(self._spellings.texts)
         writer = self._writer
         writer.multilabel = self._ledger.multilabel
@@ -164,12 +139,15 @@ class TextReader:
             multilabel=self._options.multilabel or header is not None,
             blank_rows=header is not None,
             skip_bad_lines=self._options.skip_bad_lines,
-            unwanted_kinds=self._options.unwanted_kinds,
-            padded_as_text=self._options.padded_as_text,
+            **self._scanning,
         )
-        if self._writer.dtype.itemsize == 4 and (rounded := _rounded_in_head(text, scan)):
-            self._avoid_or_report(rounded, name, is_scanning=False)
-        scan = partial(scan, single=self._writer.dtype.itemsize == 4)
+        writer = self._writer
+        may_widen = writer.chooses_dtype and writer.dtype == np.float32
+        if may_widen and (rounded := _rounded_in_head(text, scan)):
+            if writer.n_rows:
+                raise rounded.refusal(name)
+            writer.dtype = np.dtype(np.float64)
+        scan = partial(scan, single=writer.dtype.itemsize == 4)
         try:
             _pipeline(text, plan_reading(free_bytes, self._budget.cores), scan, self._store)
         except LongLineError as line:
@@ -184,9 +162,9 @@ class TextReader:
                     f"{index_zero}: index 0 appears, but --index-base is 1. Leave the option out."
                 )
             self._writer.index_base = 0
-        if chunk.rounded:
+        if chunk.rounded and self._writer.chooses_dtype:
             line, index, value = chunk.rounded
-            self._avoid_or_report(Rounded(index, value), self._ledger.place(line), is_scanning=True)
+            raise Rounded(index, value).refusal(self._ledger.place(line))
         n_rows = self._ledger.add(chunk)
         self._max_index = max(self._max_index, chunk.max_index)
         keys, names = self._spellings.resolve(chunk, index_zero.name)
@@ -194,14 +172,6 @@ class TextReader:
         block = Block(*rows, chunk.weights, chunk.qid, 0, self._max_index + 1)
         if n_rows:
             self._writer.append(block.slice(0, n_rows), names)
-
-    def _avoid_or_report(self, rounded: Rounded, place: object, is_scanning: bool) -> None:
-        if self._options.temporary and not (is_scanning or self._writer.n_rows):
-            self._writer.dtype = np.dtype(np.float64)
-        elif self._options.temporary and self._can_read_again:
-            raise _ReadAgain(dtype="float64")
-        else:
-            self._ledger.warn("rounding", f"{place}: {rounded}. {FLOAT64_REMEDY}")
 
     def _long_line(self, line: LongLineError, free_bytes: int) -> OocElmError:
         place = self._ledger.place(1)

@@ -211,14 +211,20 @@ def test_bins_are_categories(tmp_path):
         assert set(store.schema.columns[0].values) == {"(1, 3]", "(3, 100]"}
 
 
-def test_slips_with_frames_get_their_remedy(model, tmp_path, caplog):
+def test_slips_with_frames_get_their_remedy(model, tmp_path):
     with pytest.raises(OptionError, match="target='late'"):
         trained(FRAME, "late")
     with pytest.raises(DataError, match=r"X\.collect"):
         model.predict(pl.from_pandas(NEW).lazy())
     with pytest.raises(DataError, match=r"pandas\.Series"):
         model.evaluate(NEW.iloc[0].to_dict(), ["no"])
-    trained(NEW, NEW["late"], hidden=10)
-    assert "y is also the column 'late'" in caplog.text
-    ooc_elm.sample(NEW, tmp_path / "few.csv", rows=9, target="late").close()
-    assert "will be a store, not a table" in caplog.text
+    with pytest.raises(DataError, match=r"X\.collect"):
+        trained(pl.from_pandas(NEW).lazy(), target="late")
+    with pytest.raises(OptionError, match="would be a store, not a table"):
+        ooc_elm.sample(NEW, tmp_path / "few.csv", rows=9, target="late")
+
+
+@pytest.mark.parametrize("columns", [["city", "n_items", "price"], ["n_items", "price"]])
+def test_a_target_that_is_left_among_the_columns_is_no_feature(columns):
+    frame = NEW[columns].dropna()
+    assert list(trained(frame, frame["price"], hidden=10).schema.features) == columns[:-1]

@@ -44,16 +44,18 @@ MERGED = {
 
 
 @pytest.mark.parametrize(("before", "values"), MERGED.values(), ids=MERGED)
-def test_values_that_float32_merges_are_kept_or_reported(before, values, caplog):
+def test_values_that_float32_merges_are_kept(before, values):
     path, expected = written(before + column(values)), [float(value) for value in values]
     with open_rows(path, budget=BUDGET) as rows:
         assert whole(rows).X.toarray()[-len(values) :, 2].tolist() == expected
-    with ooc_elm.convert(path, dtype="float64") as store:
+    with ooc_elm.convert(path) as store:
+        X = whole(store).X.toarray()
+    assert X[-len(values) :, 2].tolist() == expected
+    np.save("a.npy", np.r_[np.tile(X[:1], (40_000 * bool(before), 1)), X])
+    with ooc_elm.convert("a.npy") as store:
         assert whole(store).X.toarray()[-len(values) :, 2].tolist() == expected
-    assert not caplog.messages
-    ooc_elm.convert(path).close()
-    (message,) = caplog.messages
-    assert "feature 3" in message and "--dtype float64" in message
+    with ooc_elm.convert(path, dtype="float32") as store:
+        assert store.dtype == "float32"
 
 
 @pytest.mark.parametrize(
@@ -72,14 +74,16 @@ def test_harmless_rounding_is_passed_over(values, caplog):
     assert not caplog.messages
 
 
-@pytest.mark.parametrize("before", ["", FILLER], ids=["early", "late"])
-def test_a_pipe_keeps_early_dates_and_reports_late_ones(before, monkeypatch, caplog):
-    text = before + column([20250611, 20250613])
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
-    with open_rows("-", budget=BUDGET) as rows:
-        kept = whole(rows).values[-1].item() == 20250613
-    assert kept == (not before)
-    assert ("line 4001: float32 rounds" in caplog.text) == bool(before)
+def test_a_pipe_keeps_early_dates_and_refuses_to_round_late_ones(monkeypatch):
+    def piped(before):
+        text = before + column([20250611, 20250613])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        with open_rows("-", budget=BUDGET) as rows:
+            return whole(rows).values[-1].item()
+
+    assert piped("") == 20250613
+    with pytest.raises(DataError, match=r"line 4001: float32 would round.*--dtype float64"):
+        piped(FILLER)
 
 
 def test_a_model_learns_which_day_it_is():

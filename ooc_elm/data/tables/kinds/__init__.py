@@ -11,7 +11,7 @@ from ooc_elm.data.tables.kinds.kind import EMPTY, Kind
 from ooc_elm.data.tables.kinds.number import Number
 from ooc_elm.data.tables.kinds.text import Text
 from ooc_elm.data.tables.kinds.vector import Vector
-from ooc_elm.data.tables.profile import Profile
+from ooc_elm.data.tables.profile import ColumnRows
 
 # In the order in which they may claim a column. The last takes any.
 KINDS: dict[str, type[Kind]] = {
@@ -28,7 +28,7 @@ def kind_for(column: Column, schema: Schema, options: ReadingOptions) -> Kind:
     return KINDS[column.kind](column, schema, options)
 
 
-def claimed(profile: Profile, forced: str | None, options: ReadingOptions) -> Column | str:
+def claimed(profile: ColumnRows, forced: str | None, options: ReadingOptions) -> Column | str:
     """The draft of a column, which is enough to read its cells, or why it is left out."""
     if forced:
         return Column(profile.name, forced, as_numbers=profile.came_plain)

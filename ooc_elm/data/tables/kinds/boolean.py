@@ -14,13 +14,13 @@ from ooc_elm.data.tables.arrow import Array, matches
 from ooc_elm.data.tables.cells import Faults
 from ooc_elm.data.tables.kinds.kind import EMPTY, Entries, Kind, Measures, Pairs
 from ooc_elm.data.tables.numbers import BOOLEAN, read_booleans
-from ooc_elm.data.tables.profile import Profile
+from ooc_elm.data.tables.profile import ColumnRows
 from ooc_elm.runtime.graph import Graph
 
 
 class Boolean(Kind):
     @staticmethod
-    def claim(profile: Profile, options: ReadingOptions) -> Column | None:
+    def claim(profile: ColumnRows, options: ReadingOptions) -> Column | None:
         if profile.is_numeric or not matches(profile.sample.values, BOOLEAN).any():
             return None
         fits = matches(profile.sample.values, f"{BOOLEAN}|[01]").all()
@@ -29,7 +29,7 @@ class Boolean(Kind):
     def read(self, cells: Array) -> tuple[np.ndarray, Faults | None]:
         return read_booleans(cells)
 
-    def survey(self, profile: Profile) -> Column | str:
+    def survey(self, profile: ColumnRows) -> Column | str:
         seen = Measures()
         for _, values in self.read_all(profile):
             seen.add(values)

@@ -37,7 +37,7 @@ from ooc_elm.data.tables.cells import (
 )
 from ooc_elm.data.tables.counting import Counts, hashes_of, totals
 from ooc_elm.data.tables.kinds.kind import ADDED, IDENTIFIER, Entries, Kind, Pairs
-from ooc_elm.data.tables.profile import Profile
+from ooc_elm.data.tables.profile import ColumnRows
 from ooc_elm.data.tables.table import require_working
 from ooc_elm.data.vocabulary import Vocabulary
 from ooc_elm.runtime.graph import Graph
@@ -60,7 +60,7 @@ _CODE, _REMEMBERED_CELLS = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?"), 4096
 
 class Category(Kind):
     @staticmethod
-    def claim(profile: Profile, options: ReadingOptions) -> Column | str:
+    def claim(profile: ColumnRows, options: ReadingOptions) -> Column | str:
         draft = Column(profile.name, "category", as_numbers=profile.came_plain)
         return IDENTIFIER if profile.sample.all_differ else draft
 
@@ -77,8 +77,8 @@ class Category(Kind):
             values = without_missing(pc.coalesce(as_strings(floats), values))
         return with_nulls(values, lengths_of(values) == 0)
 
-    def survey(self, profile: Profile) -> Column | str:
-        census = _Census(profile, self._normalised)
+    def survey(self, profile: ColumnRows) -> Column | str:
+        census = _ValueCounts(profile, self._normalised)
         blanks = [text for text in _BLANKS if text in census.blanks]
         # A table's one way to leave a cell empty is no category, but any further way is.
         own = [t for t in blanks[not census.n_empty :] if census.blanks[t] >= census.min_count]
@@ -88,12 +88,12 @@ class Category(Kind):
         gaps = bool(census.n_empty or len(own) < len(blanks))
         return replace(self.column, values=values, marks_other=has_others, marks_missing=gaps)
 
-    def new_values(self, profile: Profile) -> Vocabulary:
+    def new_values(self, profile: ColumnRows) -> Vocabulary:
         def unknown(values: Array) -> Array:
             places, added = self._places(values := self._normalised(values))
             return with_nulls(values, (places != UNSEEN) | (added != UNSEEN))
 
-        return _Census(profile, unknown).commonest([])[0]
+        return _ValueCounts(profile, unknown).commonest([])[0]
 
     def encode(self, values: Array) -> Iterator[Entries]:
         column, (places, added) = self.column, self._places(values.dictionary)
@@ -199,7 +199,7 @@ def _loosened(values: Array) -> Array:
     return pc.replace_substring_regex(lower, r"^0+(\d+)$", r"\1")
 
 
-class _Census:
+class _ValueCounts:
     """How many rows, or how much weight, a column's values have, once `form` has changed them.
 
     Attributes
@@ -208,7 +208,7 @@ class _Census:
         The rows with an empty cell, and with each spelling of a missing value.
     """
 
-    def __init__(self, profile: Profile, form: Callable[[Array], Array]) -> None:
+    def __init__(self, profile: ColumnRows, form: Callable[[Array], Array]) -> None:
         self.n_empty = self._n_rows = 0.0
         self.blanks: Counter[str] = Counter()
         self._values, self._counts = [from_strings([])], [np.empty(0)]
@@ -251,7 +251,7 @@ class _Census:
             return vocabulary, True
         return vocabulary, any((places_in(vocabulary, v) == UNSEEN).any() for v in self._rare)
 
-    def _counted(self, profile: Profile, form: Callable[[Array], Array]) -> Iterator[Counts]:
+    def _counted(self, profile: ColumnRows, form: Callable[[Array], Array]) -> Iterator[Counts]:
         for values, counts, n_rows in profile.counted(weighted=True):
             values = form(values)
             self._n_rows += n_rows

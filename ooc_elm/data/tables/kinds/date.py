@@ -25,7 +25,7 @@ from ooc_elm.data.tables.dates import (
     order_shown,
 )
 from ooc_elm.data.tables.kinds.kind import EMPTY, Entries, Kind, Measures, Pairs
-from ooc_elm.data.tables.profile import Profile
+from ooc_elm.data.tables.profile import ColumnRows
 from ooc_elm.runtime.graph import Graph
 
 # Under such a name, 20240131 is a day.
@@ -40,7 +40,7 @@ class Date(Kind):
     _zones: frozenset[str] = frozenset()
 
     @staticmethod
-    def claim(profile: Profile, options: ReadingOptions) -> Column | str | None:
+    def claim(profile: ColumnRows, options: ReadingOptions) -> Column | str | None:
         name, given = profile.name, options.date_format
         draft = Column(name, "date", zones=(), date_format=given, date_order=order_in(given))
         if any(map(pa.types.is_timestamp, profile.types)):
@@ -87,7 +87,7 @@ class Date(Kind):
             faults = faults or Faults(clocks == clocks, complaint, skippable=False)
         return clocks / 1e6, faults
 
-    def survey(self, profile: Profile) -> Column | str:
+    def survey(self, profile: ColumnRows) -> Column | str:
         seen, last, n_up, n_steps, way = Measures(), np.empty(0), 0, 0, 0.0
         for _, seconds in self.read_all(profile):
             seen.add(seconds)

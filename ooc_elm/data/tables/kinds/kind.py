@@ -13,7 +13,7 @@ from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.data.schema import Column, Schema
 from ooc_elm.data.tables.arrow import Array
 from ooc_elm.data.tables.cells import Faults, Origin, is_list
-from ooc_elm.data.tables.profile import Profile
+from ooc_elm.data.tables.profile import ColumnRows
 from ooc_elm.data.vocabulary import Vocabulary
 from ooc_elm.errors import DataError
 from ooc_elm.runtime.graph import Graph
@@ -60,7 +60,7 @@ class Kind(ABC):
 
     @staticmethod
     @abstractmethod
-    def claim(profile: Profile, options: ReadingOptions) -> Column | str | None:
+    def claim(profile: ColumnRows, options: ReadingOptions) -> Column | str | None:
         """A draft if the column is of this kind, or a reason to leave it out; otherwise None."""
 
     def start(self, origin: Origin) -> None:  # noqa: B027
@@ -71,7 +71,7 @@ class Kind(ABC):
         """The values of some cells, in the form that `encode` takes."""
 
     @abstractmethod
-    def survey(self, profile: Profile) -> Column | str:
+    def survey(self, profile: ColumnRows) -> Column | str:
         """Complete the draft from all the rows, or give a reason to leave the column out."""
 
     @abstractmethod
@@ -100,7 +100,7 @@ class Kind(ABC):
         mark = Entries(column.n_features - 1, gaps if missing is None else gaps & missing)
         return np.where(gaps, column.fill or 0.0, values), [mark] * column.marks_missing
 
-    def new_values(self, profile: Profile) -> Vocabulary | None:
+    def new_values(self, profile: ColumnRows) -> Vocabulary | None:
         """The values of these later rows that should get features of their own."""
         return None
 
@@ -115,7 +115,7 @@ class Kind(ABC):
             )
         return self.read(cells)
 
-    def read_all(self, profile: Profile) -> Iterator[tuple[int, Any]]:
+    def read_all(self, profile: ColumnRows) -> Iterator[tuple[int, Any]]:
         """Each batch's number and values. A wrong cell is an error."""
         for batch, cells in profile:
             origin = profile.batches.origins[batch]

@@ -38,7 +38,7 @@ from ooc_elm.data.tables.numbers import (
     read_booleans,
     unit_of,
 )
-from ooc_elm.data.tables.profile import ENOUGH_CELLS, Profile, Sample
+from ooc_elm.data.tables.profile import ENOUGH_CELLS, ColumnRows, Sample
 from ooc_elm.data.vocabulary import Vocabulary
 from ooc_elm.runtime.graph import Graph
 
@@ -56,7 +56,7 @@ _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 class Number(Kind):
     @staticmethod
-    def claim(profile: Profile, options: ReadingOptions) -> Column | str | None:
+    def claim(profile: ColumnRows, options: ReadingOptions) -> Column | str | None:
         draft = Column(profile.name, "number", fill=0.0, limits=(0.0, 0.0))
         has_id_name = _ID_NAME.fullmatch(profile.name)
         if profile.is_numeric and (not has_id_name or _repeat_often(profile)):
@@ -103,7 +103,7 @@ class Number(Kind):
             faults = faults_where(np.isnan(values), complaint)
         return (values, words), faults
 
-    def survey(self, profile: Profile) -> Column | str:
+    def survey(self, profile: ColumnRows) -> Column | str:
         seen, n_infinite, n_words = Measures(), 0, 0
         for _, (values, words) in self.read_all(profile):
             if (infinite := np.abs(values) > LARGEST).any():
@@ -173,7 +173,7 @@ class Number(Kind):
         yield from (Entries(0, numbers - column.offset), *marks)
 
 
-def _repeat_often(profile: Profile) -> bool:
+def _repeat_often(profile: ColumnRows) -> bool:
     """Whether repeats inside the batches already rule out an identifier, which spares a sample."""
     n_repeats = 0
     for _, cells in profile:
@@ -195,7 +195,7 @@ def _are_codes(words: Sample, sample: Sample) -> bool:
     return words.n_cells >= MIN_COUNT and share >= 0.001 and is_of_a_piece
 
 
-def _would_merge(profile: Profile, offset: float) -> bool:
+def _would_merge(profile: ColumnRows, offset: float) -> bool:
     """Whether large whole numbers repeat, as ids do, and some would be equal in float32."""
     if _TIME_NAME.fullmatch(profile.name):
         return False

@@ -21,7 +21,7 @@ from ooc_elm.data.tables.arrow import (
 )
 from ooc_elm.data.tables.cells import as_strings, tidied, without_missing
 from ooc_elm.data.tables.kinds.kind import Entries, Kind, Pairs
-from ooc_elm.data.tables.profile import ENOUGH_CELLS, Profile
+from ooc_elm.data.tables.profile import ENOUGH_CELLS, ColumnRows
 from ooc_elm.runtime.graph import Graph, NoGraph
 
 _MEAN_WORDS = 2.5
@@ -31,7 +31,7 @@ _DRAWN_CELLS, _DISTINCT_SHARE = 10_000, 0.2
 
 class Text(Kind):
     @staticmethod
-    def claim(profile: Profile, options: ReadingOptions) -> Column | None:
+    def claim(profile: ColumnRows, options: ReadingOptions) -> Column | None:
         sample = profile.sample
         n_drawn = min(sample.n_cells, _DRAWN_CELLS)
         chances = 1 - (1 - n_drawn / sample.n_cells) ** sample.counts
@@ -42,7 +42,7 @@ class Text(Kind):
     def read(self, cells: Array) -> tuple[Array, None]:
         return cells, None
 
-    def survey(self, profile: Profile) -> Column:
+    def survey(self, profile: ColumnRows) -> Column:
         return self.column
 
     def encode(self, values: Array) -> Iterator[Entries]:

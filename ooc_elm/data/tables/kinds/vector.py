@@ -14,7 +14,7 @@ from ooc_elm.data.tables.cells import Faults, faults_where, is_list, is_numeric
 from ooc_elm.data.tables.kinds.kind import EMPTY, Entries, Kind
 from ooc_elm.data.tables.numbers import LARGEST
 from ooc_elm.data.tables.parsing import NESTED
-from ooc_elm.data.tables.profile import Profile
+from ooc_elm.data.tables.profile import ColumnRows
 from ooc_elm.runtime.graph import Graph
 
 # Which rows have a list, and those lists as the rows of a matrix.
@@ -27,7 +27,7 @@ class Vector(Kind):
     holds_lists = True
 
     @staticmethod
-    def claim(profile: Profile, options: ReadingOptions) -> Column | str | None:
+    def claim(profile: ColumnRows, options: ReadingOptions) -> Column | str | None:
         if not any(is_list(pa.nulls(0, kind)) for kind in profile.types):
             return None
         counts: dict[int, int] = {}
@@ -60,7 +60,7 @@ class Vector(Kind):
         complaint = f"is not a list of {length:,} finite numbers. Correct it, or leave it empty."
         return (present, numbers), faults_where(bad, complaint)
 
-    def survey(self, profile: Profile) -> Column:
+    def survey(self, profile: ColumnRows) -> Column:
         gaps = [not present.all() for _, (present, _) in self.read_all(profile)]
         return replace(self.column, fill=0.0, marks_missing=any(gaps))
 
