@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -286,7 +286,7 @@ class Schema:
                     else:
                         values = Vocabulary.at_start_of(rest, item["values"])
                         rest = rest[sum(map(len, values.parts())) :]
-                    columns.append(Column(**_with_tuples(item) | {"values": values}))
+                    columns.append(replace(Column(**_with_tuples(item)), values=values))
                 members[key] = columns
             if (schema := cls(**_with_tuples(members)))._is_valid():
                 return schema

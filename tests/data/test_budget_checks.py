@@ -39,7 +39,7 @@ def test_every_model_to_merge_is_counted_before_any_is_read(tmp_path):
     with pytest.raises(BudgetError) as refusal:
         ooc_elm.merge([small, large], mem="30M", jobs=1)
     with allocating_at_most((int(advised(refusal)[:-1]) - 14) * MIB):
-        merged = ooc_elm.merge([small, large, large, large], mem="64M", jobs=1)
+        merged = ooc_elm.merge([small, large, large, large], mem="64M", jobs=1, again=True)
     assert merged.n_rows == 6200
 
 

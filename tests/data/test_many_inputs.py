@@ -78,7 +78,7 @@ def test_lists_of_labels_do_not_add_up():
     paths = copies(store("rows.h5", rng.random((3000, 1)), rng.random(3000)), 20)
     with allocating_at_most(4 * MIB), opened(paths) as source:
         assert source.info.labels.counts.tolist() == [20] * 3000
-        assert source.info.name == "0-rows.h5, 1-rows.h5, 2-rows.h5 and 17 more files"
+        assert source.info.name == "0-rows.h5, 1-rows.h5, 2-rows.h5 and 17 more"
         assert sum(block.n_rows for block in source.blocks()) == 60_000
 
 

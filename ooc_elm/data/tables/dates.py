@@ -98,8 +98,8 @@ class Calendar:
             times = Times(*(spread(cells, part, np.nan) for part in distinct))
             return times, faults and faults.spread_over(cells)
         cells = without_missing(tidied(as_strings(cells)))
-        if not self._format_wins and (times := _as_iso(cells)):
-            return times, None
+        if not self._format_wins and (iso := _as_iso(cells)):
+            return iso, None
         coded = cells.dictionary_encode()
         distinct, ambiguous = self._read_distinct(coded.dictionary)
         times = Times(*(spread(coded, part, np.nan) for part in distinct))

@@ -50,7 +50,7 @@ class Encoder:
             self._request.ids.keep(parsed.ids)
         n_rows, every = parsed.n_rows, np.arange(parsed.n_rows, dtype=np.int64)
         self.n_rows += n_rows
-        lengths, parts, added = np.zeros(n_rows, np.int64), [], []
+        lengths, parts, added = np.zeros(n_rows, np.int64), [], list[Any]()
         for name, span in self.schema.features.items():
             for first, values, steps, rows in self._kinds[name].encode(read.pop(name)):
                 rows, values = every if rows is None else rows, values.astype(self._dtype)

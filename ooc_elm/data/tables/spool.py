@@ -48,7 +48,7 @@ class Spool:
             self._file.seek(self._end)
             for number, array in zip(numbers, arrays.values(), strict=True):
                 is_numpy = isinstance(array, np.ndarray)
-                size = self._file.write(np.ascontiguousarray(array) if is_numpy else _packed(array))
+                size = self._file.write(_packed(array))
                 entries[number] = self._end, size, _TYPES.index(array.dtype.type) if is_numpy else 0
                 self._end += size
             self._lists.append((self._end, len(entries)))
@@ -83,6 +83,8 @@ class Spool:
 
 
 def _packed(array: Array) -> Any:
+    if isinstance(array, np.ndarray):
+        return np.ascontiguousarray(array)
     batch, sink = pa.RecordBatch.from_arrays([array], [""]), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write_batch(batch)

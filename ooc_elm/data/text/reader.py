@@ -67,7 +67,7 @@ def convert_text(
 
     What shows only late, such as a value that needs float64, makes it read the files again.
     """
-    names, scanning = list(map(os.fspath, paths)), dict[str, Any](unwanted_kinds=())
+    names, scanning = [os.fspath(path) for path in paths], dict[str, Any](unwanted_kinds=())
     while True:
         try:
             with StoreWriter(output, index_base, dtype) as writer:

@@ -78,14 +78,12 @@ def test_texts_that_spell_one_number_stay_apart(pair, gap):
 
 
 @pytest.mark.parametrize("column", [1718000000 + np.arange(50), 40.7128 + 1e-7 * np.arange(50)])
-def test_a_store_of_arrays_reports_what_float32_merges(column, tmp_path, caplog):
-    batches = [np.c_[np.linspace(0, 1, 50), column]] * 3
-    ooc_elm.write_dataset(batches, tmp_path / "a.h5", dtype="float64").close()
-    ooc_elm.write_dataset([batches[0][:, :1]], tmp_path / "a.h5").close()
-    assert not caplog.messages
-    ooc_elm.write_dataset(batches, tmp_path / "a.h5").close()
-    (message,) = caplog.messages
-    assert "feature 2" in message and "float64" in message
+def test_a_store_of_arrays_keeps_what_float32_would_merge(column, tmp_path):
+    X = np.c_[np.linspace(0, 1, 50), column]
+    with ooc_elm.write_dataset([X[:, :1]], tmp_path / "a.h5") as store:
+        assert store.dtype == "float32"
+    with ooc_elm.write_dataset([X, X], tmp_path / "a.h5") as store:
+        assert (whole(store).X.toarray()[50:] == X).all()
 
 
 def test_rows_that_differ_only_beyond_float32_are_all_learned():

@@ -92,7 +92,7 @@ class Date(Kind):
         for _, seconds in self.read_all(profile):
             seen.add(seconds)
             steps = np.diff(present := np.concatenate([last, seconds[seconds == seconds]]))
-            n_up, n_steps = n_up + np.count_nonzero(steps > 0), n_steps + np.count_nonzero(steps)
+            n_up, n_steps = n_up + int((steps > 0).sum()), n_steps + int((steps != 0).sum())
             way, last = way + np.abs(steps).sum(), present[-1:]
         if not seen.n_present:
             return EMPTY

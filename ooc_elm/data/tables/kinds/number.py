@@ -108,7 +108,7 @@ class Number(Kind):
         for _, (values, words) in self.read_all(profile):
             if (infinite := np.abs(values) > LARGEST).any():
                 values, n_infinite = np.where(infinite, np.nan, values), n_infinite + infinite.sum()
-            n_words += 0 if words is None else np.count_nonzero(words != UNSEEN)
+            n_words += 0 if words is None else int((words != UNSEEN).sum())
             seen.add(values)
         if not seen.n_present + n_infinite:
             return EMPTY
@@ -135,7 +135,7 @@ class Number(Kind):
         missing, infinite = np.isnan(numbers), np.abs(numbers) > LARGEST
         numbers = self.filled(numbers, missing)
         if has_infinite := infinite.any():
-            numbers = np.where(infinite, numbers.clip(*column.limits), numbers)
+            numbers = np.where(infinite, numbers.clip(column.limits[0], column.limits[1]), numbers)
         yield Entries(0, numbers - column.offset if column.offset else numbers)
         if words is not None:
             yield Entries(1, words != UNSEEN, words)
@@ -168,7 +168,7 @@ class Number(Kind):
         numbers, marks = self.traced_gaps(cells, is_blank)
         if column.limits:
             infinite = abs(numbers) > LARGEST
-            numbers = np.where(infinite, numbers.clip(*column.limits), numbers)
+            numbers = np.where(infinite, numbers.clip(column.limits[0], column.limits[1]), numbers)
             marks += [Entries(1 + n_words, infinite)] * column.marks_infinite
         yield from (Entries(0, numbers - column.offset), *marks)
 
@@ -178,7 +178,7 @@ def _repeat_often(profile: ColumnRows) -> bool:
     n_repeats = 0
     for _, cells in profile:
         values = np.sort(as_floats(cells))
-        n_repeats += np.count_nonzero((values[1:] == values[:-1]) & (np.abs(values[1:]) < 2**53))
+        n_repeats += int(((values[1:] == values[:-1]) & (np.abs(values[1:]) < 2**53)).sum())
         if n_repeats > 0.25 * profile.batches.n_rows:
             return True
     return False
