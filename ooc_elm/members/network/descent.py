@@ -66,11 +66,12 @@ class Descent:
     def arrays(self) -> list[np.ndarray]:
         return [self.wide, self.narrow, self.dense, self.back]
 
-    def restart(self, arrays: list[np.ndarray], keeps_moments: bool = False) -> None:
+    def restart(self, arrays: list[np.ndarray]) -> None:
         for own, given in zip(self.arrays, arrays, strict=True):
             own[...] = given
-        if not keeps_moments:
-            self.first[:], self.second[:], self.histories[:] = 0, 0, (0, 0, self.time)
+        self.first[:], self.histories[:, 2] = 0, self.time
+        for squares in (self.second, self.histories[:, 0]):
+            squares[~np.isfinite(squares)] = 1
 
     def learn(self, chunks: Iterator[Chunk], loss: Loss, rates: np.ndarray, team: Team) -> None:
         """Take a step for each batch, at its rate. One thread reads ahead before it joins in."""

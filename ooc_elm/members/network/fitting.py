@@ -10,41 +10,42 @@ from functools import partial
 import numpy as np
 
 from ooc_elm.hidden.rows import FeatureTable
-from ooc_elm.members.network import rounds
 from ooc_elm.members.network.descent import first_descent
 from ooc_elm.members.network.examples import Shuffled
 from ooc_elm.members.network.links import Link, links_to_try
 from ooc_elm.members.network.member import NetworkLayer
 from ooc_elm.members.network.preparing import Tokens, examples_of
-from ooc_elm.members.network.rounds import Course, Judge, Trainer
+from ooc_elm.members.network.training import Course, Judge, Trainer
 from ooc_elm.members.network.sizes import NetworkSizes
 from ooc_elm.members.network.steering import Groups
 from ooc_elm.members.problem import Problem
 from ooc_elm.runtime.clock import Clock
 from ooc_elm.runtime.progress import Advance
+from ooc_elm.runtime.records import array_bytes
 from ooc_elm.runtime.team import Team
 
 # No fit goes without more than this share of the rows. Small data therefore takes several.
 _FOLD_SHARE = 0.2
-_RACE_ROUNDS, _RACE_TIME_SHARE = 2, 0.2
-# The closing round learns the held-out rows too, if they are this share of all. It has this share
-# of the steps so far.
-_WORTH_CLOSING, CLOSING_SHARE = 0.015, 0.15
-# One round needs about this share of the steps of rounds that double.
-ONE_ROUND_SHARE = 0.8
+# Each link gets so many steps, but at most this share of all.
+RACE_STEPS, _RACE_SHARE = 800, 0.15
+# In the end the held-out rows are learned too, if they are this share of all: for a pass, or for at
+# most this share of the steps so far, and at this share of the rate.
+WORTH_CLOSING, CLOSING_SHARE, CLOSING_PACE = 0.015, 0.3, 0.15
+# A rate that falls to zero needs this many times the steps at which a mean was best.
+TAUGHT_LENGTH = 1.1
 _LEARNED_ROWS, _SAMPLED_TARGETS = 20, 1 << 18
 
 
 @dataclass(eq=False)
 class Lesson:
-    """What the rounds found, so that a fit of all rows needs no held-out ones."""
+    """What the held-out rows showed, so that a fit of all rows needs no held-out ones."""
 
     link: int
     names: np.ndarray
     levels: np.ndarray
     noise: float
     passes: float
-    searched_passes: float
+    most_passes: float
 
 
 @dataclass(eq=False)
@@ -90,37 +91,31 @@ class Fitting:
         assert lesson
         trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
         course = self._staged(partial(self._taught, lesson))
-        steps = max(1, round(ONE_ROUND_SHARE * lesson.passes * trainer.steps_a_pass))
-        if not course.lengths:
-            trainer.play(course, steps, 1, clock)
-        return (
-            self._frozen(course),
-            scores if n_folds > 1 else trainer.scores(course, course.best),
-            lesson,
-        )
+        passes = min(lesson.most_passes, TAUGHT_LENGTH * lesson.passes)
+        trainer.learn(course, max(1, round(passes * trainer.steps_a_pass)), clock)
+        if n_folds == 1:
+            scores = trainer.scores(course, course.best)
+        return self._frozen(course), scores, lesson
 
     def _search_and_close(self, clock: Clock) -> tuple[NetworkLayer, np.ndarray, Lesson]:
         numbers, checkpoints = np.arange(len(self.held)), self.problem.checkpoints
         # Quantiles are calibrated on the held-out scores, which must be the final network's.
         closes = self.is_among and not self.problem.targets.loss.quantiles
-        closes = closes and len(numbers) >= _WORTH_CLOSING * self.rest.n_rows
-        searching = clock.share(1 / (1 + CLOSING_SHARE * closes))
-        search = partial(self._search, self.rest, numbers, searching, None)
-        scores, lesson = checkpoints.stage("network search", search)
-        course = self._staged(partial(self._taught, lesson))
-        if closes and course.best_steps:
-            trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
-            steps = int(
-                max(
-                    CLOSING_SHARE * course.best_steps,
-                    min(trainer.steps_a_pass, course.best_steps / 2),
-                )
-            )
-            if not course.span:
-                course.descent.restart(course.best, keeps_moments=True)
-                course.place[:] = course.place[0] + 1, 0
-            trainer.play(course, steps + 1, rounds.CLOSING_RATE, clock)
-        return self._frozen(course), scores, lesson
+        closes = closes and len(numbers) >= WORTH_CLOSING * self.rest.n_rows
+        trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
+
+        def search() -> tuple[np.ndarray, Lesson, int]:
+            scores, lesson = self._search(self.rest, numbers, clock.share(1 - 0.12 * closes), None)
+            assert self.course
+            steps = int(min(trainer.steps_a_pass, CLOSING_SHARE * self.course.best_step)) * closes
+            self.course.go_on_from_best(steps, CLOSING_PACE * self.course.pace)
+            return scores, lesson, steps
+
+        scores, lesson, steps = checkpoints.stage("network search", search)
+        assert self.course
+        trainer.step_seconds = self.step_seconds
+        trainer.learn(self.course, steps, clock)
+        return self._frozen(self.course), scores, lesson
 
     def _fold(
         self, judged: np.ndarray, learned: np.ndarray, clock: Clock, former: Lesson | None
@@ -128,12 +123,8 @@ class Fitting:
         scores, lesson = self._search(self._with_held(learned), judged, clock, former)
         self.keep(None)
         if former:
-            passes, levels = (
-                (former.passes + lesson.passes) / 2,
-                (former.levels + lesson.levels) / 2,
-            )
-            searched = max(former.searched_passes, lesson.searched_passes)
-            lesson = replace(lesson, passes=passes, levels=levels, searched_passes=searched)
+            passes, levels = former.passes + lesson.passes, former.levels + lesson.levels
+            lesson = replace(lesson, passes=passes / 2, levels=levels / 2)
         return scores, lesson
 
     def _search(
@@ -142,39 +133,37 @@ class Fitting:
         trainer, checkpoints = self._trainer(rows, judged, steers=True), self.problem.checkpoints
         n_rows, held = self.problem.draw.strata.n_rows, trainer.judge.rows.tokens
         levels = self.groups.first_levels(self.tokens, n_rows, held)
-        most = max(1, round(self.sizes.passes * trainer.steps_a_pass))
+        most, aside = max(1, round(self.sizes.passes * trainer.steps_a_pass)), []
 
-        def play(link: int, n_rounds: float, clock: Clock, most: int) -> Course:
-            course = self._staged(partial(self._course, self.links[link], levels))
-            trainer.search(course, most, clock, n_rounds, not self.problem.request.passes)
-            return course
+        def course_of(link: int) -> Course:
+            return self._staged(partial(self._course, self.links[link], levels))
 
-        def trial(link: int, clock: Clock, most: int) -> list[float]:
-            course = play(link, _RACE_ROUNDS, clock, most)
-            return [course.errors[-1], sum(course.lengths)]
+        def first_trial() -> tuple[float, int]:
+            course = course_of(0)
+            trainer.learn(course, most, clock, 1)  # which tells how many steps the time allows
+            trainer.learn(course, most, clock, course.descent.n_steps + 1)
+            trainer.learn(course, most, clock, min(RACE_STEPS, _RACE_SHARE * course.span[1]))
+            if 2 * array_bytes(course) <= self.sizes.token_bytes:
+                aside.append(course)
+            self.keep(None)
+            return course.error, course.descent.n_steps
 
         def race() -> int:
-            """The log link goes second, since it usually wins, and then it simply goes on."""
-
-            def first() -> list[float]:
-                outcome = trial(0, clock.share(_RACE_TIME_SHARE), most)
-                self.keep(None)
-                return outcome
-
-            error, steps = checkpoints.stage("network first link", first)
-            if trial(1, clock, int(steps))[0] < error:
+            error, steps = checkpoints.stage("network first link", first_trial)
+            trainer.learn(course_of(1), most, clock, steps)
+            if course_of(1).error < error:
                 return 1
-            self.keep(None)
+            self.keep(aside[0] if aside else None)
             return 0
 
         link = former.link if former else 0
         if len(self.links) > 1 and not former:
             link = checkpoints.stage("network link", race)
-        course = play(link, math.inf, clock, most)
-        self.step_seconds = trainer.step_seconds
-        passes = course.best_steps / trainer.steps_a_pass
-        searched = _shortest_passes(sum(course.lengths), trainer.steps_a_pass)
-        lesson = Lesson(link, self.groups.names, course.levels, course.noise, passes, searched)
+            aside.clear()
+        trainer.learn(course := course_of(link), most, clock)
+        self.step_seconds, a_pass = trainer.step_seconds, trainer.steps_a_pass
+        passes = (course.best_step / a_pass, _shortest_passes(min(most, course.span[1]), a_pass))
+        lesson = Lesson(link, self.groups.names, course.levels, course.noise, *passes)
         return trainer.scores(course, course.best), lesson
 
     def keep(self, course: Course | None) -> None:
@@ -197,7 +186,7 @@ class Fitting:
         descent = first_descent(
             self.tokens, self.sizes, self.groups.members, levels, link.start, rng
         )
-        return Course(descent, link, levels, [array.copy() for array in descent.arrays])
+        return Course.of(descent, link, levels)
 
     def _trainer(self, rows: Shuffled, judged: np.ndarray, steers: bool) -> Trainer:
         problem, held = self.problem, self.held.take(judged)

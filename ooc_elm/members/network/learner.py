@@ -20,7 +20,7 @@ from ooc_elm.members.network.links import Link
 from ooc_elm.members.network.member import NetworkLayer, NetworkMember
 from ooc_elm.members.network.preparing import Tokens, choose_tokens, shuffle_rows
 from ooc_elm.members.network.ramps import Ramps
-from ooc_elm.members.network.rounds import Course
+from ooc_elm.members.network.training import Course
 from ooc_elm.members.network.sizes import NetworkPlan, NetworkSizes, plan_network
 from ooc_elm.members.network.vocabulary import Vocabulary, profile
 from ooc_elm.members.problem import Fitted, Problem, Proposal, Workload
@@ -107,9 +107,10 @@ class NetworkLearner(Learner):
         if problem.targets.loss.quantiles and problem.held.scheme != "leave-one-out":
             with Team() as team:  # or calibration would repeat the shift that the head has made
                 scores = member.scores(problem.held.block, team)
-        passes = problem.request.passes or lesson.searched_passes
+        passes = problem.request.passes or lesson.most_passes
         options = {"network": True, "width": sizes.width, "depth": sizes.depth, "passes": passes}
-        report = {name: options[name] for name in ("width", "depth", "passes")}
+        report: dict[str, Any] = {"width": sizes.width, "depth": sizes.depth}
+        report["passes"] = round(lesson.passes, 2)
         report |= {"link": layer.link.loss.link, "kernel": _network.kernels()[0]}
         return Fitted(member, scores, options, report, [], totals.tally, plan, lesson)
 

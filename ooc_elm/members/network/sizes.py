@@ -23,8 +23,9 @@ _WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
 _EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _PASSES = 0.4, 13e6, 400_000, (2, 100)
 # The tokens' share of the whole budget. What is free varies between runs, and the model must not.
 _TOKEN_SHARE, _MOST_TOKEN_BYTES, _MOST_WIDE_BYTES = 0.36, 2048 * MIB, 32 * MIB
-# A token's key, place in the table, scale, count, group and history. Its embedding is kept twice.
-_TOKEN_BYTES, _FLOAT_BYTES, _NARROWEST = 46, 8, 2
+# A token's key, place in the table, scale, count, group and history. Its embedding is kept twice,
+# and three times if it is whole.
+_TOKEN_BYTES, _FLOAT_BYTES, _WIDE_FLOAT_BYTES, _NARROWEST = 46, 8, 12, 2
 _RUN_ROWS, _RUN_VALUES = 16_384, 1 << 18
 TOKENS_A_VALUE = 3
 
@@ -47,7 +48,7 @@ class NetworkSizes:
 
     def widths(self, n_tokens: int) -> tuple[int, int]:
         """How many of so many tokens get a whole embedding, and the width of the others'."""
-        room, whole = self.token_bytes - _TOKEN_BYTES * n_tokens, _FLOAT_BYTES * self.width
+        room, whole = self.token_bytes - _TOKEN_BYTES * n_tokens, _WIDE_FLOAT_BYTES * self.width
         most_wide = _MOST_WIDE_BYTES // (4 * self.width)
         if n_tokens <= min(most_wide, room // whole):
             return n_tokens, _NARROWEST
@@ -87,7 +88,9 @@ def plan_network(work: Workload) -> NetworkPlan:
         _RUN_VALUES if total >= 400 * MIB else _RUN_VALUES // 4,
     )
     for shift in range(6):
-        room = min(sizes.token_bytes >> shift, likely * (_TOKEN_BYTES + _FLOAT_BYTES * sizes.width))
+        room = min(
+            sizes.token_bytes >> shift, likely * (_TOKEN_BYTES + _WIDE_FLOAT_BYTES * sizes.width)
+        )
         most = min(likely, room // (_TOKEN_BYTES + _FLOAT_BYTES * _NARROWEST))
         shorter = max(sizes.run_values >> shift // 2, _RUN_VALUES // 16)
         plan = _plan(replace(sizes, most_tokens=most, token_bytes=room, run_values=shorter), work)
@@ -124,8 +127,8 @@ def _plan(sizes: NetworkSizes, work: Workload) -> NetworkPlan:
     info, n_outputs = sizing.info, sizing.n_outputs
     threads, outputs = min(budget.cores, _network.N_SHARDS), n_outputs + -n_outputs % 32
     n_dense = 3 * width * (width + 1) * sizes.depth + (width + 1) * outputs
-    knots = 8 * width * min(8 * ALL_KNOTS, 3 * ALL_KNOTS + 6 * sizing.census.dense(info))
-    weights = sizes.token_bytes + knots + 4 * n_dense * (6 + 2 * _network.N_SHARDS)
+    knots = 24 * width * min(8 * ALL_KNOTS, 3 * ALL_KNOTS + 6 * sizing.census.dense(info))
+    weights = sizes.token_bytes + knots + 4 * n_dense * (16 + 2 * _network.N_SHARDS)
 
     def examples_bytes(n_rows: int, most_values: int) -> int:
         n_rows = min(n_rows, info.n_rows)

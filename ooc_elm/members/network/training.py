@@ -1,0 +1,238 @@
+"""Learning until the held-out rows gain no more.
+
+The rate falls to zero over the most steps that are allowed. Long before that, the mean of the recent
+weights is nearly as good as a network whose rate has fallen. So that mean is checked as learning
+goes on, the best one is kept, and learning stops once it has not improved for a while.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ooc_elm.hidden.rows import Rows
+from ooc_elm.members.network import _network
+from ooc_elm.members.network.descent import Descent
+from ooc_elm.members.network.examples import Chunk, Examples, Feed, Shuffled, batches_of
+from ooc_elm.members.network.links import Link
+from ooc_elm.members.network.steering import steered
+from ooc_elm.objective.losses import Loss
+from ooc_elm.passes.gram import OverflowingRows
+from ooc_elm.runtime.clock import Clock
+from ooc_elm.runtime.progress import Advance
+from ooc_elm.runtime.team import Team
+
+# The rate for batches of 1,024 rows, and the steps in which it is reached.
+RATE, _WARMING_STEPS = 0.02, 40
+# Weights fade by exp(-d) a pass, where d grows with the share of the error that stays unexplained.
+LEAST_FADING, NOISE_FADING, _MOST_DECAY, MATRIX_DECAY = 0.15, 1.2, 2.0, 0.7
+# Step s counts in the mean of the weights as s to this power.
+RECENCY = 5
+_SEGMENT_STEPS, _SEGMENT_SHARE, _CHECK_STEPS, _CHECK_GROWTH = (16, 256), 0.03, 50, 1.1
+_PROBE_PARTS, _PROBE_ROWS = 12, 12_288
+# Progress removes this share of the error, or of ten times what has been explained.
+LEAST_GAIN = 0.002
+# Learning stops at this many times the steps of the last progress. Clean targets cannot overfit, and
+# have their plateaus, so they get longer. It takes a second pass to see what ids are worth.
+PATIENCE, CLEAN_PATIENCE, _CLEAN_NOISE, _FEWEST_PASSES, _FEWEST_STEPS = 1.4, 4.0, 0.1, 1.5, 300
+_DIVERGED, _MOST_RESTARTS = 4.0, 4
+
+
+@dataclass(eq=False)
+class Judge:
+    """Held-out rows, their targets with a weight for each entry, and the loss asked for."""
+
+    rows: Examples
+    y: np.ndarray
+    weights: np.ndarray
+    loss: Loss
+
+    def error(self, scores: np.ndarray) -> float:
+        with np.errstate(all="ignore"):
+            total = (self.loss.value(scores, self.y) * self.weights).sum()
+        return float(np.nan_to_num(total / (self.weights.sum() or 1), nan=np.inf, posinf=np.inf))
+
+
+@dataclass(eq=False)
+class Course:
+    """A network in training, whole enough to be resumed. Steps count batches.
+
+    Attributes
+    ----------
+    mean, best
+        The arrays of the recent weights' mean, and of the best network so far.
+    span
+        The steps from which and to which the rate falls.
+    place
+        The pass that is being read, and the batches of it that have been learned.
+    constant, error, milestone
+        The errors of the first network, of the best, and at the last progress.
+    """
+
+    descent: Descent
+    link: Link
+    levels: np.ndarray
+    mean: list[np.ndarray]
+    best: list[np.ndarray]
+    span: list[int] = field(default_factory=list)
+    place: list[int] = field(default_factory=lambda: [0, 0])
+    pace: float = 1.0
+    constant: float = 0.0
+    error: float = 0.0
+    milestone: float = 0.0
+    best_step: int = 0
+    progress_step: int = 0
+    next_check: int = _CHECK_STEPS
+    n_restarts: int = 0
+    noise: float = 0.5
+
+    @classmethod
+    def of(cls, descent: Descent, link: Link, levels: np.ndarray) -> Course:
+        mean, best = ([array.copy() for array in descent.arrays] for _ in range(2))
+        mean[1] = mean[1][:0]  # rare tokens change too seldom to gain from a mean
+        return cls(descent, link, levels, mean, best)
+
+    @property
+    def mean_arrays(self) -> list[np.ndarray]:
+        return [self.mean[0], self.descent.narrow, *self.mean[2:]]
+
+    def go_on_from_best(self, n_steps: int, pace: float) -> None:
+        self.descent.restart(self.best)
+        self.mix_in(1)
+        now = self.descent.n_steps
+        self.span, self.pace, self.place = [now, now + n_steps], pace, [self.place[0] + 1, 0]
+
+    def mix_in(self, share: float) -> None:
+        for mean, latest in zip(self.mean, self.descent.arrays, strict=True):
+            if share == 1:
+                mean[...] = latest[: len(mean)]
+            elif len(mean):
+                mean -= latest
+                mean *= 1 - share
+                mean += latest
+
+
+@dataclass(eq=False)
+class Trainer:
+    """Learns `rows`. Without `steers`, the judge's rows are among them, and only show a failure."""
+
+    rows: Shuffled
+    judge: Judge
+    steers: bool
+    batch_rows: int
+    seed: int
+    team: Team
+    advance: Advance
+    save: Callable[[], None]
+    step_seconds: float = 0.0
+
+    @property
+    def steps_a_pass(self) -> float:
+        return max(1.0, self.rows.n_rows / self.batch_rows)
+
+    def learn(self, course: Course, n_steps: int, clock: Clock, pause: float = math.inf) -> None:
+        """Go on to the end of the course, which has at most `n_steps`, or to the step `pause`."""
+        descent, feed = course.descent, None
+        if not course.span:
+            course.span = [0, n_steps]
+            course.constant = course.error = course.milestone = self._error(course, course.best)
+        while (now := descent.n_steps) < min(pause, course.span[1]) and not self._is_over(course):
+            feed = feed or Feed(self.rows, self.batch_rows, course.link, self.seed, course.place)
+            started = time.monotonic()
+            if clock.is_limited and self.step_seconds:
+                affordable = int(clock.seconds_left() / self.step_seconds)
+                course.span[1] = min(course.span[0] + n_steps, now + 1 + affordable)
+            length = int(np.clip(_SEGMENT_SHARE * (now - course.span[0]), *_SEGMENT_STEPS))
+            stop = min(now + length, course.span[1], course.next_check if self.steers else math.inf)
+            self._descend(course, feed, int(stop))
+            is_due = stop == course.span[1] or (self.steers and stop == course.next_check)
+            if (is_due or not np.isfinite(descent.dense.sum())) and not self._check(course):
+                feed = None
+            seconds = (time.monotonic() - started) / (stop - now)
+            self.step_seconds += (0.15 if self.step_seconds else 1) * (seconds - self.step_seconds)
+            self.advance((stop - now) * self.batch_rows)
+            self.save()
+
+    def scores(self, course: Course, arrays: list[np.ndarray]) -> np.ndarray:
+        """Of the judge's rows, by the network that has these arrays."""
+        descent, tokens = course.descent, self.judge.rows.tokens
+        layers = _network.Layers(*arrays[:3], descent.depth, descent.n_wide)
+        raw = np.empty((len(tokens), descent.n_outputs), np.float32)
+
+        def score(rows: slice) -> None:
+            some = Rows.of(tokens, rows.start, rows.stop)
+            layers.outputs(some.indptr, some.indices, some.values, raw[rows])
+
+        self.team.map(score, self.team.split(0, len(tokens)))
+        with np.errstate(all="ignore"):
+            return course.link.scores(raw.astype(np.float64))
+
+    def _error(self, course: Course, arrays: list[np.ndarray]) -> float:
+        return self.judge.error(self.scores(course, arrays))
+
+    def _descend(self, course: Course, feed: Feed, stop: int) -> None:
+        descent, (first, last) = course.descent, course.span
+        rate = RATE * (self.batch_rows / 1024) ** 0.5
+        fading = (LEAST_FADING + NOISE_FADING * course.noise) / (rate * self.steps_a_pass)
+        descent.rates[:] = np.exp(course.levels)
+        descent.decays[:] = np.minimum(fading / np.minimum(descent.rates, 1), _MOST_DECAY)
+        descent.decays[0] *= MATRIX_DECAY
+        steps, length = np.arange(descent.n_steps, stop) - first, last - first
+        warming = np.minimum(1, (steps + 1) / min(_WARMING_STEPS, 1 + length / 10))
+        rates = rate * course.pace * warming * (1 - steps / length)
+        descent.learn(feed.take(len(steps)), course.link.loss, rates, self.team)
+        with np.errstate(all="ignore"):
+            course.mix_in(1 - (steps[0] / (steps[-1] + 1)) ** (RECENCY + 1))
+
+    def _check(self, course: Course) -> bool:
+        """Keep the network if it is the best. If it has diverged, go back, and return False."""
+        descent, now = course.descent, course.descent.n_steps
+        is_last = now == course.span[1]
+        candidates = [course.mean_arrays] * self.steers + [descent.arrays] * is_last
+        errors = [self._error(course, arrays) for arrays in candidates] or [math.inf]
+        error, course.next_check = min(errors), int(_CHECK_GROWTH * now) + _CHECK_STEPS
+        with np.errstate(all="ignore"):
+            is_finite = all(np.isfinite(array.sum()) for array in descent.arrays)
+        is_last_try = course.n_restarts == _MOST_RESTARTS
+        # A few held-out rows may suit the constant by chance, so only overflow is ever fatal.
+        if not (is_finite and (error <= _DIVERGED * course.constant or is_last_try)):
+            if is_last_try:
+                raise OverflowingRows(
+                    "The network diverges at every rate. Look for extreme weights or targets."
+                )
+            course.n_restarts, course.progress_step = course.n_restarts + 1, now
+            course.go_on_from_best(course.span[1] - course.span[0], course.pace / 2)
+            return False
+        if error < course.error or not self.steers:
+            course.error, course.best_step = error, now
+            for best, array in zip(course.best, candidates[errors.index(error)], strict=True):
+                best[...] = array
+        if course.milestone - error > LEAST_GAIN * min(error, 10 * (course.constant - error)):
+            course.milestone, course.progress_step = error, now
+        if self.steers and not is_last and course.constant:
+            course.noise = (course.error / course.constant) ** (2 / max(1, self.judge.loss.degree))
+            self._probe(course)
+        return True
+
+    def _is_over(self, course: Course) -> bool:
+        patience = CLEAN_PATIENCE if course.noise < _CLEAN_NOISE else PATIENCE
+        fewest = max(_FEWEST_STEPS, _FEWEST_PASSES * self.steps_a_pass)
+        now = course.descent.n_steps
+        is_checked = course.next_check == int(_CHECK_GROWTH * now) + _CHECK_STEPS
+        return self.steers and is_checked and now > max(fewest, patience * course.progress_step)
+
+    def _probe(self, course: Course) -> None:
+        rows, descent = self.judge.rows, course.descent
+        rng = np.random.default_rng([self.seed, descent.n_steps])
+        some = rng.permutation(len(rows))[:_PROBE_ROWS]
+        pulls = []
+        for part in np.array_split(some, min(len(some), _PROBE_PARTS)):
+            order = batches_of(part, len(part) + -len(part) % (32 * _network.N_SHARDS))
+            pulls.append(
+                descent.pulls(Chunk.of(rows, order, course.link), course.link.loss, self.team)
+            )
+        course.levels = steered(course.levels, np.array(pulls))
