@@ -33,7 +33,7 @@ RACE_STEPS, _RACE_SHARE = 800, 0.15
 WORTH_CLOSING, CLOSING_SHARE, CLOSING_PACE = 0.015, 0.3, 0.15
 # A rate that falls to zero needs this many times the steps at which a mean was best.
 TAUGHT_LENGTH = 1.1
-_LEARNED_ROWS, _SAMPLED_TARGETS = 20, 1 << 18
+_LEARNED_ROWS, _SAMPLED_TARGETS, _DOUBTFUL = 20, 1 << 18, 0.5
 
 
 @dataclass(eq=False)
@@ -99,15 +99,17 @@ class Fitting:
 
     def _search_and_close(self, clock: Clock) -> tuple[NetworkLayer, np.ndarray, Lesson]:
         numbers, checkpoints = np.arange(len(self.held)), self.problem.checkpoints
-        # Quantiles are calibrated on the held-out scores, which must be the final network's.
-        closes = self.is_among and not self.problem.targets.loss.quantiles
-        closes = closes and len(numbers) >= WORTH_CLOSING * self.rest.n_rows
+        targets = self.problem.targets
+        closes = self.is_among and len(numbers) >= WORTH_CLOSING * self.rest.n_rows
         trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
 
         def search() -> tuple[np.ndarray, Lesson, int]:
             scores, lesson = self._search(self.rest, numbers, clock.share(1 - 0.12 * closes), None)
             assert self.course
             steps = int(min(trainer.steps_a_pass, CLOSING_SHARE * self.course.best_step)) * closes
+            # Quantiles and doubtful classes are calibrated on these scores, so they must stand.
+            if targets.loss.quantiles or (lesson.noise > _DOUBTFUL and not targets.is_regression):
+                steps = 0
             self.course.go_on_from_best(steps, CLOSING_PACE * self.course.pace)
             return scores, lesson, steps
 
@@ -163,7 +165,7 @@ class Fitting:
         trainer.learn(course := course_of(link), most, clock)
         self.step_seconds, a_pass = trainer.step_seconds, trainer.steps_a_pass
         passes = (course.best_step / a_pass, _shortest_passes(min(most, course.span[1]), a_pass))
-        lesson = Lesson(link, self.groups.names, course.levels, course.noise, *passes)
+        lesson = Lesson(link, self.groups.names, course.best_levels, course.noise, *passes)
         return trainer.scores(course, course.best), lesson
 
     def keep(self, course: Course | None) -> None:

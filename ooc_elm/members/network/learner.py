@@ -104,9 +104,6 @@ class NetworkLearner(Learner):
             release_memory()
             member, totals = _with_head(layer, scores, problem)
             checkpoints.replace("network tokens", None)
-        if problem.targets.loss.quantiles and problem.held.scheme != "leave-one-out":
-            with Team() as team:  # or calibration would repeat the shift that the head has made
-                scores = member.scores(problem.held.block, team)
         passes = problem.request.passes or lesson.most_passes
         options = {"network": True, "width": sizes.width, "depth": sizes.depth, "passes": passes}
         report: dict[str, Any] = {"width": sizes.width, "depth": sizes.depth}
@@ -134,10 +131,13 @@ def _with_head(
     errors = criterion.row_errors(scores)
     stride = _STRIDE * float((np.median(errors) or errors.mean()) / np.sum(link.scale))
     zeros = np.zeros((layer.n_hidden + 1, n_outputs))
-    member = NetworkMember(layer, np.arange(n_outputs), stride, 1.0, zeros, None).emptied()
+    member = NetworkMember(layer, np.arange(n_outputs), stride, 1.0, zeros, None, zeros.T)
     totals = member.totals_of(problem.holding(array_bytes(layer) + problem.sizing.sample_bytes()))
-    a_row = totals.sums.trace() / layer.n_hidden / problem.draw.strata.n_rows
-    return replace(member, C=1 / (_PENALTY_ROWS * a_row or 1)).plus(totals.sums), totals
+    sums = totals.sums
+    a_row = sums.trace() / layer.n_hidden / problem.draw.strata.n_rows
+    anchor = {"anchor": sums.cross / sums.weight, "anchored_weight": sums.weight}
+    C = 1 / (_PENALTY_ROWS * a_row or 1)
+    return replace(member, C=C, sums=PackedSums.of(sums), **anchor), totals
 
 
 def _is_text(work: Workload) -> bool:

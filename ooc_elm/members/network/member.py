@@ -2,6 +2,9 @@
 
 The head is a ridge regression of the network's residuals on its last hidden layer: one Newton step
 from the frozen scores. So each row adds its own term to the sums, whatever the loss.
+
+The network has partly learned its training rows by heart, so their residuals would only teach the
+head to be too sure. Their sum is the anchor, which is taken off again when the head is solved.
 """
 
 from __future__ import annotations
@@ -15,7 +18,7 @@ from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.errors import ModelError
 from ooc_elm.head.solver import Coding, Factor, is_semidefinite
-from ooc_elm.head.sums import PackedSums, ScaledSums, SparseTargets, Sums, unpacked
+from ooc_elm.head.sums import PackedSums, ScaledSums, SparseTargets, Sums, unpacked, with_cross
 from ooc_elm.hidden.rows import Rows, slices
 from ooc_elm.members.member import ACTIONS, Additive, lost_digits, never_learned, select_columns
 from ooc_elm.members.network import _network
@@ -90,6 +93,8 @@ class NetworkMember(Additive):
         The raw output of each of the model's outputs, or -1 for a class that came later.
     stride
         For a loss with corners, what stands for the inverse of its curvature.
+    anchor, anchored_weight
+        The training rows' cross sums for one unit of weight, and their weight.
     """
 
     has_learned_layer = True
@@ -100,6 +105,8 @@ class NetworkMember(Additive):
     C: float
     coefficients: np.ndarray
     sums: PackedSums | None
+    anchor: np.ndarray
+    anchored_weight: float = 0.0
 
     def scores(self, block: Block, team: Team) -> np.ndarray:
         codes, link = self.layer.codes(block, team), self.layer.link
@@ -141,6 +148,7 @@ class NetworkMember(Additive):
             columns=np.r_[self.columns, -1][old_columns],
             coefficients=select_columns(self.coefficients, old_columns),
             sums=sums,
+            anchor=select_columns(self.anchor.T, old_columns).T.copy(),
         )
 
     def emptied(self) -> NetworkMember:
@@ -148,7 +156,8 @@ class NetworkMember(Additive):
         return replace(self, coefficients=zeros, sums=PackedSums([], zeros.T.copy(), 0.0))
 
     def faded(self, factor: float) -> NetworkMember:
-        return replace(self, sums=PackedSums.of(ScaledSums(self._sums(), factor)))
+        sums = PackedSums.of(ScaledSums(self._sums(), factor))
+        return replace(self, sums=sums, anchored_weight=factor * self.anchored_weight)
 
     def plan_update(self, work: Workload) -> MemberPlan:
         layer, info = self.layer, work.source.info
@@ -165,11 +174,9 @@ class NetworkMember(Additive):
         return accumulate(work.source, task, plan, work.job, label="The network's head")
 
     def updated(self, work: Workload) -> NetworkMember:
-        return self.plus(self.totals_of(work).sums)
-
-    def plus(self, more: Sums) -> NetworkMember:
-        more.add(self._sums())
-        return self._solved(more, self.C)
+        sums = self.totals_of(work).sums
+        sums.add(self._sums())
+        return self._solved(sums, self.C)
 
     def without(self, work: Workload, n_rows_left: int) -> NetworkMember:
         if not n_rows_left:
@@ -203,7 +210,9 @@ class NetworkMember(Additive):
 
     def _solved(self, sums: Sums, C: float) -> NetworkMember:
         width = self.layer.n_hidden
-        factor = Factor(sums, Coding(np.zeros(width), np.ones(width), intercept=True))
+        cross = sums.cross - self.anchor * min(sums.weight, self.anchored_weight)
+        coding = Coding(np.zeros(width), np.ones(width), intercept=True)
+        factor = Factor(unpacked(with_cross(sums, cross)), coding)
         with Team() as team:
             factor.factorise_near(C, team)
             coefficients = np.ascontiguousarray(factor.coefficients(team))

@@ -21,6 +21,8 @@ from ooc_elm.runtime.machine import SLACK_BYTES
 _WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
 # The rows that auto may learn grow with this power of the file's, from so many for so many.
 _EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _PASSES = 0.4, 13e6, 400_000, (2, 100)
+# A few rows still need some hundred steps.
+_FEWEST_ROWS = 100_000
 # The tokens' share of the whole budget. What is free varies between runs, and the model must not.
 _TOKEN_SHARE, _MOST_TOKEN_BYTES, _MOST_WIDE_BYTES = 0.36, 2048 * MIB, 32 * MIB
 # A token's key, place in the table, scale, count, group and history. Its embedding is kept twice,
@@ -82,7 +84,8 @@ def plan_network(work: Workload) -> NetworkPlan:
         width + -width % 32,
         _DEPTH if request.depth is None else request.depth,
         int(np.clip(2 ** round(math.log2(info.n_rows / 256)), 128, 1024)),
-        request.passes or float(np.clip(effort, *_PASSES)),
+        request.passes
+        or max(float(np.clip(effort, *_PASSES)), _FEWEST_ROWS / max(128, info.n_rows)),
         likely,
         min(int(_TOKEN_SHARE * total), _MOST_TOKEN_BYTES),
         _RUN_VALUES if total >= 400 * MIB else _RUN_VALUES // 4,

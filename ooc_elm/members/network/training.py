@@ -65,6 +65,8 @@ class Course:
     ----------
     mean, best
         The arrays of the recent weights' mean, and of the best network so far.
+    mean_levels, best_levels
+        The mean of the levels over all steps, and what that was at the best network.
     span
         The steps from which and to which the rate falls.
     place
@@ -78,6 +80,8 @@ class Course:
     levels: np.ndarray
     mean: list[np.ndarray]
     best: list[np.ndarray]
+    mean_levels: np.ndarray
+    best_levels: np.ndarray
     span: list[int] = field(default_factory=list)
     place: list[int] = field(default_factory=lambda: [0, 0])
     pace: float = 1.0
@@ -94,7 +98,7 @@ class Course:
     def of(cls, descent: Descent, link: Link, levels: np.ndarray) -> Course:
         mean, best = ([array.copy() for array in descent.arrays] for _ in range(2))
         mean[1] = mean[1][:0]  # rare tokens change too seldom to gain from a mean
-        return cls(descent, link, levels, mean, best)
+        return cls(descent, link, levels, mean, best, levels, levels)
 
     @property
     def mean_arrays(self) -> list[np.ndarray]:
@@ -185,6 +189,8 @@ class Trainer:
         warming = np.minimum(1, (steps + 1) / min(_WARMING_STEPS, 1 + length / 10))
         rates = rate * course.pace * warming * (1 - steps / length)
         descent.learn(feed.take(len(steps)), course.link.loss, rates, self.team)
+        newest = len(steps) / stop
+        course.mean_levels = (1 - newest) * course.mean_levels + newest * course.levels
         with np.errstate(all="ignore"):
             course.mix_in(1 - (steps[0] / (steps[-1] + 1)) ** (RECENCY + 1))
 
@@ -208,7 +214,7 @@ class Trainer:
             course.go_on_from_best(course.span[1] - course.span[0], course.pace / 2)
             return False
         if error < course.error or not self.steers:
-            course.error, course.best_step = error, now
+            course.error, course.best_step, course.best_levels = error, now, course.mean_levels
             for best, array in zip(course.best, candidates[errors.index(error)], strict=True):
                 best[...] = array
         if course.milestone - error > LEAST_GAIN * min(error, 10 * (course.constant - error)):
