@@ -15,9 +15,9 @@ from ooc_elm.members.network.examples import Shuffled
 from ooc_elm.members.network.links import Link, links_to_try
 from ooc_elm.members.network.member import NetworkLayer
 from ooc_elm.members.network.preparing import Tokens, examples_of
-from ooc_elm.members.network.training import Course, Judge, Trainer
 from ooc_elm.members.network.sizes import NetworkSizes
 from ooc_elm.members.network.steering import Groups
+from ooc_elm.members.network.training import Course, Judge, Trainer
 from ooc_elm.members.problem import Problem
 from ooc_elm.runtime.clock import Clock
 from ooc_elm.runtime.progress import Advance

@@ -20,8 +20,8 @@ from ooc_elm.members.network.links import Link
 from ooc_elm.members.network.member import NetworkLayer, NetworkMember
 from ooc_elm.members.network.preparing import Tokens, choose_tokens, shuffle_rows
 from ooc_elm.members.network.ramps import Ramps
-from ooc_elm.members.network.training import Course
 from ooc_elm.members.network.sizes import NetworkPlan, NetworkSizes, plan_network
+from ooc_elm.members.network.training import Course
 from ooc_elm.members.network.vocabulary import Vocabulary, profile
 from ooc_elm.members.problem import Fitted, Problem, Proposal, Workload
 from ooc_elm.objective.losses import Logistic, Loss, Softmax

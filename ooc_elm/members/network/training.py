@@ -1,6 +1,6 @@
 """Learning until the held-out rows gain no more.
 
-The rate falls to zero over the most steps that are allowed. Long before that, the mean of the recent
+The rate falls to zero over the most steps that are allowed. Long before that, the mean of recent
 weights is nearly as good as a network whose rate has fallen. So that mean is checked as learning
 goes on, the best one is kept, and learning stops once it has not improved for a while.
 """
@@ -36,8 +36,8 @@ _SEGMENT_STEPS, _SEGMENT_SHARE, _CHECK_STEPS, _CHECK_GROWTH = (16, 256), 0.03, 5
 _PROBE_PARTS, _PROBE_ROWS = 12, 12_288
 # Progress removes this share of the error, or of ten times what has been explained.
 LEAST_GAIN = 0.002
-# Learning stops at this many times the steps of the last progress. Clean targets cannot overfit, and
-# have their plateaus, so they get longer. It takes a second pass to see what ids are worth.
+# Learning stops at this many times the steps of the last progress. Clean targets cannot overfit,
+# and have plateaus, so they get longer. It takes a second pass to see what ids are worth.
 PATIENCE, CLEAN_PATIENCE, _CLEAN_NOISE, _FEWEST_PASSES, _FEWEST_STEPS = 1.4, 4.0, 0.1, 1.5, 300
 _DIVERGED, _MOST_RESTARTS = 4.0, 4
 
