@@ -46,3 +46,16 @@ def test_links_between_pages_lead_somewhere():
     links = [(p, link) for p in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", p.read_text())]
     assert links
     assert [(p.name, link) for p, link in links if not (p.parent / link).exists()] == []
+
+
+@pytest.mark.slow
+def test_the_page_on_counts_runs(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True, "check": True}
+    subprocess.run(["bash", "-ec", "".join(blocks("docs/counts.md", "sh"))], **options)
+    assert (tmp_path / "range.csv").read_text().startswith("q0.1,q0.5,q0.9\n")
+    code = "".join(blocks("docs/counts.md", "python"))
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, **options)
+    score, shape = done.stdout.splitlines()
+    assert float(score) > 0.9 and shape == "(1000, 2)"
