@@ -18,6 +18,7 @@ import click
 from ooc_elm import __version__
 from ooc_elm.cli import (
     data_commands,
+    export_command,
     importance_command,
     model_commands,
     nightly_command,
@@ -69,6 +70,7 @@ class _Commands(click.Group):
         *model_commands.COMMANDS,
         importance_command.importance,
         report_command.report,
+        export_command.export,
         nightly_command.nightly,
     ],
     context_settings={

@@ -101,7 +101,11 @@ run_options = option_group(
     ),
     input_options,
 )
-slim_option = flag("--slim", help="Save without the sums: much smaller, and only for predicting.")
+slim_option = flag(
+    "--slim",
+    help="Save without the sums: much smaller, and only for predicting. Nodes and cells still "
+    "hold training rows.",
+)
 changed_model_options = option_group(
     click.option(
         "-o", "--output", type=FILE, required=True, help="The new model; it may replace MODEL."
@@ -266,6 +270,13 @@ def train(
     metavar="SHARE",
     help="For regression, also write bounds that hold this share of the true values, such as 0.9."
     "  [default: none]",
+)
+@click.option(
+    "--reasons",
+    type=click.IntRange(min=1),
+    metavar="K",
+    help="Write CSV that also has the K columns that moved each row's score most, with their "
+    "values and contributions.  [default: none]",
 )
 @run_options
 def predict(

@@ -35,12 +35,13 @@ def flag(*names: str, help: str) -> Callable[[Command], Command]:
     return click.option(*names, is_flag=True, help=f"{help}  [default: off]")
 
 
+mem_option = click.option(
+    "--mem",
+    metavar="SIZE",
+    help="Memory for the whole job, such as 512M or 8G.  [default: half of the machine's]",
+)
 budget_options = option_group(
-    click.option(
-        "--mem",
-        metavar="SIZE",
-        help="Memory for the whole job, such as 512M or 8G.  [default: half of the machine's]",
-    ),
+    mem_option,
     click.option(
         "--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use.  [default: all]"
     ),

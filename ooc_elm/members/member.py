@@ -11,9 +11,11 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.errors import ModelError
+from ooc_elm.hidden.bags import Bag
 from ooc_elm.members.problem import MemberPlan, Workload
 from ooc_elm.passes.job import Job
 from ooc_elm.passes.planner import Footprint
+from ooc_elm.runtime.graph import NoGraph
 from ooc_elm.runtime.machine import Budget
 from ooc_elm.runtime.team import Team
 
@@ -69,6 +71,10 @@ class Member(ABC):
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Its entries in `Model.info`. The members' "n_nodes" and "n_cells" are added up."""
+
+    def traced(self, rows: Bag) -> Any:
+        """`scores` in an ONNX graph."""
+        raise NoGraph(f"its {type(self).__name__}", "Train without that member.")
 
     def prepare(self) -> None:  # noqa: B027
         """Build now what `scores` looks up, so that threads and workers share it."""

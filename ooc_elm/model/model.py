@@ -28,6 +28,7 @@ from ooc_elm.model.changes.watching import Watch
 from ooc_elm.model.importance import Shuffles, permutation_importance
 from ooc_elm.model.output import write_predictions
 from ooc_elm.model.pickling import Packed, pack, unpack
+from ooc_elm.model.serving import reasons as explaining
 from ooc_elm.model.serving.few_rows import FewRows, as_rows
 from ooc_elm.model.state import State, model_records
 from ooc_elm.passes.job import Job, open_job
@@ -205,16 +206,41 @@ class Model:
         id: str | list[str] | None = None,
         interval: float | None = None,
         unshifted: bool = False,
+        reasons: int | None = None,
         **run: Any,
     ) -> None:
         """Stream "labels", "scores" or "proba" to text, HDF5 (`.h5`), Parquet or standard output.
 
         With `id`, columns of the table `data`, text is CSV with a header and those columns first.
         `interval` and `unshifted` are those of `predict_interval` and `predict_proba`.
+        `reasons` adds so many of each row's largest contributions, as `explain` finds them.
         """
-        write_predictions(
-            Answer(self._snapshot(), what, interval, unshifted), data, output, id, **run
-        )
+        answer = Answer(self._snapshot(), what, interval, unshifted)
+        if reasons is None:
+            write_predictions(answer, data, output, id, **run)
+        else:
+            explaining.write_reasons(answer, reasons, data, output, id, **run)
+
+    def explain(self, data: Any, output: Any = None, **run: Any) -> np.ndarray:
+        """(n_rows, n_columns + 1): each column's Shapley value, and last the base.
+
+        A row adds up to one of its scores in `decision_function`. `output` names the class, target
+        or quantile. Otherwise it is the second of two classes, the predicted one of more, the
+        first target, or the middle quantile. Columns are in the order of `schema.columns`.
+        """
+        state = self._snapshot()
+        explainer, data = explaining.Explainer.of(state, output), as_rows(data, state.indexing)
+        with (
+            open_job(data, **run) as job,
+            scoring.rows_for(state.indexing, job, data, labelled=False) as source,
+        ):
+            return explaining.contributions(explainer, state, source, job)
+
+    def to_onnx(self, path: str | Path, *, mem: str | int | None = None) -> None:
+        """Write the model as ONNX, once the graph has been seen to answer as the model does."""
+        from ooc_elm.model.serving.exporting import export
+
+        export(self._snapshot(), path, Budget.resolve(mem))
 
     def evaluate(
         self, data: Any, y: Any = None, *, weights: Any = None, **run: Any

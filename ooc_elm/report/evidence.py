@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ooc_elm.model.state import State
 from ooc_elm.objective.metrics import CALIBRATION_BINS
 from ooc_elm.passes.draws import Draw
 from ooc_elm.passes.job import Job
+from ooc_elm.report.effects import Curve, Outcomes
 
 SAMPLE_ROWS = 2000
 _SAMPLE_SCORES = 400_000
@@ -32,6 +33,11 @@ class Evidence:
     actual: np.ndarray | None = None
     predicted: np.ndarray | None = None
     importance: dict[str, Any] | None = None
+    # What the curves show, and of how many sampled rows.
+    quantity: str = ""
+    n_sampled: int = 0
+    lift: Curve | None = None
+    curves: list[Curve] = field(default_factory=list)
 
 
 def from_training(info: dict[str, Any]) -> list[Evidence]:
@@ -60,6 +66,11 @@ def from_rows(state: State, source: RowSource, job: Job) -> Evidence:
     ) <= _IMPORTANCE.max_columns:
         with suppress(DataError):  # the metric is undefined on these rows, as the scores show
             evidence.importance = permutation_importance(state, source, job, None, _IMPORTANCE)
+    is_regression, ranked = state.targets.is_regression, evidence.importance
+    if (is_regression or ranked) and (outcomes := Outcomes(state, source, job)).n_rows:
+        evidence.quantity, evidence.n_sampled = outcomes.quantity, outcomes.n_rows
+        evidence.lift = outcomes.lift() if is_regression else None
+        evidence.curves = outcomes.curves([c["name"] for c in ranked["columns"]] if ranked else [])
     return evidence
 
 

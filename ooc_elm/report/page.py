@@ -29,6 +29,7 @@ def render(title: str, info: dict[str, Any], evidence: list[Evidence]) -> str:
             markup.section("Ranking", _ranking(info, evidence[-1]) if evidence else ""),
             markup.section("Classes", _classes(evidence[-1]) if evidence else ""),
             markup.section("Importance of the columns", _importance(evidence)),
+            markup.section("Effects of the columns", _effects(evidence[-1]) if evidence else ""),
             markup.section("Choice of C and nodes", _choice(info)),
             markup.section("Time and memory in training", _costs(info)),
             markup.section("Settings tried", _trials(info)),
@@ -87,9 +88,12 @@ def _scores(task: str, evidence: list[Evidence]) -> Iterator[str]:
     if last.actual is not None and last.predicted is not None:
         sample = last.actual, last.predicted
         yield _shown(plots.residuals(*sample), f"Residuals of {len(last.actual):,} random rows.")
-        yield _shown(
-            plots.mean_by_prediction(*sample), "Calibration, by tenths of the predictions."
-        )
+        if last.lift:
+            yield _shown(
+                plots.lift(last.lift, last.quantity),
+                f"Lift: {last.n_sampled:,} random rows in tenths, by their prediction. A steeper "
+                "rise tells rows apart better, and where the bars match the predictions are right.",
+            )
     elif task != "classification" and not bins:
         yield markup.note("Give DATA to plot how the predictions err.")
 
@@ -151,6 +155,17 @@ def _importance(evidence: list[Evidence]) -> Iterator[str]:
         f"deviation over {result['repeats']} shuffles. {len(columns)} of {result['n_columns']} "
         "columns. Columns that stand in for each other share their importance.",
     )
+
+
+def _effects(evidence: Evidence) -> Iterator[str]:
+    if evidence.curves:
+        yield markup.note(
+            f"The most important columns, on {evidence.n_sampled:,} random rows. The effect is the "
+            "mean prediction if every row had these values in the column, and kept its others. The "
+            "actual and predicted means are of the rows that do have them. Bars show their share."
+        )
+    for curve in evidence.curves:
+        yield _shown(plots.effect(curve, evidence.quantity), f"Effect of {curve.name}.")
 
 
 def _trials(info: dict[str, Any]) -> Iterator[str]:

@@ -14,6 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from ooc_elm.report.effects import Curve
+
 MAX_CLASSES_SHOWN = 26
 _RARE_SHARE = 0.05
 _BLUE, _ORANGE, _GREY = "#2563a8", "#d9730d", "#8a94a0"
@@ -159,13 +161,34 @@ def residuals(actual: np.ndarray, predicted: np.ndarray) -> Figure:
     return figure
 
 
-def mean_by_prediction(actual: np.ndarray, predicted: np.ndarray) -> Figure:
-    figure, axes = _figure("mean prediction", "mean actual value")
-    groups = np.array_split(np.argsort(predicted), min(10, len(actual)))
-    means = [[values[group].mean() for group in groups] for values in (predicted, actual)]
-    ends = [np.min(means), np.max(means)]
-    axes.plot(ends, ends, "--", color=_GREY, linewidth=1)
-    axes.plot(means[0], means[1], "o-", color=_BLUE, markersize=4)
+def lift(curve: Curve, quantity: str) -> Figure:
+    figure, axes = _figure("tenth of the rows, from the lowest predictions up", quantity)
+    places = np.arange(len(curve.labels))
+    axes.bar(places - 0.2, curve.predicted, 0.4, color=_BLUE, label="predicted")
+    axes.bar(places + 0.2, curve.actual, 0.4, color=_ORANGE, label="actual")
+    axes.set_xticks(places, curve.labels)
+    axes.grid(False, axis="x")
+    axes.legend()
+    return figure
+
+
+def effect(curve: Curve, quantity: str) -> Figure:
+    figure, axes = _figure(_label(curve.name, 50), _label(quantity, 40), height=4)
+    places, n_ordered = np.arange(len(curve.labels)), curve.n_ordered
+    heights = curve.shares / curve.shares.max() / 5
+    axes.bar(places, heights, color="#dfe4ea", transform=axes.get_xaxis_transform(), zorder=1)
+    series = [
+        ("actual", curve.actual, {"color": _ORANGE, "marker": "o", "linewidth": 1}),
+        ("predicted", curve.predicted, {"color": _GREY, "marker": "x", "linewidth": 1}),
+        ("effect", curve.effects, {"color": _BLUE, "marker": "s", "linewidth": 2}),
+    ]
+    for label, values, look in series:
+        axes.plot(places[:n_ordered], values[:n_ordered], label=label, markersize=4, **look)
+        axes.plot(places[n_ordered:], values[n_ordered:], linestyle="", markersize=5, **look)
+    labels = [_label(label, 24) for label in curve.labels]
+    axes.set_xticks(places, labels, rotation=40, ha="right", rotation_mode="anchor", size=8)
+    axes.grid(False, axis="x")
+    figure.legend(loc="outside upper center", ncols=3)
     return figure
 
 

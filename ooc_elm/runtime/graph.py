@@ -200,6 +200,24 @@ class Graph:
         tiles = self.op("Loop", n_tiles[0], True, dtype=result.dtype, body=inner)
         return tiles.reshape(-1, width)[:n_rows]
 
+    def drop_unused(self, outputs: Collection[str]) -> None:
+        """Keep only the nodes and constants that the outputs depend on."""
+        needed = set(outputs)
+
+        def keep_needed(nodes: list[Any]) -> None:
+            for at in reversed(range(len(nodes))):
+                _, inputs, results, attributes = nodes[at]
+                if needed.isdisjoint(results):
+                    del nodes[at]
+                    continue
+                needed.update(inputs)
+                if body := attributes.get("body"):
+                    needed.update(value.name for value, _ in body.outputs)
+                    keep_needed(body.nodes)
+
+        keep_needed(self.nodes)
+        self.constants = {name: self.constants[name] for name in self.constants if name in needed}
+
     def _counted(self, array: Any) -> np.ndarray:
         array = np.asarray(array)
         texts = sum(map(len, array.flat)) if array.dtype == object else 0

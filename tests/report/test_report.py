@@ -119,3 +119,27 @@ def test_each_members_trials_have_their_own_table_and_winner(tmp_path):
 def test_warnings_are_on_the_page(tmp_path):
     write_report(ooc_elm.train(X, np.arange(300) % 2, **QUICK), tmp_path / "r.html")
     assert "no better than a constant" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_effects_follow_each_column_and_lift_the_predictions(tmp_path, monkeypatch):
+    pa, rng = pytest.importorskip("pyarrow"), np.random.default_rng(0)
+    age, years, shop = rng.random(3000), rng.random(3000) + 0.1, rng.choice(["a", "<b>"], 3000)
+    gappy = pa.array(age, mask=rng.random(3000) < 0.1)
+    claims = years * (4 * age + 2 * (shop == "a"))
+    table = pa.table({"age": gappy, "shop": shop, "years": years, "claims": claims})
+    model = ooc_elm.train(table, target="claims", exposure="years", method="rkelm", hidden=40)
+    curves, effect, lift = {}, plots.effect, plots.lift
+    for name, draw in (("effect", effect), ("lift", lift)):
+        monkeypatch.setattr(
+            plots, name, lambda c, *rest, draw=draw: draw(curves.setdefault(c.name, c), *rest)
+        )
+    write_report(model, tmp_path / "r.html", table)
+    drawn = figures(tmp_path / "r.html")
+    assert {"<b>", "a"} <= set(drawn["Effect of shop"]) and "(missing)" in drawn["Effect of age"]
+    by_shop = dict(zip(curves["shop"].labels, curves["shop"].effects, strict=True))
+    assert by_shop == pytest.approx({"a": 4, "<b>": 2}, abs=0.2)
+    rising = np.r_[1 + 4 * (np.arange(12) + 0.5) / 12, 3]
+    assert curves["age"].effects == pytest.approx(rising, abs=0.25)
+    assert curves["age"].actual == pytest.approx(rising, abs=0.25)
+    assert "Lift" in drawn and (np.diff(curves[""].actual) > 0).all()
+    assert curves[""].shares == pytest.approx(0.1, abs=0.02)

@@ -15,10 +15,13 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.errors import ModelError
+from ooc_elm.hidden import graph
+from ooc_elm.hidden.bags import Bag
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.router import Router, groups, nearest
 from ooc_elm.hidden.rows import Rows, slices
 from ooc_elm.members.cells.cell import KERNEL_ROWS, CellSums, Centres, Solution
+from ooc_elm.members.cells.graph import traced_scores
 from ooc_elm.members.cells.planning import CellSizes, CellsPlan, plan_cells
 from ooc_elm.members.cells.tasks import CellFit, CellWork, change_cell, run_cells
 from ooc_elm.members.member import ACTIONS, Additive, Origins
@@ -94,6 +97,12 @@ class CellsMember(Additive):
         by_cell, n_shares = list(groups(cells)), 4 * team.size
         team.map(score, [by_cell[i::n_shares] for i in range(min(n_shares, len(by_cell)))])
         return out[:, :-1]
+
+    def traced(self, rows: Bag) -> Any:
+        points, width = graph.points(self.input_map, rows), len(self.output_ids)
+        if not len(self._inhabited):
+            return points[:, :1] * np.zeros(width)
+        return traced_scores(points, self.router, self._inhabited, self._read, width)
 
     def scoring_footprint(self, info: SourceInfo) -> Footprint:
         sizes, dims = self._sizes, self.input_map.dims
@@ -224,11 +233,15 @@ class CellsMember(Additive):
             cells[strays] = inhabited[nearest(points[strays], self.router.anchors[inhabited])]
         return cells
 
+    def _read(self, cell: int) -> tuple[Centres, Solution, np.ndarray]:
+        centres = Centres.unpacked(_present(self.centres[cell]).content())
+        solution = Solution.unpacked(_present(self.solutions[cell]).content())
+        return centres, solution, self._columns[solution.ids]
+
     def _cell_scores(self, cell: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         try:
-            centres = Centres.unpacked(_present(self.centres[cell]).content())
-            solution = Solution.unpacked(_present(self.solutions[cell]).content())
-            return self._columns[solution.ids], solution.scores(centres, points)
+            centres, solution, columns = self._read(cell)
+            return columns, solution.scores(centres, points)
         except (ValueError, IndexError, TypeError) as error:
             if isinstance(error, ModelError):
                 raise

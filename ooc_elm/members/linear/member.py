@@ -10,7 +10,9 @@ import numpy as np
 
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
-from ooc_elm.members.linear import fitting
+from ooc_elm.hidden.bags import Bag
+from ooc_elm.hidden.graph import scaled
+from ooc_elm.members.linear import fitting, losses
 from ooc_elm.members.linear.fitting import LinearSettings
 from ooc_elm.members.linear.model import LinearModel
 from ooc_elm.members.linear.plan import Shape, feature_limit, plan_linear
@@ -38,6 +40,10 @@ class LinearMember(LinearModel, Updatable):
 
     def scores(self, block: Block, team: Team) -> np.ndarray:
         return self.codes(block)
+
+    def traced(self, rows: Bag) -> Any:
+        outputs = scaled(self.scaling, rows).times(self.features, self.weights[:-1])
+        return losses.to_codes(self.loss, (outputs + self.weights[-1]).astype(float))
 
     def scoring_footprint(self, info: SourceInfo) -> Footprint:
         table = 16 * len(self.features)

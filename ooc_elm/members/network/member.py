@@ -19,9 +19,11 @@ from ooc_elm.data.source import SourceInfo
 from ooc_elm.errors import ModelError
 from ooc_elm.head.solver import Coding, Factor, is_semidefinite
 from ooc_elm.head.sums import PackedSums, ScaledSums, SparseTargets, Sums, unpacked, with_cross
+from ooc_elm.hidden.bags import Bag
 from ooc_elm.hidden.rows import Rows, slices
 from ooc_elm.members.member import ACTIONS, Additive, lost_digits, never_learned, select_columns
 from ooc_elm.members.network import _network
+from ooc_elm.members.network.graph import traced_codes
 from ooc_elm.members.network.links import Link
 from ooc_elm.members.network.sizes import head_footprint, scoring_footprint
 from ooc_elm.members.network.vocabulary import Vocabulary
@@ -112,6 +114,12 @@ class NetworkMember(Additive):
         codes, link = self.layer.codes(block, team), self.layer.link
         corrections = codes @ self.coefficients[1:] + self.coefficients[0]
         return link.corrected(self._means(self.layer.raw(codes)), corrections)
+
+    def traced(self, rows: Bag) -> Any:
+        codes, link = traced_codes(self.layer, rows), self.layer.link
+        corrections = codes @ self.coefficients[1:] + self.coefficients[0]
+        means = link.means(self.layer.raw(codes))[:, self.columns] * (self.columns >= 0)
+        return link.corrected(means, corrections)
 
     def scoring_footprint(self, info: SourceInfo) -> Footprint:
         layer = self.layer

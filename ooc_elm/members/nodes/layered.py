@@ -11,6 +11,8 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.data.source import SourceInfo
 from ooc_elm.head.solver import Coding
+from ooc_elm.hidden import graph
+from ooc_elm.hidden.bags import Bag
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.layer import Layer, slice_rows
 from ooc_elm.hidden.projections import Weights
@@ -74,6 +76,10 @@ class LayeredMember(Member):
             return code_scores(layer.codes(block, team), coefficients, team)
         parts = (Rows.of(block, at, at + step) for at in range(0, block.n_rows, step))
         return np.vstack([code_scores(layer.codes(p, team), coefficients, team) for p in parts])
+
+    def traced(self, rows: Bag) -> Any:
+        coefficients = self.current_coefficients()
+        return graph.codes(self.layer, rows) @ coefficients[1:] + coefficients[0]
 
     def outputs(self, block: Block, team: Team) -> np.ndarray:
         """H, the outputs of the hidden nodes."""
