@@ -148,6 +148,11 @@ class Request:
     class_weight: str | Mapping[Any, float] = _option(
         "balanced gives every class the same total weight.", ("none", "balanced"), "none"
     )
+    detect_rare: bool | None = _option(
+        "Give each rare class that the blend misses a small detector; auto does unless --method "
+        "names a kind of nodes.",
+        bool,
+    )
     direct: bool | None = _of_linear(
         "Blend in a linear model of the raw features; auto tries that with --method auto.", bool
     )

@@ -76,6 +76,8 @@ def block_scores(state: State, block: Block, team: Team) -> np.ndarray:
         if share
     )
     scores = sum(others, first)
+    if state.detector:
+        scores = state.detector.applied(block, scores)
     if not np.isfinite(scores).all():
         raise DataError(
             "Some rows have values so far beyond the training rows' that their scores overflow. "

@@ -13,6 +13,7 @@ from ooc_elm.members.member import ACTIONS, Additive, Member, Updatable, select_
 from ooc_elm.members.nodes.layered import LayeredMember
 from ooc_elm.members.nodes.member import NodesMember
 from ooc_elm.members.problem import MemberPlan, Workload
+from ooc_elm.members.rare import Detector
 from ooc_elm.members.registry import LEARNERS
 from ooc_elm.model import format1
 from ooc_elm.model.changes.history import Batches, History
@@ -35,6 +36,7 @@ __getattr__ = former_names(__name__)
 class State:
     """A blend of members: the model's scores are theirs, each times its share.
 
+    A `detector` then lifts those of rare classes.
     `settings` has the training options that repeat the model, and `report` the summary of its
     training. `fallback` and `set_aside` come only from files of release 1.1.0.
     """
@@ -51,6 +53,7 @@ class State:
     fallback: InitVar[Fallback | None] = None
     set_aside: SetAside | None = None
     is_slim: bool = False
+    detector: Detector | None = None
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(vars(State(**format1.upgraded(fields))) if "frozen" in fields else fields)
@@ -143,7 +146,7 @@ class State:
         parts = {k: v for m in self.updatable.values() for k, v in m.frozen_parts().items()}
         return parts | {
             "class weights": (self.targets.weighted_keys, self.targets.class_weights),
-            "the loss, the exposure or the targets' scales": self.targets.amounts,
+            "the loss, the exposure or the targets' scales": replace(self.targets.amounts, wild=()),
         }
 
     def plan_update(self, work: Workload) -> list[MemberPlan]:
@@ -161,13 +164,14 @@ class State:
             seen=self.tally.seen.copy(),
         )
         if is_same:
-            return replace(self, tally=tally)
+            return replace(self, targets=targets, tally=tally)
         return replace(
             self,
             targets=targets,
             tally=tally,
             members={name: member.for_columns(old) for name, member in self.updatable.items()},
             decision=self.decision.for_columns(old),
+            detector=self.detector and self.detector.for_columns(old),
             set_aside=self.set_aside and self.set_aside.for_columns(old),
         )
 
@@ -209,4 +213,14 @@ def model_records() -> list[type]:
     """The only classes that reading a model may make."""
     shared = [State, Indexing, Decision, Tally, Targets, History, Batches, Fallback, SetAside]
     of_members = [kind for learner in LEARNERS.values() for kind in learner.records]
-    return [*shared, PackedSums, Amounts, Calibration, Intervals, Spread, *LOSSES, *of_members]
+    return [
+        *shared,
+        Detector,
+        PackedSums,
+        Amounts,
+        Calibration,
+        Intervals,
+        Spread,
+        *LOSSES,
+        *of_members,
+    ]

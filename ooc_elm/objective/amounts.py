@@ -10,7 +10,8 @@ the nearby rows that have the target.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def weights_of(block: Block) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Amounts:
-    """Frozen when training starts.
+    """Frozen when training starts, except that later rows may bring more `wild` values.
 
     Attributes
     ----------
@@ -46,6 +47,8 @@ class Amounts:
         For each of several: its deviation, its mean over that, and the share of rows that have it.
     wild
         For each target, the values that were so far from all others that they count as missing.
+    ranges
+        For each target, the lowest and highest value of training; none if every value counts.
     has_marks
         Whether members learn the two outputs a target that least squares needs.
     """
@@ -58,6 +61,7 @@ class Amounts:
     known_shares: Sequence[float] = (1.0,)
     wild: Sequence[Sequence[float]] = ()
     has_marks: bool = False
+    ranges: Sequence[Sequence[float]] = ()
 
     @property
     def n_scores(self) -> int:
@@ -76,6 +80,10 @@ class Amounts:
         if len(levels := self.loss.quantiles) > 1:
             return [int(np.abs(np.array(levels) - 0.5).argmin())]
         return list(range(self.n_scores))
+
+    def with_wild(self, more: Sequence[Sequence[float]]) -> Amounts:
+        both = zip_longest(self.wild, more, fillvalue=())
+        return replace(self, wild=[sorted({*a, *b}) for a, b in both]) if any(more) else self
 
     def mismatch(self, info: SourceInfo) -> str | None:
         """Why a source's rows cannot be learned or evaluated, if they cannot."""

@@ -65,6 +65,40 @@ def test_ten_rare_rows_far_from_the_others_are_predicted(seed):
     assert model.evaluate(*rare_rows(2000, 500, seed=1))["recall"][1] > 0.7
 
 
+def two_large_classes_and(n_rare, n_rows, seed, centre, spread):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, 6))
+    y = (X[:, 2] + 0.5 * rng.normal(size=n_rows) > 0) * 1
+    X[:n_rare, :2], y[:n_rare] = centre + spread * X[:n_rare, :2], 2
+    return X, y
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_rare_class_beside_two_large_ones_is_detected(seed, tmp_path):
+    X, y = two_large_classes_and(15, 30_000, seed, 4, 1)
+    ooc_elm.train(X, y, method="network", passes=1, jobs=1, output=tmp_path / "model.h5")
+    model, test = (
+        ooc_elm.load_model(tmp_path / "model.h5"),
+        two_large_classes_and(300, 9000, 9, 4, 1),
+    )
+    result = model.update(X[-9:] + 0.1, [-1] * 9).evaluate(*test)  # a class that moves the columns
+    assert result["recall"][-1] > 0.7 and result["precision"][-1] > 0.97
+
+
+def test_a_rare_class_in_the_gap_between_two_large_ones_is_detected():
+    (X, y), (new, truth) = (two_large_classes_and(n, 20_000, n, 0, 0.7) for n in (12, 200))
+    X[:, 0] += np.array([-6, 6, 0])[y]
+    new[:, 0] += np.array([-6, 6, 0])[truth]
+    model = ooc_elm.train(X, y, method="network", passes=1, jobs=1)
+    assert model.evaluate(new, truth)["recall"][2] > 0.7
+
+
+def test_a_rare_class_that_does_not_stand_apart_gets_no_detector():
+    X, y = two_large_classes_and(15, 12_000, 0, 0.5, 1)
+    model = ooc_elm.train(X, y, method="network", passes=1, jobs=1)
+    assert not model.info()["settings"]["detect_rare"]
+
+
 def test_a_rare_class_that_is_never_likeliest_is_still_ranked():
     X, y = rare_rows(20_000, 100, shift=1.2)
     X_test, y_test = rare_rows(40_000, 200, shift=1.2, seed=1)

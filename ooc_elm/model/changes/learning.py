@@ -26,6 +26,7 @@ from ooc_elm.members.problem import Workload
 from ooc_elm.model.changes import cancellation, refitting
 from ooc_elm.model.changes.history import History, Matches, fingerprint
 from ooc_elm.model.changes.refitting import Refit
+from ooc_elm.model.fitting.amounts import with_later_wild
 from ooc_elm.model.state import State
 from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.counting import count_rows
@@ -63,6 +64,8 @@ def updated(
             return refitted(state, all_rows, job) if all_rows else state
         rest = View(source, f"from {n_repeated}", rows=[range(n_repeated, info.n_rows)])
         return updated(state, rest, job, all_rows, half_life)
+    if (tamed := with_later_wild(targets, source)) is not targets:
+        targets, added = tamed, count_rows(source, tamed, job)
     categories = state.indexing.new_categories(info)
     state = replace(
         state.for_targets(targets),
@@ -78,7 +81,7 @@ def updated(
     else:
         members = {name: m.for_categories(categories) for name, m in state.updatable.items()}
         state = _learned_alone(replace(state, members=members), source, job, half_life)
-    if targets is not former:
+    if targets.n_outputs > former.n_outputs:
         _note_new_classes(former, targets, source.info.name)
     return state
 
@@ -123,7 +126,10 @@ def refitted(state: State, all_rows: RowSource, job: Job) -> State:
 
 def learned_afresh(state: State, work: Workload) -> State:
     """An emptied state with the workload's rows, whose targets it has."""
-    state = replace(state, tally=count_rows(work.source, work.targets, work.job))
+    work = replace(work, targets=with_later_wild(work.targets, work.source))
+    state = replace(
+        state, targets=work.targets, tally=count_rows(work.source, work.targets, work.job)
+    )
     return _with_each_member(state, work, lambda member, work: member.refit(work))
 
 
@@ -232,6 +238,7 @@ def _having_forgotten(state: State, source: RowSource, removed: Tally) -> tuple[
         batches.matches(source, state.tally, state.stored_rows()),
     )
     is_summarised = any(member.origins().has_unlisted_rows for member in state.members.values())
+    is_summarised = is_summarised or state.detector is not None
     holds = history.holds_forgotten or seen.n_stored > 0 or (is_summarised and not is_late)
     batches = batches.struck(seen.is_met | (state.tally.n_rows == 0), forgotten=False)
     if _is_distinctive(source.info) or state.has_learned_layer:

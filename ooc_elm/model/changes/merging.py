@@ -121,6 +121,8 @@ def _sum(total: State, other: State, job: Job) -> State:
         job.budget.require(
             6 * column_bytes * targets.n_outputs, f"Merging {targets.n_outputs:,} classes"
         )
+    if targets.is_regression:
+        targets = replace(targets, amounts=targets.amounts.with_wild(other.targets.amounts.wild))
     total, other = total.for_targets(targets), other.for_targets(targets)
     total.tally.add(other.tally)
     members = {name: m.merged(other.members[name], job) for name, m in total.additive.items()}

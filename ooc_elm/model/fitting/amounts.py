@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +12,10 @@ from ooc_elm.data.source import RowSource, SourceInfo
 from ooc_elm.errors import DataError, OptionError
 from ooc_elm.objective.amounts import Amounts, weights_of
 from ooc_elm.objective.losses import NAMED_LOSSES, Squared
+from ooc_elm.objective.targets import Targets
 from ooc_elm.options import Request
+
+logger = logging.getLogger("ooc_elm")
 
 _SAMPLED_VALUES, _EXTREMES = 200_000, 64
 # Targets are wild behind a gap of this many times the range of all others.
@@ -37,18 +41,14 @@ def amounts_for(request: Request, info: SourceInfo) -> Amounts:
 
 def surveyed(amounts: Amounts, source: RowSource, request: Request) -> Amounts:
     """After one look at all targets. A named loss learns every one of them as it is."""
-    n_targets, is_literal = max(1, len(amounts.names)), bool(request.loss or request.plain)
+    is_literal = bool(request.loss or request.plain)
     if is_literal and not amounts.names:
         return amounts
-    surveys = [_TargetSurvey(max(1000, _SAMPLED_VALUES // n_targets)) for _ in range(n_targets)]
-    for block in source.blocks():
-        exposure = amounts.exposure(block)[:, 0]
-        counts = (weights_of(block) > 0) & (exposure > 0)
-        for survey, values in zip(surveys, amounts.actual(block).T, strict=True):
-            is_known = counts & ~np.isnan(values)
-            survey.add(values[is_known], exposure[is_known])
+    surveys = _surveys(amounts, source)
     wild = [[] if is_literal else survey.wild_values() for survey in surveys]
-    amounts = replace(amounts, wild=wild if any(wild) else ())
+    tame = (np.setdiff1d(one.levels, own) for one, own in zip(surveys, wild, strict=True))
+    ranges = [levels[[0, -1]].tolist() if len(levels) else [0.0, 0.0] for levels in tame]
+    amounts = replace(amounts, wild=wild if any(wild) else (), ranges=() if is_literal else ranges)
     if not amounts.names:
         return amounts
     rates = []
@@ -63,6 +63,32 @@ def surveyed(amounts: Amounts, source: RowSource, request: Request) -> Amounts:
         centres=[float(mean / scale) for mean, scale in rates],
         known_shares=[survey.n_rows / source.info.n_rows for survey in surveys],
     )
+
+
+def with_later_wild(targets: Targets, source: RowSource) -> Targets:
+    """With the targets of later rows that are far from those beside them and from training's."""
+    amounts = targets.amounts
+    if not amounts.ranges or source.info.n_rows < 1 / _SHARE_OF_VARYING:
+        return targets
+    found = [
+        [v for v in survey.wild_values() if max(low - v, v - high) > _WILD_GAP * (high - low)]
+        for survey, (low, high) in zip(_surveys(amounts, source), amounts.ranges, strict=True)
+    ]
+    for warning in wild_warnings(replace(amounts, wild=found), source.info.name):
+        logger.warning("%s", warning)
+    return replace(targets, amounts=amounts.with_wild(found)) if any(found) else targets
+
+
+def _surveys(amounts: Amounts, source: RowSource) -> list[_TargetSurvey]:
+    n_targets = max(1, len(amounts.names))
+    surveys = [_TargetSurvey(max(1000, _SAMPLED_VALUES // n_targets)) for _ in range(n_targets)]
+    for block in source.blocks():
+        exposure = amounts.exposure(block)[:, 0]
+        counts = (weights_of(block) > 0) & (exposure > 0)
+        for survey, values in zip(surveys, amounts.actual(block).T, strict=True):
+            is_known = counts & ~np.isnan(values)
+            survey.add(values[is_known], exposure[is_known])
+    return surveys
 
 
 def wild_warnings(amounts: Amounts, name: str) -> list[str]:

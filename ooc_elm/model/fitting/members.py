@@ -15,6 +15,7 @@ from ooc_elm.errors import BudgetError, DataError
 from ooc_elm.members import race
 from ooc_elm.members.learner import Learner
 from ooc_elm.members.problem import Checkpointer, Fitted, Problem
+from ooc_elm.members.rare import fit_detector
 from ooc_elm.members.registry import LEARNERS, learners_for, without_idle_options
 from ooc_elm.model.fitting.amounts import surveyed
 from ooc_elm.model.fitting.diagnostics import warnings_about
@@ -141,7 +142,7 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
     with problem.stopwatch("solve"):
         scores = {name: fit.scores for name, fit in fits.items()}
         shares = earned_shares(problem.blending, scores, demanded)
-        held_scores = blended(scores, shares)
+        detector, held_scores = fit_detector(problem, blended(scores, shares))
         decision = criterion.decision(held_scores)
         summary = criterion.summary(held_scores, decision)
     kept = {name: fits[name] for name in shares}
@@ -150,6 +151,8 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
     for warning in warnings:
         logger.warning(warning)
     resolved = _resolved(inputs.request, kept)
+    if detector:
+        resolved = replace(resolved, detect_rare=True)
     held = {
         "scheme": problem.held.split or problem.held.scheme,
         "n_rows": problem.held.block.n_rows,
@@ -170,7 +173,8 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
     }
     members = {name: fit.member for name, fit in kept.items()}
     learned = (inputs.indexing, problem.targets, tally)
-    return State(resolved.as_json(), *learned, members, shares, decision, report), resolved
+    blend = (members, shares, decision, report)
+    return State(resolved.as_json(), *learned, *blend, detector=detector), resolved
 
 
 def _tally(problem: Problem) -> Tally:

@@ -103,7 +103,7 @@ def test_merging_shards_with_a_batch_in_common_is_refused():
 @pytest.mark.parametrize(("target", "weight"), [(1e20, 1), (1e16, 1), (1, 1e20)])
 def test_a_forget_that_would_leave_only_rounding_needs_refit(member, target, weight):
     old, batch, weights = (X[:500], VALUES[:500]), VALUES[500:].copy(), np.ones(100)
-    start = train(*old, jobs=1, **member)
+    start = train(*old, jobs=1, loss="squared", **member)  # which takes every target as it is
     batch[9], weights[9] = target, weight
     model = copy.deepcopy(start).update(X[500:], batch, weights=weights)
     with pytest.raises(ModelError, match=r"would spoil.*--refit"):
@@ -111,6 +111,17 @@ def test_a_forget_that_would_leave_only_rounding_needs_refit(member, target, wei
     model.forget(X[500:], batch, weights=weights, refit=old)
     expected = start.predict(X) if model.C == start.C else ridge_scores(model, *old, X)
     assert_close(model.predict(X), expected, 1e-3)
+
+
+def test_wild_targets_of_later_rows_count_as_missing(caplog):
+    start = fit(X[:400], VALUES[:400], method="rkelm", hidden=60)
+    clean = copy.deepcopy(start).update(X[402:], VALUES[402:])
+    later = X[400:], np.r_[-99999, 1e20, VALUES[402:]]
+    assert_close(merge([start, fit(*later, like=start)]).predict(X), clean.predict(X))
+    model = copy.deepcopy(start).update(*later)
+    assert_close(model.predict(X), clean.predict(X))
+    assert caplog.text.count("-99999, 1e+20, far from all others") == 2
+    assert_same_model(model.forget(*later), start, X)
 
 
 def test_a_large_target_that_leaves_no_trace_is_forgotten():
