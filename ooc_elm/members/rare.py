@@ -9,10 +9,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ooc_elm.data.block import Block, mixed
+from ooc_elm.hidden.bags import Bag
+from ooc_elm.hidden.graph import scaled
 from ooc_elm.hidden.rows import FeatureTable, Rows, slices
 from ooc_elm.hidden.scaling import Scaling
 from ooc_elm.members.problem import Problem
@@ -46,6 +49,15 @@ class Detector:
     def applied(self, block: Block, scores: np.ndarray) -> np.ndarray:
         points = _points(block, self.scaling, self._table)
         return _mixed_in(scores, self.columns, _sigmoid(_terms(points) @ self.weights))
+
+    def traced(self, rows: Bag, scores: Any, n_classes: int) -> Any:
+        """`applied` in an ONNX graph."""
+        points = scaled(self.scaling, rows).dense(self.features)
+        terms = np.concatenate([points, points * points], axis=1)
+        chances = _sigmoid(terms @ self.weights[:-1] + self.weights[-1])
+        chances /= np.maximum(chances.sum(axis=1, keepdims=True), 1)
+        lifts = chances @ (self.columns[:, None] == np.arange(n_classes))
+        return scores * (1 - chances.sum(axis=1, keepdims=True)) + lifts
 
     def for_columns(self, old_columns: np.ndarray) -> Detector | None:
         """The same for other classes, given their former columns."""

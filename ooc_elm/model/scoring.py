@@ -190,14 +190,18 @@ def stream_rows(
     receive: Callable[[np.ndarray], object],
     function: BlockFunction = block_scores,
     width: int | None = None,
+    adapted: Callable[[Footprint], Footprint] = lambda usual: usual,
 ) -> None:
-    """Hand `receive` the scores, or the `width` columns of another function, in row order."""
+    """Hand `receive` the scores, or the `width` columns of another function, in row order.
+
+    `adapted` gives that function's footprint from that of scoring.
+    """
     state.targets.check_exposure(source.info)
     width = width or state.targets.n_scores
     parts = _member_footprints(state, source.info)
     footprint = _blend_footprint(parts, max(width, state.targets.n_outputs))
     footprint = replace(footprint, tile_rows=0) if function is block_outputs else footprint
-    plan = job.plan(source, replace(footprint, result_row=8 * width), "Predicting")
+    plan = job.plan(source, replace(adapted(footprint), result_row=8 * width), "Predicting")
     state = _for_scoring(state)
     n_unseen = 0
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ooc_elm.errors import ModelError
 from ooc_elm.head.sums import Addable, PackedSums
+from ooc_elm.hidden.rows import Rows
 from ooc_elm.members.member import ACTIONS, Additive, Member, Updatable, select_columns
 from ooc_elm.members.nodes.layered import LayeredMember
 from ooc_elm.members.nodes.member import NodesMember
@@ -54,6 +55,8 @@ class State:
     set_aside: SetAside | None = None
     is_slim: bool = False
     detector: Detector | None = None
+    # Made-up rows, against which scores are explained.
+    background: Rows | None = None
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(vars(State(**format1.upgraded(fields))) if "frozen" in fields else fields)

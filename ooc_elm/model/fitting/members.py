@@ -22,6 +22,7 @@ from ooc_elm.model.fitting.diagnostics import warnings_about
 from ooc_elm.model.fitting.inputs import Inputs
 from ooc_elm.model.fitting.samples import draw_samples, with_split
 from ooc_elm.model.scoring import measure
+from ooc_elm.model.serving.columns import Columns
 from ooc_elm.model.state import State
 from ooc_elm.objective.blending import blended, earned_shares
 from ooc_elm.options import Request
@@ -174,7 +175,9 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
     members = {name: fit.member for name, fit in kept.items()}
     learned = (inputs.indexing, problem.targets, tally)
     blend = (members, shares, decision, report)
-    return State(resolved.as_json(), *learned, *blend, detector=detector), resolved
+    background = Columns(inputs.indexing, tally.largest_index).background(problem.draw.calibration)
+    state = State(resolved.as_json(), *learned, *blend, detector=detector, background=background)
+    return state, resolved
 
 
 def _tally(problem: Problem) -> Tally:

@@ -135,7 +135,8 @@ def _answers(state: State, graph: Graph, rows: Bag) -> list[tuple[Value, tuple[i
                 own = state.members[name].traced(tile)
                 own.shape = None, width if LEARNERS[name].masks_targets else targets.n_outputs
                 terms.append(targets.unmarked(own) * share)
-        return sum(terms[1:], terms[0])
+        scores = sum(terms[1:], terms[0])
+        return state.detector.traced(tile, scores, width) if state.detector else scores
 
     tile_rows = _WIDE_TILE_ROWS if rows.possible is None else _TILE_ROWS
     scores = graph.in_tiles(rows.parts[0][1].length(), tile_rows, width, blended)

@@ -69,9 +69,7 @@ class Explainer:
         starts = function(state, as_block(self.background), team)
         outputs = np.full(block.n_rows, self.output)
         if self.output is None:
-            outputs = state.decision.chosen if state.targets.task != "multilabel" else None
-            scores = function(state, block, team)
-            outputs = outputs(scores) if outputs else scores.argmax(axis=1)
+            outputs = function(state, block, team).argmax(axis=1)
 
         def explained(row: int) -> Parts:
             def score(rows: Csr) -> np.ndarray:
@@ -87,7 +85,8 @@ class Explainer:
     ) -> tuple[np.ndarray, np.ndarray]:
         both = Rows.concatenate([self.background, row])
         features, places = np.unique(both.indices, return_inverse=True)
-        dense = both.densified(places.astype(np.int32), len(features), np.float64)
+        dense = np.zeros((len(both), len(features)))
+        dense[np.repeat(np.arange(len(both)), np.diff(both.indptr)), places] = both.values
         players, owners = np.unique(self.columns.of(features), return_inverse=True)
         n_players, n_starts = len(players), len(starts)
         differs = np.zeros((n_starts, n_players), bool)
