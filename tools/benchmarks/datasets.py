@@ -14,13 +14,49 @@ import numpy as np
 
 from tools.benchmarks.experiment import CommandError, run_ours
 
-LARGE = ("covtype", "flights", "flights-3m", "nyc-taxi", "reddit-topics", "reddit-titles-sample")
+
+@dataclass(frozen=True)
+class Table:
+    """A CSV data set. Only the peers are told its `ids` and `dates`."""
+
+    target: str
+    metric: str = "rmse"
+    ids: tuple[str, ...] = ()
+    dates: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    exposure: str | None = None
+
+    @property
+    def flags(self) -> list[str]:
+        counted = ["--exposure", self.exposure, "--loss", "poisson"] if self.exposure else []
+        return ["--target", self.target, *(f"--drop={name}" for name in self.drop), *counted]
+
+
+_WALMART = Table("Weekly_Sales", ids=("Store", "Dept"), dates=("Date",))
+TABLES = {
+    "walmart": _WALMART,
+    "walmart-later": _WALMART,
+    "grocery": Table(
+        "sales_value",
+        ids=("household_id", "store_id", "product_id", "manufacturer_id"),
+        dates=("transaction_timestamp",),
+    ),
+    "beijing-air": Table("PM2.5", drop=("SO2", "NO2", "CO", "O3", "PM10")),
+    "flights": Table("arr_delay"),
+    "diabetes-130": Table(
+        "readmitted",
+        "log_loss",
+        ids=("admission_type_id", "discharge_disposition_id", "admission_source_id"),
+    ),
+    "fremtpl2": Table("ClaimNb", "deviance", exposure="Exposure"),
+}
+LARGE = (*TABLES, "nyc-taxi", "flights-3m", "covtype", "reddit-topics", "reddit-titles-sample")
 SMALL = (
     *("news20", "news20-counts", "r8", "sector-sample", "url-sample", "rcv1-sample"),
     *("mnist", "letter", "covtype-sample", "a9a", "dna", "satimage", "usps", "segment"),
     *("waveform", "abalone", "mpg", "cadata"),
 )
-REGRESSION = {"abalone", "mpg", "cadata", "flights", "flights-3m", "nyc-taxi"}
+REGRESSION = {"abalone", "mpg", "cadata", "flights-3m", "nyc-taxi"}
 # Its few whole-number targets would be taken for classes.
 NEEDS_TASK_FLAG = {"abalone"}
 _WIDE_FEATURES = 2000
@@ -34,8 +70,8 @@ class DataFolder:
     work: Path
 
     def text(self, name: str, part: str) -> Path:
-        plain = self.folder / f"{name}.{part}.svm"
-        packed = plain.with_suffix(".svm.xz")
+        plain = self.folder / f"{name}.{part}.{'csv' if name in TABLES else 'svm'}"
+        packed = plain.with_name(f"{plain.name}.xz")
         if plain.exists():
             return plain
         if not packed.exists():

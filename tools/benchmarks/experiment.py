@@ -36,7 +36,7 @@ def make_parser(description: str, results: Path = RESULTS, data: bool = True) ->
             "--data",
             type=Path,
             default=os.environ.get("OOC_ELM_DATA"),
-            help="the folder of NAME.train.svm[.xz] and NAME.test.svm[.xz] (default: OOC_ELM_DATA)",
+            help="the folder of NAME.train.svm and NAME.test.svm, or .csv, each maybe .xz (default: OOC_ELM_DATA)",
         )
     add("--work", type=Path, default="build/work", help="for stores and models (%(default)s)")
     add("--results", type=Path, default=results, help="the JSON file to add to (%(default)s)")
@@ -125,8 +125,8 @@ def run_ours(*words: Any, memory: bool = False, **options: Any) -> Measured:
     return checked(run_measured([*OOC_ELM, *words], memory=memory, **options))
 
 
-def score_of(evaluation: Record) -> Record:
-    metric = next(name for name in ("accuracy", "rmse", "micro_f1") if name in evaluation)
+def score_of(evaluation: Record, metric: str | None = None) -> Record:
+    metric = metric or next(name for name in ("accuracy", "rmse", "micro_f1") if name in evaluation)
     return {"metric": metric, "score": evaluation[metric]}
 
 
@@ -154,8 +154,8 @@ def train_record(
     }
 
 
-def evaluate_record(model: Path, test: Path) -> Record:
-    return score_of(json.loads(run_ours("evaluate", model, test, "--json").stdout))
+def evaluate_record(model: Path, test: Path, metric: str | None = None) -> Record:
+    return score_of(json.loads(run_ours("evaluate", model, test, "--json").stdout), metric)
 
 
 def flags_without(flags: str, *names: str) -> list[str]:

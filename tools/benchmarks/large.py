@@ -10,7 +10,7 @@ from __future__ import annotations
 import argparse
 from functools import partial
 
-from tools.benchmarks.datasets import LARGE, NEEDS_TASK_FLAG, REGRESSION, DataFolder
+from tools.benchmarks.datasets import LARGE, NEEDS_TASK_FLAG, REGRESSION, TABLES, DataFolder
 from tools.benchmarks.experiment import (
     CommandError,
     Record,
@@ -22,25 +22,35 @@ from tools.benchmarks.experiment import (
 )
 from tools.benchmarks.peers import PeerJob, time_peer
 
-TOOLS = ("ooc-elm", "ooc-elm-time", "lightgbm", "lightgbm-strong", "xgboost", "liblinear", "vw")
+_TABLE_TOOLS = ("lightgbm", "lightgbm-strong", "catboost", "ooc-elm", "ooc-elm-time")
+TOOLS = (*_TABLE_TOOLS, "xgboost", "liblinear", "vw")
+_LEAST_TIME = 5
 
 
 def _ours(job: PeerJob, data: DataFolder, *flags: str) -> Record:
     model = data.work / "large.model.h5"
     words = [*flags, "--jobs", job.cores, *["--task", "regression"] * (job.name in NEEDS_TASK_FLAG)]
-    record = train_record(data.store(job.name, "train"), model, words, True, job.limit)
+    table = TABLES.get(job.name)
+    train, test = (
+        (data.text if table else data.store)(job.name, part) for part in ("train", "test")
+    )
+    words += ["--tmp-dir", data.work, *table.flags] if table else []
+    record = train_record(train, model, words, True, job.limit)
     if "stopped_after" in record:
         return record
-    record |= evaluate_record(model, data.store(job.name, "test"))
+    record |= evaluate_record(model, test, table and table.metric)
+    record["model_bytes"] = model.stat().st_size
     model.unlink()
-    if (record["metric"] == "rmse") != job.regression:
+    if not table and (record["metric"] == "rmse") != job.regression:
         raise CommandError(f"ooc-elm was scored by {record['metric']}, unlike the peers")
     return record
 
 
 def _prepare(job: PeerJob, data: DataFolder) -> None:
     """Write the files that the tool reads, which is never timed."""
-    if job.peer.startswith("ooc-elm"):
+    if job.name in TABLES:
+        data.text(job.name, "train")
+    elif job.peer.startswith("ooc-elm"):
         for part in ("train", "test"):
             data.store(job.name, part)
     elif job.peer == "vw":
@@ -54,7 +64,8 @@ def _prepare(job: PeerJob, data: DataFolder) -> None:
 def _measure(job: PeerJob, data: DataFolder, times: list[float], results: Results) -> None:
     key = f"large/{job.name}/{job.peer}"
     if job.peer == "ooc-elm-time":
-        for seconds in times:
+        quick = results.get(f"large/{job.name}/lightgbm").get("seconds", 0)
+        for seconds in times or [max(_LEAST_TIME, round(quick))]:
             results.measure(f"{key}/{seconds:g}", partial(_ours, job, data, f"--time={seconds:g}s"))
     else:
         results.measure(key, partial(_ours if job.peer == "ooc-elm" else time_peer, job, data))
@@ -74,7 +85,7 @@ def main() -> None:
     every_tool = [(name, None) for name in TOOLS]
     add("--tools", nargs="+", type=_tool, default=every_tool, help=f"({' '.join(TOOLS)})")
     add("--limit", type=float, metavar="SECONDS", help="for each tool without its own (none)")
-    add("--times", nargs="+", type=float, default=[5, 15, 45], metavar="SECONDS", help="(5 15 45)")
+    add("--times", nargs="+", type=float, metavar="SECONDS", help="(LightGBM's, or 5 if more)")
     add("--regression", nargs="+", default=[], metavar="NAME", help="further regression sets")
     add("--prepare", action="store_true", help="only convert the data for the tools")
     args = parse(parser)
@@ -82,6 +93,8 @@ def main() -> None:
     for name in args.sets:
         regression = name in REGRESSION or name in args.regression
         for tool, limit in args.tools:
+            if name in TABLES and tool not in _TABLE_TOOLS:
+                continue
             job = PeerJob(tool, name, args.cores, regression, limit or args.limit)
             if args.prepare:
                 _prepare(job, data)

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class _Labels:
         return {0: regression, 2: binary}.get(self.n_classes, multiclass)
 
 
-class _Rounds:
+class Rounds:
     """When each round of boosting ended, and whether the time limit ended them."""
 
     def __init__(self, limit: float | None) -> None:
@@ -56,12 +57,15 @@ class _Rounds:
         self._seconds.append(time.perf_counter() - self._start)
         return self._seconds[-1] > self._limit
 
+    @property
+    def was_cut_short(self) -> bool:
+        return self._seconds[-1] > self._limit
+
     def record(self, n_rounds: int, score_after: Callable[[int, int], float]) -> Record:
         """The score, and a curve of (seconds, score). `score_after` adds a range of rounds."""
         ends = sorted({max(1, n_rounds // share) for share in (16, 8, 4, 2, 1)})
         curve = [(self._seconds[b - 1], score_after(a, b)) for a, b in pairwise([0, *ends])]
-        cut_short = self._seconds[-1] > self._limit
-        return {"score": curve[-1][1], "curve": curve[:-1], "cut_short": cut_short}
+        return {"score": curve[-1][1], "curve": curve[:-1], "cut_short": self.was_cut_short}
 
 
 def lightgbm(job: PeerJob, data: DataFolder, strong: bool = False) -> Learner:
@@ -86,7 +90,7 @@ def lightgbm(job: PeerJob, data: DataFolder, strong: bool = False) -> Learner:
             raise lgb.callback.EarlyStopException(env.iteration, env.evaluation_result_list or [])
 
     def fit() -> None:
-        state["rounds"], rows = _Rounds(job.limit), lgb.Dataset(X, y)
+        state["rounds"], rows = Rounds(job.limit), lgb.Dataset(X, y)
         stopping = [rows.create_valid(*held_out)] if strong else None
         n_rounds = 1000 if strong else 100
         state["model"] = lgb.train(settings, rows, n_rounds, stopping, callbacks=[stop_in_time])
@@ -99,13 +103,42 @@ def lightgbm(job: PeerJob, data: DataFolder, strong: bool = False) -> Learner:
             margins.append(model.predict(X_test, first, last - first, **options))
             return score_predictions(labels.decode(sum(margins)), y_test, job.regression)
 
-        return state["rounds"].record(model.current_iteration(), score_after)
+        record = state["rounds"].record(model.current_iteration(), score_after)
+        return record | {"model_bytes": len(model.model_to_string())}
 
     return Learner(fit, test=test)
 
 
 def strong_lightgbm(job: PeerJob, data: DataFolder) -> Learner:
     return lightgbm(job, data, strong=True)
+
+
+def catboost_callback(rounds: Rounds) -> Any:
+    return SimpleNamespace(after_iteration=lambda _: not rounds.is_time_up())
+
+
+def catboost(job: PeerJob, data: DataFolder) -> Learner:
+    from catboost import CatBoost
+
+    X, y = data.matrix(job.name, "train")
+    labels, state = _Labels(y, job.regression), {}
+    settings = {"loss_function": labels.pick("RMSE", "Logloss", "MultiClass"), "verbose": False}
+    model = CatBoost(settings | {"thread_count": job.cores, "allow_writing_files": False})
+
+    def fit() -> None:
+        state["rounds"] = Rounds(job.limit)
+        model.fit(X, labels.encode(y), callbacks=[catboost_callback(state["rounds"])])
+
+    def test(X_test: Any, y_test: np.ndarray) -> Record:
+        def score_after(_: int, last: int) -> float:
+            margins = model.predict(X_test, "RawFormulaVal", ntree_end=last)
+            return score_predictions(labels.decode(margins), y_test, job.regression)
+
+        model.save_model(path := data.work / "peer-model")
+        record = state["rounds"].record(model.tree_count_, score_after)
+        return record | {"model_bytes": path.stat().st_size}
+
+    return Learner(fit, test=test)
 
 
 def xgboost(job: PeerJob, data: DataFolder) -> Learner:
@@ -136,7 +169,7 @@ def xgboost(job: PeerJob, data: DataFolder) -> Learner:
             return state["rounds"].is_time_up()
 
     def fit() -> None:
-        state["rounds"] = _Rounds(job.limit)
+        state["rounds"] = Rounds(job.limit)
         batches = Batches(cache_prefix=str(data.work / "peer-pages"))
         rows = xgb.ExtMemQuantileDMatrix(batches, nthread=job.cores)
         objective = labels.pick("reg:squarederror", "binary:logistic", "multi:softprob")
@@ -151,7 +184,8 @@ def xgboost(job: PeerJob, data: DataFolder) -> Learner:
             margins = model.predict(rows, output_margin=True, iteration_range=(0, last))
             return score_predictions(labels.decode(margins), y_test, job.regression)
 
-        return state["rounds"].record(model.num_boosted_rounds(), score_after)
+        record = state["rounds"].record(model.num_boosted_rounds(), score_after)
+        return record | {"model_bytes": len(model.save_raw())}
 
     return Learner(fit, test=test)
 

@@ -18,7 +18,7 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from ooc_elm.nightly.measuring import run_measured
-from tools.benchmarks.datasets import DataFolder, score_predictions
+from tools.benchmarks.datasets import TABLES, DataFolder, score_predictions
 from tools.benchmarks.experiment import CommandError, Record, checked
 
 _PREDICTED_ROWS = 2000
@@ -40,6 +40,7 @@ PEERS = {
     "lightgbm-strong": Peer(
         "LightGBM, strong", "lightgbm", "large_peers.strong_lightgbm", keeps_time=True
     ),
+    "catboost": Peer("CatBoost", "catboost", "large_peers.catboost", keeps_time=True),
     "xgboost": Peer("XGBoost, external memory", "xgboost", "large_peers.xgboost", keeps_time=True),
     "liblinear": Peer("LIBLINEAR", "sklearn", "large_peers.liblinear"),
     "vw": Peer("Vowpal Wabbit", "vowpalwabbit", "large_peers.vowpal_wabbit"),
@@ -81,7 +82,10 @@ def time_peer(job: PeerJob, data: DataFolder) -> Record:
     peer = PEERS[job.peer]
     if not find_spec(peer.package):
         raise CommandError(f"{peer.title} is missing: pip install -r tools/requirements.txt")
-    data.matrix(job.name, "train", mapped=True)  # reading the text must not count in the peak
+    if job.name in TABLES:
+        data.text(job.name, "train")
+    else:  # reading the text must not count in the peak
+        data.matrix(job.name, "train", mapped=True)
     started = data.work / "peer-started"
     started.unlink(missing_ok=True)
     # One that keeps time is left to finish its round.
@@ -121,6 +125,7 @@ def _forget_peak() -> None:
 
 def _fit_and_test(job: PeerJob, data: DataFolder) -> Record:
     module, function = PEERS[job.peer].learner.split(".")
+    module = "table_peers" if job.name in TABLES else module
     learner = getattr(import_module(f"tools.benchmarks.{module}"), function)(job, data)
     started = data.work / "peer-started"
     with threadpool_limits(job.cores):
@@ -131,7 +136,7 @@ def _fit_and_test(job: PeerJob, data: DataFolder) -> Record:
         record = {"seconds": time.perf_counter() - start, "peak_bytes": _own_peak_bytes()}
         started.unlink()
         record["metric"] = "rmse" if job.regression else "accuracy"
-        X, y = data.matrix(job.name, "test")
+        X, y = (None, None) if job.name in TABLES else data.matrix(job.name, "test")
         if learner.test:
             return record | learner.test(X, y)
         batches = (X[at : at + _PREDICTED_ROWS] for at in range(0, len(y), _PREDICTED_ROWS))
