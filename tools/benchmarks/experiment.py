@@ -36,7 +36,7 @@ def make_parser(description: str, results: Path = RESULTS, data: bool = True) ->
             "--data",
             type=Path,
             default=os.environ.get("OOC_ELM_DATA"),
-            help="the folder of NAME.train.svm and NAME.test.svm, or .csv, each maybe .xz (default: OOC_ELM_DATA)",
+            help="the folder of the data sets (default: OOC_ELM_DATA)",
         )
     add("--work", type=Path, default="build/work", help="for stores and models (%(default)s)")
     add("--results", type=Path, default=results, help="the JSON file to add to (%(default)s)")
