@@ -16,7 +16,7 @@ from ooc_elm.errors import ModelError, OocElmError
 from ooc_elm.hidden.bags import Bag
 from ooc_elm.members.registry import LEARNERS
 from ooc_elm.model.serving.columns import Columns
-from ooc_elm.model.serving.comparing import compare
+from ooc_elm.model.serving.comparing import DENSE_FEATURES, compare
 from ooc_elm.model.state import State
 from ooc_elm.runtime.atomic import PathLike, atomic_output, check_output
 from ooc_elm.runtime.graph import Body, Graph, Value
@@ -26,7 +26,6 @@ from ooc_elm.runtime.sizes import format_size
 
 logger = logging.getLogger("ooc_elm")
 
-DENSE_FEATURES = 10_000
 _OUTPUTS = ("prediction", "probabilities")
 _OPSETS, _IR_VERSION = {"": 19, "ai.onnx.ml": 4}, 9
 # Rows go through the members in tiles, so that the runtime's memory does not grow with a batch.

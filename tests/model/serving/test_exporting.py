@@ -2,11 +2,12 @@
 
 import json
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import sparse
-from table_helpers import NAMES, as_columns, orders, pa
+from table_helpers import NAMES, as_columns, orders, pa, saved
 
 import ooc_elm
 from ooc_elm.data.tables.dates import calendar_parts
@@ -17,6 +18,7 @@ from ooc_elm.model.serving import exporting
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
+FORMATS = Path(__file__).parents[2] / "formats"
 NETWORK = {"method": "network", "passes": 2, "width": 32}
 NODES = {"method": "rkelm", "hidden": 60}
 ALONE = {"network": False, "nodes": False}
@@ -179,6 +181,23 @@ def test_wide_rows_with_sets_of_labels(options, tmp_path):
     labels = [[n for n in range(3) if n in row] for row in indices]
     model = ooc_elm.train(X[:300], labels[:300], task="multilabel", **options)
     assert_agrees(model, X, exported(model, tmp_path), {"indices": indices, "values": values})
+
+
+def test_amounts_that_were_written_with_units_come_as_numbers(tmp_path):
+    rows = [f"{n % 9},5%;{n % 7},25 €;{n % 9 + n % 7}" for n in range(99)]
+    path = saved(tmp_path, "\n".join(["rate;fee;y", *rows]))
+    model, steps = ooc_elm.train(path, target="y", **NODES), np.arange(99)
+    feed = {"rate": steps % 9 + 0.5, "fee": steps % 7 + 0.25}
+    assert_agrees(model, path, exported(model, tmp_path), feed)
+
+
+@pytest.mark.parametrize("path", sorted(FORMATS.glob("**/model-[!v]*.h5")), ids=lambda p: p.name)
+def test_models_of_an_earlier_release(path, tmp_path):
+    model = ooc_elm.load_model(path)
+    session = exported(model, tmp_path)
+    (given,) = session.get_inputs()
+    X = np.random.default_rng(0).normal(size=(50, given.shape[1])).astype("f4")
+    assert_agrees(model, X, session, {"features": X})
 
 
 def test_a_rare_class_with_its_detector(tmp_path):

@@ -55,7 +55,7 @@ _MAX_COUNTING_BYTES, _HASHED_AT_ONCE = 16 << 20, 16_384
 # The spellings of a missing value, from the likeliest to mean only that.
 _BLANKS = sorted(MISSING[1:], key=lambda text: text in ("NA", "None", "-"))
 UNSEEN, _MISSING = -1, -2
-_CODE, _REMEMBERED_CELLS = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?"), 4096
+_CODE, _REMEMBERED_CELLS = re.compile(r"-?[0-9]{1,15}(\.[0-9]*[1-9])?"), 4096
 
 
 class Category(Kind):
