@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from ooc_elm.members.problem import Problem, Proposal
-from ooc_elm.objective.blending import LEAST_GAIN, LEAST_SHARE, best_shares, blended
+from ooc_elm.objective.blending import LEAST_GAIN, LEAST_SHARE, best_shares, blended, price_of
 from ooc_elm.runtime.clock import Clock
 
 # Under --time, the share of what is left that a member may take if others come after it. The rules
 # by which cells and the linear member spend their time leave some over, so they need none here.
 TIME_SHARES = {"network": 0.7}
+# A pilot is judged on so many rows at least, and is given so many standard errors.
+_FEWEST_RACE_ROWS, _DOUBT = 200, 0.5
 
 
 def clock_for(name: str, clock: Clock, is_last: bool) -> Clock:
@@ -44,3 +46,26 @@ def pilot_gain(problem: Problem, scores: np.ndarray) -> float | None:
     }
     shares, gains = best_shares(problem.blending, both)
     return gains["pilot"] * (shares["pilot"] > LEAST_SHARE)
+
+
+def may_earn(
+    problem: Problem, rows: np.ndarray, scores: np.ndarray, n_bytes: int, hope: float
+) -> bool:
+    """Whether a member of `n_bytes` may earn a share, by a pilot's scores of held-out `rows`.
+
+    The member may gain `hope` times what its pilot does.
+    """
+    criterion = problem.criterion
+    if not problem.earlier or len(rows) < _FEWEST_RACE_ROWS:
+        return True
+    rival = rival_scores(problem)
+    pilot = rival.copy()
+    pilot[rows] = problem.targets.unmarked(scores)
+    rival, pilot = criterion.comparable(rival)[rows], criterion.comparable(pilot)[rows]
+    weights, errors, gaps = criterion.weights[rows], rival - criterion.goals[rows], rival - pilot
+    # A blend gains by as much as the pilot leans against the rival's errors.
+    leans = weights * (errors * gaps).sum(axis=1)
+    lean = max(0.0, leans.sum() + _DOUBT * np.linalg.norm(leans - leans.mean()))
+    gap, error = (weights @ np.square(part).sum(axis=1) + 1e-300 for part in (gaps, errors))
+    share = min(1.0, lean / gap)
+    return bool(hope * share * (2 * lean - share * gap) / error > LEAST_GAIN + price_of(n_bytes))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 from itertools import combinations, permutations
 
@@ -14,14 +14,27 @@ from ooc_elm.objective.criterion import Criterion
 LEAST_SHARE, LEAST_GAIN = 0.1, 0.005
 # Where little can be explained, as with rare clicks, this share of what the blend explains will do.
 _EXPLAINED_GAIN = 0.1
+# A large member must remove this share more for each megabyte.
+_GAIN_A_MEGABYTE = 1e-4
+
+
+def price_of(n_bytes: int) -> float:
+    return _GAIN_A_MEGABYTE * n_bytes / 1e6
 
 
 def earned_shares(
-    criterion: Criterion, scores: dict[str, np.ndarray], demanded: Collection[str]
+    criterion: Criterion,
+    scores: dict[str, np.ndarray],
+    demanded: Collection[str],
+    sizes: Mapping[str, int],
 ) -> dict[str, float]:
     """The shares of the `demanded` members, and of those others that earn one."""
     shares, gains = best_shares(criterion, scores)
     least_gain = min(LEAST_GAIN, _EXPLAINED_GAIN * _explained(criterion, scores, shares))
+    if len(scores) > 1:
+        gains = {
+            n: g - price_of(sizes.get(n, 0)) * least_gain / LEAST_GAIN for n, g in gains.items()
+        }
     idle = [
         name
         for name in scores
@@ -30,7 +43,9 @@ def earned_shares(
     if not idle or len(scores) == 1:
         return shares
     worst = min(idle, key=gains.__getitem__)
-    return earned_shares(criterion, {k: v for k, v in scores.items() if k != worst}, demanded)
+    return earned_shares(
+        criterion, {k: v for k, v in scores.items() if k != worst}, demanded, sizes
+    )
 
 
 def best_shares(

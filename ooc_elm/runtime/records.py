@@ -77,6 +77,13 @@ def digest(value: Any) -> str:
     return hasher.hexdigest()
 
 
+def stored_bytes(value: Any) -> int:
+    """The bytes of a record's arrays in a file."""
+    arrays: dict[str, Any] = {}
+    flatten(value, arrays)
+    return sum(array.nbytes for array in arrays.values())
+
+
 def array_bytes(value: Any) -> int:
     """The bytes of the arrays that `value` holds, its cached ones included."""
     seen: set[int] = set()

@@ -85,7 +85,8 @@ class CellsLearner(Learner):
             return None
         finally:
             release_memory()
-        return Proposal(settings, leads=problem.draw.strata.n_rows >= rules.CELLS_LEAD_ROWS)
+        leads = problem.draw.strata.n_rows >= rules.CELLS_LEAD_ROWS
+        return Proposal(settings, leads=leads) if settings else None
 
     def fit(self, settings: CellSettings, problem: Problem) -> Fitted:
         n_outputs = problem.targets.n_outputs

@@ -10,7 +10,8 @@ import numpy as np
 from ooc_elm.data.block import Block
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.router import Router, groups
-from ooc_elm.members import rules
+from ooc_elm.hidden.rows import FeatureTable
+from ooc_elm.members import race, rules
 from ooc_elm.members.cells.cell import CellShape, CellSums, Centres
 from ooc_elm.members.cells.planning import sample_rows
 from ooc_elm.members.maps.neighbourhoods import Neighbourhoods
@@ -37,6 +38,7 @@ class CellTrial:
     candidate: CellCandidate
     C: float
     evaluation: Evaluation
+    scores: np.ndarray | None = None
 
     @property
     def loss(self) -> float:
@@ -69,6 +71,8 @@ class CellTrials:
         if self._parts:
             judged = Block.concatenate(rows for _, rows in self._parts)
             self.criterion = Criterion(metric, problem.targets, judged)
+            held = FeatureTable(problem.held.block.row_hashes().view(np.int64))
+            self._held = held.slots(judged.row_hashes().view(np.int64))
             # A handful of rare rows would choose at random, and none would choose a constant.
             by_class = self.criterion.truth.sum(axis=0)
             n_lesser = by_class.sum() - by_class.max()
@@ -78,6 +82,14 @@ class CellTrials:
     def __bool__(self) -> bool:
         return bool(self._parts)
 
+    def may_earn(self, trial: CellTrial, n_bytes: int, hope: float) -> bool:
+        """Beside the earlier members, on those of the judged rows that are held out."""
+        if trial.scores is None:
+            return True
+        rows, firsts = np.unique(self._held, return_index=True)
+        scores = trial.scores[firsts[rows >= 0]]
+        return race.may_earn(self._problem, rows[rows >= 0], scores, n_bytes, hope)
+
     def run(
         self, candidate: CellCandidate, Cs: Sequence[float], team: Team, advance: Advance
     ) -> CellTrial:
@@ -85,7 +97,7 @@ class CellTrials:
         parts = team.map(lambda part: self._scores(candidate, Cs, *part), self._parts)
         scores = np.concatenate(parts, axis=1)
         trials = [
-            CellTrial(candidate, C, self.criterion(s)) for C, s in zip(Cs, scores, strict=True)
+            CellTrial(candidate, C, self.criterion(s), s) for C, s in zip(Cs, scores, strict=True)
         ]
         # Of near-ties the smallest C is kept, which is the safest for rows far from the centres.
         enough = rules.CELL_C_TIE * min(trial.loss for trial in trials)

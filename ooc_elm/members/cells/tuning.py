@@ -43,7 +43,8 @@ class CellSearch:
             rules.CELL_FIT_TIME_SHARE * self.course.problem.clock.affordable_seconds()
         )
 
-    def settings(self) -> CellSettings:
+    def settings(self) -> CellSettings | None:
+        """None as soon as it is clear that cells cannot earn a share."""
         request, course, problem = self.request, self.course, self.course.problem
         n_rows, learns = problem.draw.strata.n_rows, request.map != "none"
         parameters = course.on_random_rows() if learns else course.unlearned
@@ -63,7 +64,14 @@ class CellSearch:
         def with_best_map(sized: CellTrial) -> CellTrial:
             return self._best_map(sized, parameters, sizes_at(sized.candidate.split).n_cells)
 
+        def may_earn(trial: CellTrial, hope: float) -> bool:
+            sizes = sizes_at(trial.candidate.split)
+            n_bytes = sizes.n_cells * sizes.cell_bytes
+            return request.demands_cells or self._trials.may_earn(trial, n_bytes, hope)
+
         scaled = self._best_size(parameters.input_map(), n_whole, sizes_at)
+        if not may_earn(scaled, rules.HOPE_BEFORE_MAP):
+            return None
         best = with_best_map(scaled)
         # Sizes that were compared before the map had found the signal are compared again.
         if rules.HOPELESS * best.loss < scaled.loss and self._has_time_for_full_map():
@@ -72,6 +80,8 @@ class CellSearch:
                 candidate = replace(resized.candidate, input_map=scaled.candidate.input_map)
                 best = with_best_map(CellTrial(candidate, resized.C, _UNTRIED))
         best = self._best_C(self._best_kernel(best))
+        if not may_earn(best, rules.HOPE_AFTER_TRIALS):
+            return None
         input_map, shape = best.candidate.input_map, best.candidate.shape
         seconds = rules.LAST_CELL_FIT_TIME_SHARE * problem.clock.affordable_seconds()
         sizes = cell_sizes(request, problem.sizing, dims, best.candidate.split * n_whole)

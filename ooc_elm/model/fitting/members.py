@@ -29,7 +29,7 @@ from ooc_elm.options import Request
 from ooc_elm.passes.counting import count_rows
 from ooc_elm.passes.gram import OverflowingRows
 from ooc_elm.passes.tally import Tally
-from ooc_elm.runtime.records import array_bytes
+from ooc_elm.runtime.records import array_bytes, stored_bytes
 
 logger = logging.getLogger("ooc_elm")
 
@@ -142,7 +142,8 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
     criterion.floors = -np.inf if inputs.request.plain else tally.floors
     with problem.stopwatch("solve"):
         scores = {name: fit.scores for name, fit in fits.items()}
-        shares = earned_shares(problem.blending, scores, demanded)
+        sizes = {name: stored_bytes(fit.member) for name, fit in fits.items()}
+        shares = earned_shares(problem.blending, scores, demanded, sizes)
         detector, held_scores = fit_detector(problem, blended(scores, shares))
         decision = criterion.decision(held_scores)
         summary = criterion.summary(held_scores, decision)
