@@ -100,7 +100,7 @@ class Request:
     width: int | None = _of_network("Its width, rounded up to a multiple of 32.", int, high=1024)
     depth: int | None = _of_network("Its blocks of two layers.", int, low=-1, high=16)
     passes: float | None = _of_network(
-        "Its passes over the rows; auto stops when held-out rows gain no more.", float, high=100_000
+        "The most passes; it stops sooner if held-out rows gain no more.", float, high=100_000
     )
     nodes: bool | None = _of_nodes(
         "Blend in hidden nodes drawn from the rows; auto keeps them if they earn a share.", bool
@@ -142,7 +142,7 @@ class Request:
     )
     holdout: str | None = _option(
         "Which rows judge the choices: random ones, whole groups (qid), or the last fifth; auto is "
-        "groups where rows have them. They are learned in the end.",
+        "groups where rows have them, and last for a table in date order. They are learned in the end.",
         ("random", "groups", "last"),
     )
     class_weight: str | Mapping[Any, float] = _option(

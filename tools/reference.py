@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import inspect
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -19,12 +20,14 @@ import click
 import ooc_elm
 from ooc_elm import sklearn
 from ooc_elm.cli.main import cli
+from ooc_elm.cli.model_commands import training_sections
+from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.nightly import run_nightly
-from ooc_elm.options import Request
 from ooc_elm.report.writing import write_report
 
 DOCS = Path(__file__).parents[1] / "docs"
 _NOTICE = "<!-- Written by tools/reference.py. Change the code, then run that. -->"
+_HEADER, _READING = ("Option", "Default", "Meaning"), "Reading options"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -53,16 +56,46 @@ def _argument(argument: click.Argument) -> str:
     return name if argument.required else f"[{name}]"
 
 
+def _options(parameters: Iterable[click.Parameter]) -> list[click.Option]:
+    return [p for p in parameters if isinstance(p, click.Option) and not p.hidden]
+
+
+def _shared_options() -> dict[str, list[tuple[str, str, str]]]:
+    """The rows that several commands have, by the title of their table."""
+    options = [option for command in cli.commands.values() for option in _options(command.params)]
+    counts, reading = Counter(map(_option_row, options)), {f.name for f in fields(ReadingOptions)}
+    shared = {_option_row(o): o.name in reading for o in options if counts[_option_row(o)] > 1}
+    return {
+        _READING: [row for row, reads in shared.items() if reads],
+        "Other shared options": [row for row, reads in shared.items() if not reads],
+    }
+
+
+def _command(name: str, command: click.Command) -> Iterator[str]:
+    arguments = [_argument(p) for p in command.params if isinstance(p, click.Argument)]
+    yield f"## {name}"
+    yield f"```text\nooc-elm {name} {' '.join(arguments)} [OPTIONS]\n```"
+    yield inspect.cleandoc(command.help or "")
+    shared, options = _shared_options(), _options(command.params)
+    rows = {_option_row(option): f"`{option.opts[-1]}`" for option in options}
+    flags = [flag for row, flag in rows.items() if any(row in own for own in shared.values())]
+    if rows.keys() >= set(shared[_READING]):
+        reading = {rows[row] for row in shared[_READING]}
+        flags = ["the reading options", *(flag for flag in flags if flag not in reading)]
+    yield f"It takes {', '.join(flags)}." * bool(flags)
+    for title, own in (training_sections(options) if name == "train" else {"": options}).items():
+        rest = map(_option_row, _options(own))
+        if rest := [row for row in rest if not any(row in own for own in shared.values())]:
+            yield from (f"### {title}" * bool(title), _table(_HEADER, rest))
+
+
 def commands_page() -> Iterator[str]:
     yield from ("# Commands", _NOTICE, inspect.cleandoc(cli.help or ""))
-    yield " · ".join(f"[{name}](#{name})" for name in cli.commands)
+    yield ", ".join(f"[{name}](#{name})" for name in cli.commands)
+    for title, rows in _shared_options().items():
+        yield from (f"## {title}", _table(_HEADER, rows))
     for name, command in cli.commands.items():
-        arguments = [_argument(p) for p in command.params if isinstance(p, click.Argument)]
-        options = [p for p in command.params if isinstance(p, click.Option) and not p.hidden]
-        yield f"## {name}"
-        yield f"```text\nooc-elm {name} {' '.join(arguments)} [OPTIONS]\n```"
-        yield inspect.cleandoc(command.help or "")
-        yield _table(("Option", "Default", "Meaning"), map(_option_row, options))
+        yield from _command(name, command)
 
 
 def _signature(name: str, function: Any) -> str:
@@ -104,31 +137,26 @@ def _members(cls: type) -> Iterator[tuple[str, str]]:
 
 def _entry(name: str, item: Any) -> Iterator[str]:
     yield f"### {name}"
-    if item is not ooc_elm.Model:  # users never construct one
+    # Users never construct a model, and an estimator's constructor is generated from the options.
+    if item is not ooc_elm.Model and name not in sklearn.__all__:
         yield f"```text\n{_signature(name, item.__init__ if inspect.isclass(item) else item)}\n```"
     yield _docstring(item)
     if inspect.isclass(item):
         yield _table(("Member", "Meaning"), _members(item))
 
 
-def _keyword_rows() -> Iterator[tuple[str, str, str, str]]:
-    for option in fields(Request):
-        kind = option.metadata["kind"]
-        values = ", ".join(kind) if isinstance(kind, tuple | list) else kind.__name__
-        default = "auto" if option.default is None else str(option.default)
-        yield f"`{option.name}`", values, default, option.metadata["help"]
-
-
 def api_page() -> Iterator[str]:
     public = {name: getattr(ooc_elm, name) for name in ooc_elm.__all__}
     errors = {k: v for k, v in public.items() if inspect.isclass(v) and issubclass(v, Exception)}
-    yield from ("# Library", _NOTICE, "## ooc_elm")
+    yield from ("# Library", _NOTICE)
+    yield (
+        "Keywords that are not listed here are the [commands' flags](commands.md), with underscores"
+        ' for dashes. A repeatable flag takes a list, and both `None` and `"auto"` stand for auto.'
+    )
+    yield "## ooc_elm"
     for name, item in public.items():
         if name not in errors:
             yield from _entry(name, item)
-    yield "## Training keywords"
-    yield 'For `train` and `OnlineELM`. Both `None` and `"auto"` stand for auto.'
-    yield _table(("Keyword", "Values", "Default", "Meaning"), _keyword_rows())
     yield "## Errors and warnings"
     rows = [
         (f"`{name}`", ", ".join(base.__name__ for base in error.__bases__), _docstring(error))
