@@ -7,6 +7,7 @@ local    Six numbers, of which three place the row in a landscape with detail at
          The class is whether the noisy height is above 0; with --regression, the height is the
          target. More rows keep showing more of the detail, up to 50 million and beyond.
 ratings  One-hot ids of a user and an item, and a rating from 1 to 5.
+ids      The same with a million users and a million items, and an amount with noise of 0.5.
 clicks   One-hot ids of a user, an advert, a site, a device and an hour; 0.2% of rows are clicks.
 
 The shapes large, kdd2010 and webspam are sparse LIBSVM text, written to standard output at hundreds
@@ -171,6 +172,16 @@ def rating_rows(rule: np.random.Generator, regression: bool) -> Draw:
     return draw
 
 
+def id_rows(rule: np.random.Generator, regression: bool) -> Draw:
+    fields = Fields(rule, [1_000_000] * 2, [0.7, 0.7])
+
+    def draw(rng: np.random.Generator, n_rows: int) -> Batch:
+        X, signal = fields.draw(rng, n_rows)
+        return X, signal + 0.5 * rng.standard_normal(n_rows)
+
+    return draw
+
+
 def click_rows(rule: np.random.Generator, regression: bool) -> Draw:
     from scipy.optimize import brentq
     from scipy.special import expit
@@ -186,7 +197,7 @@ def click_rows(rule: np.random.Generator, regression: bool) -> Draw:
     return draw
 
 
-KINDS = {"local": local_rows, "ratings": rating_rows, "clicks": click_rows}
+KINDS = {"local": local_rows, "ratings": rating_rows, "ids": id_rows, "clicks": click_rows}
 
 
 def batches(kind: str, n_rows: int, seed: int, regression: bool = False) -> Iterator[Batch]:

@@ -67,16 +67,6 @@ def convert(as_json: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("data", type=FILE)
-@click.option("-o", "--output", type=FILE, help="The file to write.  [default: standard output]")
-@input_options
-@budget_options
-def export(**options: Any) -> None:
-    """Write the rows of DATA as LIBSVM text."""
-    ooc_elm.export(**options)
-
-
-@click.command()
-@click.argument("data", type=FILE)
 @click.option(
     "--rows", type=click.IntRange(min=1), metavar="N", required=True, help="Rows to draw."
 )
@@ -108,4 +98,4 @@ def _report(store: Dataset, as_json: bool) -> None:
             click.echo(f"{printable(store.info.name)}: {line}")
 
 
-COMMANDS: list[click.Command] = [convert, export, sample]
+COMMANDS: list[click.Command] = [convert, sample]

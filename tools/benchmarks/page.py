@@ -10,7 +10,7 @@ from typing import Any
 
 from tools.benchmarks import tables
 from tools.benchmarks.experiment import RESULTS, Results
-from tools.benchmarks.presenting import COLOURS, mebibytes, panels
+from tools.benchmarks.presenting import COLOURS, ERRORS, mebibytes, panels
 
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
 CHART = "benchmark.png"
@@ -20,12 +20,13 @@ _STYLES = {
     "ooc-elm-time": (COLOURS[0], "o"),
     "lightgbm": (COLOURS[1], "^"),
     "lightgbm-strong": ("#d55e00", "s"),
+    "catboost": ("#56b4e9", "X"),
     "xgboost": (COLOURS[2], "D"),
     "liblinear": (COLOURS[3], "v"),
     "vw": (COLOURS[4], "P"),
 }
 _LEGEND = {"ooc-elm": "ooc-elm, no flags", "ooc-elm-time": "ooc-elm --time"}
-_WORST_RMSE_DRAWN = 1.4  # times the best; a poorer score would squeeze the others together
+_WORST_RMSE_DRAWN = 2.5  # times the best; a poorer score would squeeze the others together
 
 
 def _off_the_chart(runs: tables.Runs) -> dict[str, float]:
@@ -37,10 +38,10 @@ def _off_the_chart(runs: tables.Runs) -> dict[str, float]:
 def _draw_set(panel: Any, name: str, runs: tables.Runs) -> None:
     from matplotlib.ticker import LogLocator, StrMethodFormatter
 
-    is_rmse = tables.metric_of(runs) == "rmse"
-    unit, final_scores = 1 if is_rmse else 100, []
+    error = ERRORS.get(tables.metric_of(runs))
+    unit, final_scores = 1 if error else 100, []
     if left_off := _off_the_chart(runs):
-        names = "".join(f"\n{tables.title_of(t)}, {error:.3g}" for t, error in left_off.items())
+        names = "".join(f"\n{tables.title_of(t)}, {rmse:.3g}" for t, rmse in left_off.items())
         place = {"transform": panel.transAxes, "verticalalignment": "top"}
         panel.text(0.03, 0.97, f"Below the chart:{names}", fontsize=8, **place)
         runs = {tool: run for tool, run in runs.items() if tool not in left_off}
@@ -59,7 +60,7 @@ def _draw_set(panel: Any, name: str, runs: tables.Runs) -> None:
             panel.annotate(peak, ends[0], fontsize=7, color=colour, **offset)
         final_scores += [score for _, score in ends]
     panel.set(xscale="log", xlabel="Seconds to train", xmargin=0.15)
-    panel.set_ylabel("Test RMSE (better upwards)" if is_rmse else "Test accuracy, %")
+    panel.set_ylabel(f"Test {error} (better upwards)" if error else "Test accuracy, %")
     panel.set_title(name, fontsize=10, loc="left")
     panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     panel.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
@@ -68,12 +69,12 @@ def _draw_set(panel: Any, name: str, runs: tables.Runs) -> None:
     # A booster's first rounds are far worse than any finished model, and would squeeze the rest.
     if margin := 0.1 * (max(final_scores, default=0) - min(final_scores, default=0)):
         panel.set_ylim(min(final_scores) - margin, max(final_scores) + margin)
-    if is_rmse:
+    if error:
         panel.invert_yaxis()
 
 
 def draw_chart(sets: dict[str, tables.Runs], path: Path) -> None:
-    figure, axes = panels(len(sets), height=3.3)
+    figure, axes = panels(len(sets), height=2.7, per_row=4)
     handles = {}
     for panel, (name, runs) in zip(axes, sets.items(), strict=True):
         _draw_set(panel, name, runs)

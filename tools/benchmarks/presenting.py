@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#777777")
+# The metrics for which lower is better, with their titles.
+ERRORS = {"rmse": "RMSE", "log_loss": "log loss", "deviance": "deviance"}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -26,13 +28,17 @@ def mebibytes(n_bytes: float | None) -> str:
     return f"{n_bytes / 2**20:,.0f}" if n_bytes else ""
 
 
+def megabytes(n_bytes: float | None) -> str:
+    return f"{n_bytes / 1e6:,.{0 if n_bytes > 1e7 else 1}f}" if n_bytes else ""
+
+
 def shown(score: float | None, metric: str = "accuracy") -> str:
-    """A share in percent, or an RMSE to about four digits."""
+    """A share in percent, or an error to about four digits."""
     if score is None:
         return ""
-    if metric != "rmse":
+    if metric not in ERRORS:
         return f"{100 * score:.2f}"
-    return f"{score:,.0f}" if score >= 1000 else f"{score:.4g}"
+    return f"{score:,.0f}" if score >= 1000 else f"{score:#.4g}"
 
 
 def panels(count: int, height: float = 3.0, per_row: int = 3) -> tuple[Any, list[Any]]:

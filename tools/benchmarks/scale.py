@@ -2,6 +2,7 @@
 
 large, kdd2010, webspam  sparse text piped into `ooc-elm convert -`; large needs 27 GB in --work
 local                    `ooc-elm train` with only --mem, on each of --rows
+ids                      the same with two million ids, beside the linear member alone
 
 Each store is deleted after training. `python -m tools.benchmarks.page` writes the tables.
 """
@@ -33,8 +34,9 @@ from tools.benchmarks.experiment import (
 _SHAPES = {"webspam": (1500, "1G"), "kdd2010": (150, "1G"), "large": (400, "512M")}
 _SETTINGS = ["--method", "fsvd", "--scale", "none", "--gain", "2", "--offset", "1", "-C", "1"]
 _TEST_VALUES = 4_000_000
-_LOCAL_BUDGET = "512M"
-_LOCAL_TEST_ROWS = 200_000
+_BUDGET, _TEST_ROWS = "512M", 200_000
+_ROWS = {"local": [50_000, 500_000, 5_000_000], "ids": [5_000_000, 50_000_000]}
+_MEMBERS = {"auto": [], "linear": ["--direct", "--no-network", "--no-nodes", "--cells", "0"]}
 
 
 def _convert(name: str, rows: int, seed: int, store: Path, flags: list[str]) -> Record:
@@ -69,20 +71,19 @@ def _sparse(name: str, args: argparse.Namespace) -> Record:
         return converted | _trained(Path(folder), flags, mem, args.cores)
 
 
-def _local(n_rows: int, args: argparse.Namespace) -> Record:
+def _generated(kind: str, n_rows: int, args: argparse.Namespace, *flags: str) -> Record:
     with tempfile.TemporaryDirectory(dir=args.work) as folder:
-        for seed, (part, count) in enumerate({"train": n_rows, "test": _LOCAL_TEST_ROWS}.items()):
-            rows = generate.batches("local", count, seed)
+        for seed, (part, count) in enumerate({"train": n_rows, "test": _TEST_ROWS}.items()):
+            rows = generate.batches(kind, count, seed)
             ooc_elm.write_dataset(rows, Path(folder, f"{part}.h5")).close()
-        return _trained(Path(folder), [], _LOCAL_BUDGET, args.cores)
+        return _trained(Path(folder), list(flags), _BUDGET, args.cores)
 
 
 def main() -> None:
     parser = make_parser(__doc__, data=False)
-    add, parts = parser.add_argument, [*_SHAPES, "local"]
+    add, parts = parser.add_argument, [*_SHAPES, *_ROWS]
     add("--only", nargs="+", choices=parts, default=parts, metavar="PART", help="(default: all)")
-    counts = [50_000, 500_000, 5_000_000, 50_000_000]
-    add("--rows", nargs="+", type=int, default=counts, metavar="N", help="for local (%(default)s)")
+    add("--rows", nargs="+", type=int, metavar="N", help=f"({_ROWS})")
     add("--fraction", type=float, default=1.0, help="of each shape's rows (1)")
     add("--hidden", type=int, help="nodes (default: each shape's own)")
     args = parse(parser)
@@ -90,9 +91,13 @@ def main() -> None:
     for part in args.only:
         if part in _SHAPES:
             results.measure(f"shape/{part}", partial(_sparse, part, args))
-        else:
-            for n_rows in args.rows:
-                results.measure(f"local/{n_rows}", partial(_local, n_rows, args))
+            continue
+        for n_rows in args.rows or _ROWS[part]:
+            run = partial(_generated, part, n_rows, args)
+            if part == "local":
+                results.measure(f"local/{n_rows}", run)
+            for name, flags in _MEMBERS.items() if part == "ids" else ():
+                results.measure(f"ids/{n_rows}/{name}", partial(run, *flags))
     results.finish()
 
 

@@ -5,6 +5,8 @@ gram                        the main pass, in float32 and int8, beside float32 S
 cores                       all the cores beside one
 convert, compressed         beside scikit-learn's loader, and beside decompression alone
 predict                     one row, beside LinearSVC
+network                     its passes, beside one core and beside a matrix product
+serving                     one row and a batch of a table, beside strong LightGBM
 
 `python -m tools.benchmarks.page` writes the tables.
 """
@@ -18,12 +20,12 @@ import lzma
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import ooc_elm
-from tools.benchmarks.datasets import DataFolder
+from tools.benchmarks.datasets import TABLES, DataFolder
 from tools.benchmarks.experiment import (
     CommandError,
     Record,
@@ -36,7 +38,7 @@ from tools.benchmarks.experiment import (
     train_record,
 )
 from tools.benchmarks.peers import PeerJob, time_peer
-from tools.benchmarks.yardsticks import best_seconds, syrk_seconds_per_row
+from tools.benchmarks.yardsticks import best_seconds, gemm_flops, syrk_seconds_per_row
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,14 @@ RACES = {
     "news20x10": Race("news20", 10, 1000),
     "mnistx4": Race("mnist", 4, 2000),
 }
-STEPS = ("gram", "cores", "convert", "compressed", "predict")
+STEPS = ("gram", "cores", "convert", "compressed", "predict", "network", "serving")
 # Each peer's C for the unrepeated rows.
 _PEER_C = {
     "news20": {"nystroem": 10.0, "scikit-elm": 1e-3, "hpelm": 1e-3},
     "mnist": {"nystroem": 100.0, "scikit-elm": 0.1, "hpelm": 0.1},
 }
 _SEARCH_HIDDEN = 2000
+_TARGET = TABLES["walmart"].flags
 _MOST_DENSE_BYTES = 16 * 10**9
 # The opener, its quickest setting, and copies of news20 that take seconds to decompress.
 _CODECS: dict[str, tuple[Callable[..., Any], Record, int]] = {
@@ -200,6 +203,57 @@ class Benchmark:
             return per_row(ooc_elm.load_model(self._model)), per_row(LinearSVC().fit(X, y))
 
         self._step("`Model.predict` on one row of news20, 1,000 nodes", "`LinearSVC`", times)
+
+    def _network(self, *flags: Any) -> Record:
+        store = self._data.cached(
+            "walmart.h5",
+            partial(run_ours, "convert", self._data.text("walmart", "train"), *_TARGET, "-o"),
+        )
+        return train_record(store, self._model, ["--method", "network", *flags])
+
+    def network(self) -> None:
+        @cache
+        def a_pass(cores: int) -> float:
+            """From two lengths, so that what happens only once drops out."""
+            short, long = (self._network("--passes", n, "--jobs", cores) for n in (4, 14))
+            return (long["phases"]["network"] - short["phases"]["network"]) / 10
+
+        def products() -> float:
+            info = ooc_elm.load_model(self._model).info()
+            shape = info["network"]
+            return info["n_rows"] * 18 * shape["width"] ** 2 * shape["depth"] / gemm_flops()
+
+        work = "The network's pass over walmart"
+        beside = "its products at float32 GEMM's rate"
+        self._step(f"{work}, on one core", beside, lambda: (a_pass(1), products()))
+        self._step(work, "one core", lambda: (a_pass(self._args.cores), a_pass(1)))
+
+    def serving(self) -> None:
+        import pandas as pd
+
+        from tools.benchmarks.table_peers import Reader, fitted_lightgbm
+
+        job = PeerJob("lightgbm-strong", "walmart", self._args.cores)
+        reader, test = Reader(job, self._data), self._data.text("walmart", "test")
+        peer, X = fitted_lightgbm(job, reader, strong=True), reader.read("test")[0]
+        frame = pd.read_csv(test).drop(columns=TABLES["walmart"].target)
+
+        def one_row() -> tuple[float, float]:
+            train_record(self._data.text("walmart", "train"), self._model, _TARGET)
+            model, rows = ooc_elm.load_model(self._model), frame[:200].to_dict("records")
+            frames = [X[at : at + 1] for at in range(200)]
+            return (
+                best_seconds(lambda: list(map(model.predict, rows)), 3) / 200,
+                best_seconds(lambda: list(map(peer.predict, frames)), 3) / 200,
+            )
+
+        def batch() -> tuple[float, float]:
+            self._network()
+            ours = partial(ooc_elm.load_model(self._model).predict, frame)
+            return best_seconds(ours, 3), best_seconds(partial(peer.predict, X), 2)
+
+        self._step("One row of walmart as a dict", "strong LightGBM on a frame", one_row)
+        self._step("walmart's test rows, by `--method network`", "strong LightGBM", batch)
 
 
 def main() -> None:

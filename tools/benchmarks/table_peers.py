@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import lightgbm as lgb
 import numpy as np
 import pandas as pd
 
@@ -15,7 +16,7 @@ from tools.benchmarks.peers import Learner, PeerJob
 _STOPPING_ROWS, _PATIENCE_ROUNDS = 50_000, 50
 
 
-class _Reader:
+class Reader:
     """Features, targets and exposures. The first file that it reads fixes the categories."""
 
     def __init__(self, job: PeerJob, data: DataFolder) -> None:
@@ -54,38 +55,35 @@ class _Reader:
         return {"metric": metric, "score": float(score), "model_bytes": size}
 
 
-def lightgbm(job: PeerJob, data: DataFolder, strong: bool = False) -> Learner:
+def fitted_lightgbm(job: PeerJob, reader: Reader, strong: bool) -> Any:
     """Strong is the better of 31 and 255 leaves, stopped early on the last tenth of the rows."""
-    import lightgbm as lgb
-
-    reader, metric, models = _Reader(job, data), TABLES[job.name].metric, []
+    metric, (X, y, exposure) = TABLES[job.name].metric, reader.read("train")
     objective = {"rmse": "regression", "deviance": "poisson", "log_loss": "multiclass"}[metric]
     settings = {"objective": objective, "num_threads": job.cores, "verbose": -1, "seed": 0}
+    settings["num_class"] = int(y.max()) + 1 if metric == "log_loss" else 1
+    weights = exposure if metric == "deviance" else None
+    y = y if weights is None else y / weights
 
-    def fit() -> None:
-        X, y, exposure = reader.read("train")
-        settings["num_class"] = int(y.max()) + 1 if metric == "log_loss" else 1
-        weights = exposure if metric == "deviance" else None
-        y = y if weights is None else y / weights
+    def rows(part: slice) -> Any:
+        own = None if weights is None else weights[part]
+        return lgb.Dataset(X[part], y[part], weight=own, categorical_feature=reader.categorical)
 
-        def rows(part: slice) -> Any:
-            own = None if weights is None else weights[part]
-            return lgb.Dataset(X[part], y[part], weight=own, categorical_feature=reader.categorical)
+    if not strong:
+        return lgb.train(settings, rows(slice(None)), 100)
+    cut = len(y) - min(_STOPPING_ROWS, len(y) // 10)
+    learned, stopping = rows(slice(cut)), [rows(slice(cut, None))]
+    settings |= {"lambda_l2": 1, "early_stopping_round": _PATIENCE_ROUNDS}
+    models = [lgb.train(settings | {"num_leaves": n}, learned, 1000, stopping) for n in (31, 255)]
+    return min(models, key=lambda model: min(model.best_score["valid_0"].values()))
 
-        if not strong:
-            models.append(lgb.train(settings, rows(slice(None)), 100))
-            return
-        cut = len(y) - min(_STOPPING_ROWS, len(y) // 10)
-        learned, stopping = rows(slice(cut)), [rows(slice(cut, None))]
-        for leaves in (31, 255):
-            more = {"num_leaves": leaves, "lambda_l2": 1, "early_stopping_round": _PATIENCE_ROUNDS}
-            models.append(lgb.train(settings | more, learned, 1000, stopping))
-        models.sort(key=lambda model: min(model.best_score["valid_0"].values()))
+
+def lightgbm(job: PeerJob, data: DataFolder, strong: bool = False) -> Learner:
+    reader, models = Reader(job, data), []
 
     def test(*_: Any) -> Record:
         return reader.scored(models[0], lgb.Booster.predict, len(models[0].model_to_string()))
 
-    return Learner(fit, test=test)
+    return Learner(lambda: models.append(fitted_lightgbm(job, reader, strong)), test=test)
 
 
 def strong_lightgbm(job: PeerJob, data: DataFolder) -> Learner:
@@ -95,7 +93,7 @@ def strong_lightgbm(job: PeerJob, data: DataFolder) -> Learner:
 def catboost(job: PeerJob, data: DataFolder) -> Learner:
     from catboost import CatBoost
 
-    reader, metric, rounds = _Reader(job, data), TABLES[job.name].metric, []
+    reader, metric, rounds = Reader(job, data), TABLES[job.name].metric, []
     loss = {"rmse": "RMSE", "deviance": "Poisson", "log_loss": "MultiClass"}[metric]
     kind = {"rmse": "RawFormulaVal", "deviance": "Exponent", "log_loss": "Probability"}[metric]
     quiet = {"verbose": False, "allow_writing_files": False}

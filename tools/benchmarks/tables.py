@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from statistics import mean
+from statistics import geometric_mean, mean
 
 from tools.benchmarks.accuracy import PEERS as TUNED_PEERS
 from tools.benchmarks.datasets import LARGE, SMALL
 from tools.benchmarks.experiment import Record, Results
 from tools.benchmarks.large import TOOLS
 from tools.benchmarks.peers import PEERS
-from tools.benchmarks.presenting import mebibytes, shown, table
+from tools.benchmarks.presenting import ERRORS, mebibytes, megabytes, shown, table
 from tools.benchmarks.speed import RACES
 
 OURS = "ooc-elm"
@@ -48,7 +48,7 @@ def title_of(tool: str) -> str:
 
 
 def _merit(score: float, metric: str) -> float:
-    return -score if metric == "rmse" else score
+    return -score if metric in ERRORS else score
 
 
 def _score_cells(scores: list[float | None], metric: str) -> list[str]:
@@ -72,11 +72,11 @@ def _run_rows(label: str, runs: Runs) -> Iterator[list[str]]:
         label = ""
 
 
-def _provenance(records: Iterable[Record]) -> str:
-    stamps = sorted({(record["version"], record["hardware"]) for record in records})
-    if not stamps:
-        return "No measurement is stored."
-    return f"Measured with {'; and with '.join(f'{OURS} {v} on {h}' for v, h in stamps)}."
+def provenance(results: Results) -> Iterator[str]:
+    """The small sets' peers are left out, since their scores depend on no version or machine."""
+    timed = (record for record in results.under("").values() if "seconds" in record)
+    stamps = sorted({(record["version"], record["hardware"]) for record in timed})
+    yield f"Measured with {'; and with '.join(f'{OURS} {v} on {h}' for v, h in stamps)}."
 
 
 def _listed(names: list[str]) -> str:
@@ -103,14 +103,26 @@ def large(results: Results) -> Iterator[str]:
     sets = large_runs(results)
     if wins := "\n".join(filter(None, map(_where_peers_win, sets, sets.values()))):
         yield from ("These peers score better than ooc-elm does with no flags:", wins)
-    units = {"rmse": "RMSE", "accuracy": "%"}
     rows = (
-        row
+        [*row, megabytes(run.get("model_bytes"))]
         for name, runs in sets.items()
-        for row in _run_rows(f"{name}, {units[metric_of(runs)]}", runs)
+        for row, run in zip(
+            _run_rows(f"{name}, {ERRORS.get(metric_of(runs), '%')}", runs),
+            runs.values(),
+            strict=True,
+        )
     )
-    yield table(["Data", "Tool", "Test score", "Seconds", "Peak MiB"], rows)
-    yield _provenance(results.under("large/").values())
+    yield table(["Data", "Tool", "Test score", "Seconds", "Peak MiB", "Model, MB"], rows)
+    ratios = [
+        runs[OURS]["seconds"] / runs["lightgbm-strong"]["seconds"]
+        for runs in sets.values()
+        if {OURS, "lightgbm-strong"} <= runs.keys() and metric_of(runs) in ERRORS
+    ]
+    if ratios:
+        yield (
+            f"On the {len(ratios)} sets that are scored by an error, ooc-elm takes "
+            f"{geometric_mean(ratios):.2f} times as long as strong LightGBM, as a geometric mean."
+        )
 
 
 def accuracy(results: Results) -> Iterator[str]:
@@ -131,7 +143,7 @@ def accuracy(results: Results) -> Iterator[str]:
         yield f"A peer is ahead on {len(behind)} of the {len(rows)} sets: {_listed(behind)}."
     if ours:
         counts = " or ".join(sorted({str(len(run["scores"])) for run in ours}))
-        yield f"Seeds behind each of our scores: {counts}. {_provenance(ours)}"
+        yield f"Seeds behind each of our scores: {counts}."
 
 
 def races(results: Results) -> Iterator[str]:
@@ -141,7 +153,6 @@ def races(results: Results) -> Iterator[str]:
         copies = f" x{race.repeats}" * (race.repeats > 1)
         rows += _run_rows(f"{race.name}{copies}, {race.hidden:,} nodes", runs)
     yield table(["Work", "Tool", "Test accuracy, %", "Seconds", "Peak MiB"], rows)
-    yield _provenance(results.under("race/").values())
 
 
 def steps(results: Results) -> Iterator[str]:
@@ -154,16 +165,14 @@ def steps(results: Results) -> Iterator[str]:
         for work, run in records.items()
     )
     yield table(["Step", OURS, "Beside", "Its time"], rows)
-    yield _provenance(records.values())
 
 
 def _training_cells(run: Record) -> list[str]:
-    nodes = f"{run.get('n_nodes') or run['n_hidden']:,}"
     costs = [f"{run['seconds']:.0f}", run["mem"], mebibytes(run["peak_bytes"])]
-    return [f"{run['store_bytes'] / 1e9:.3g}", nodes, *costs, shown(run["score"])]
+    return [f"{run['store_bytes'] / 1e9:.3g}", *costs, shown(run["score"])]
 
 
-_TRAINING = ["Store, GB", "Nodes", "Seconds to train", "`--mem`", "Peak MiB", "Test accuracy, %"]
+_TRAINING = ["Store, GB", "Seconds to train", "`--mem`", "Peak MiB", "Test accuracy, %"]
 
 
 def shapes(results: Results) -> Iterator[str]:
@@ -178,13 +187,20 @@ def shapes(results: Results) -> Iterator[str]:
         for name, run in records.items()
     )
     yield table(["Shape", "Rows", "Features", "`convert`", *_TRAINING], rows)
-    yield _provenance(records.values())
 
 
 def local(results: Results) -> Iterator[str]:
     runs = sorted(results.under("local/").values(), key=lambda run: run["n_rows"])
     yield table(["Rows", *_TRAINING], ([f"{r['n_rows']:,}", *_training_cells(r)] for r in runs))
-    yield _provenance(runs)
 
 
-PARTS = {part.__name__: part for part in (large, accuracy, races, steps, shapes, local)}
+def ids(results: Results) -> Iterator[str]:
+    rows = (
+        [f"{run['n_rows']:,}", key.rpartition("/")[2], shown(run["score"], "rmse")]
+        + [_seconds(run), mebibytes(run["peak_bytes"])]
+        for key, run in results.under("ids/").items()
+    )
+    yield table(["Rows", "Members", "Test RMSE", "Seconds", "Peak MiB"], rows)
+
+
+PARTS = {p.__name__: p for p in (provenance, large, accuracy, races, steps, shapes, local, ids)}

@@ -38,3 +38,10 @@ def syrk_seconds_per_row(n_hidden: int, threads: int) -> float:
 
     with threadpool_limits(threads):
         return min(map(per_row, _TILE_HEIGHTS))
+
+
+def gemm_flops(size: int = 1024) -> float:
+    """One core's float32 operations in a second, on a large matrix product."""
+    left, right = _random(size, size), _random(size, size)
+    with threadpool_limits(1):
+        return 2 * size**3 / best_seconds(lambda: left @ right, 10)
