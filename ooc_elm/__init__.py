@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ooc_elm.training.online import OnlineELM
     from ooc_elm.training.train import train
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 __all__ = [
     "BudgetError",
     "DataError",

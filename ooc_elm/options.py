@@ -142,7 +142,7 @@ class Request:
     )
     holdout: str | None = _option(
         "Which rows judge the choices: random ones, whole groups (qid), or the last fifth; auto is "
-        "groups where rows have them, and last for a table in date order. They are learned in the end.",
+        "groups where rows have them, and last for a table in date order.",
         ("random", "groups", "last"),
     )
     class_weight: str | Mapping[Any, float] = _option(

@@ -5,20 +5,20 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import ooc_elm
+from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.nightly.config import DataSetConfig
 from ooc_elm.nightly.measuring import Measured, run_measured
+from ooc_elm.options import flag_of
 
 COMMAND = [sys.executable, "-m", "ooc_elm"]
 # The flags that say how to read a file, and how many values each takes. Only `sample` reads it.
-READING_FLAGS = {
-    **dict.fromkeys(("--labels", "--target", "--weight", "--group", "--drop", "--categorical"), 1),
-    **dict.fromkeys(("--sep", "--decimal", "--encoding", "--date-format"), 1),
-    **dict.fromkeys(("--label-weights", "--multilabel", "--skip-bad-lines"), 0),
+READING_FLAGS = {"--labels": 1} | {
+    flag_of(option.name): int(option.default is not False) for option in fields(ReadingOptions)
 }
 
 

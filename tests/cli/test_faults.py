@@ -18,8 +18,6 @@ pytestmark = linux_only
 
 X, Y = blobs(12_000)
 TRAIN = ["train", "rows.h5", "-o", "model.h5", "--method", "fsvd", "--hidden", 12, "-C", 10]
-# Only the tests that ask for checkpoints get them, however slow the machine is.
-TRAIN += ["--checkpoint-every", 1e6]
 
 
 @pytest.fixture
@@ -30,6 +28,8 @@ def rows(tmp_path):
 @pytest.fixture
 def train(rows):
     def start(*args, jobs=1, hold_at=(2,), **options):
+        # Only the tests that ask for checkpoints get them, however slow the machine is.
+        args += ("--checkpoint-every", 1e6) * ("--checkpoint-every" not in args)
         return Command([*TRAIN, "--jobs", jobs, *args], rows.parent, hold_at, **options)
 
     return start

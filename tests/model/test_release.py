@@ -16,7 +16,7 @@ MODELS = [path for release in RELEASES for path in sorted(release.glob("model-*.
 # The changelog has the upgrade step for each of these.
 NEW_DEFAULTS = {
     f"sklearn.{name}": ("method", "hidden", "C") for name in ("ELMClassifier", "ELMRegressor")
-}
+} | {"convert": ("dtype",), "write_dataset": ("dtype",)}
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 each_pickle = pytest.mark.parametrize(
     "path", PICKLES, ids=lambda path: f"{path.parent.name}-{path.stem}"

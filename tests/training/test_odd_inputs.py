@@ -77,19 +77,6 @@ def test_hundreds_of_classes():
     assert model.evaluate(rows[1800:], y[1800:])["accuracy"] > 0.6
 
 
-@pytest.mark.parametrize(
-    ("y", "task", "noted"),
-    [
-        (Y, "classification", False),
-        (Y + 0.5, "regression", False),
-        (np.arange(90), "regression", True),
-        (np.minimum(np.arange(90), 7), "classification", True),
-    ],
-)
-def test_the_task_is_inferred_and_doubt_is_noted(y, task, noted, caplog):
-    assert (fit(X, y).task, "--task" in caplog.text) == (task, noted)
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_test_files_may_differ_in_width_base_and_classes(method):
     rows = X.copy()

@@ -196,8 +196,13 @@ def local(results: Results) -> Iterator[str]:
 
 def ids(results: Results) -> Iterator[str]:
     rows = (
-        [f"{run['n_rows']:,}", key.rpartition("/")[2], shown(run["score"], "rmse")]
-        + [_seconds(run), mebibytes(run["peak_bytes"])]
+        [
+            f"{run['n_rows']:,}",
+            key.rpartition("/")[2],
+            shown(run["score"], "rmse"),
+            _seconds(run),
+            mebibytes(run["peak_bytes"]),
+        ]
         for key, run in results.under("ids/").items()
     )
     yield table(["Rows", "Members", "Test RMSE", "Seconds", "Peak MiB"], rows)

@@ -31,8 +31,6 @@ RACE_STEPS, _RACE_SHARE = 800, 0.15
 # In the end the held-out rows are learned too, if they are this share of all: for a pass, or for at
 # most this share of the steps so far, and at this share of the rate.
 WORTH_CLOSING, CLOSING_SHARE, CLOSING_PACE = 0.015, 0.3, 0.15
-# A rate that falls to zero needs this many times the steps at which a mean was best.
-TAUGHT_LENGTH = 1.1
 _LEARNED_ROWS, _SAMPLED_TARGETS, _DOUBTFUL = 20, 1 << 18, 0.5
 
 
@@ -91,8 +89,11 @@ class Fitting:
         assert lesson
         trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
         course = self._staged(partial(self._taught, lesson))
-        passes = min(lesson.most_passes, TAUGHT_LENGTH * lesson.passes)
-        trainer.learn(course, max(1, round(passes * trainer.steps_a_pass)), clock)
+        # The same course as was judged, so that its held-out scores hold for this network too.
+        most, best = (round(n * trainer.steps_a_pass) for n in (lesson.most_passes, lesson.passes))
+        trainer.learn(course, max(1, most), clock, max(1, best))
+        if course.descent.n_steps < course.span[1]:
+            course.best = course.mean_arrays
         if n_folds == 1:
             scores = trainer.scores(course, course.best)
         return self._frozen(course), scores, lesson

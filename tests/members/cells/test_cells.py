@@ -159,7 +159,9 @@ def test_the_budget_and_the_cores_do_not_change_the_model(models, tmp_path, monk
     spilled = fit(X, Y, **CELLS, jobs=3, tmp_dir=tmp_path)
     assert spilled._state.members["cells"].sums.resident_bytes == 0
     assert_same_model(spilled, models["classification"], PROBE, 1e-8)
-    assert_same_model(spilled.update(X, Y).forget(X, Y), models["classification"], PROBE)
+    assert_same_model(
+        spilled.update(X, Y, again=True).forget(X, Y), models["classification"], PROBE
+    )
     assert not list(tmp_path.iterdir())
     with pytest.raises(BudgetError, match="--mem"):
         fit(X, Y, **CELLS | {"cell_nodes": 1200}, mem="50M")
@@ -205,7 +207,9 @@ def test_a_damaged_cell_is_found_when_it_is_read(models, tmp_path):
 
 def test_auto_finds_fine_structure_and_its_flags_repeat_the_model():
     (rows, y), test = checkers(12_000, squares=12), checkers(2000, squares=12, seed=1)
-    model = ooc_elm.train(rows, y, max_hidden=50, cell_nodes=150, map_steps=40, jobs=1)
+    model = ooc_elm.train(
+        rows, y, network=False, max_hidden=50, cell_nodes=150, map_steps=40, jobs=1
+    )
     info = model.info()
     assert (
         info["members"]["cells"] > 0.9 and info["n_cells"] > 2 and info["settings"]["map"] != "none"

@@ -30,8 +30,8 @@ def job_of(megabytes=1000, cores=1):
     return Job(Budget(megabytes * MIB, 0, cores))
 
 
-def rows_of(X, y, weights=None, **reading):
-    with open_job(X, **reading) as job, job.rows(X, y) as source:
+def rows_of(X, y, weights=None):
+    with open_job(X) as job, job.rows(X, y) as source:
         block = Block.concatenate(source.blocks(owned=True))
         return BlockSource(replace(block, weights=weights), labels=source.info.labels)
 
@@ -75,7 +75,7 @@ def test_classes_with_row_weights_match_scikit_learn(loss, n_classes):
 def test_label_sets_match_scikit_learn(loss):
     X, _ = blobs(200, 6)
     T = X > 0.8
-    source = rows_of(X, [np.flatnonzero(row).tolist() for row in T], multilabel=True)
+    source = rows_of(X, [set(np.flatnonzero(row).tolist()) for row in T])
     model = fitted(source, loss, 1.0, "multilabel").model
     assert_close(model.codes(source.block), reference(loss, X, T * 1.0, 1.0, None), 3e-3)
 

@@ -128,7 +128,10 @@ KERNELS = {
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernels(name, precision, make):
     rows, y = make(80)
-    options = {"kernel": name, "gamma": 0.05, "degree": 3, "offset": 0.5, "precision": precision}
+    options = {"kernel": name, "precision": precision}
+    options |= {"gamma": 0.05} if name not in ("linear", "cosine", "dot / (1 + d2)") else {}
+    options |= {"offset": 0.5} if name in ("polynomial", "sigmoid") else {}
+    options |= {"degree": 3} if name == "polynomial" else {}
     model = fit(rows, y, method="rkelm", hidden=40, plain=True, **options)
     expected = KERNELS[name](dense(rows), dense(rows[drawn_rows(model, rows)]))
     tolerance = 1e-9 if precision == "float64" else 1e-5 * np.abs(expected).max()

@@ -64,7 +64,7 @@ def test_the_search_finds_a_width_far_from_the_guess():
 
 def test_nodes_beside_a_leader_take_few_trials():
     X, y = documents(15_000, width=30_000, length=12)
-    model = train(X, y, jobs=1)
+    model = train(X, y, network=False, jobs=1)
     assert model.info()["members"]["linear"] > 0.5
     assert len(trials_of(model)) <= 4 and model.n_hidden <= 500
 

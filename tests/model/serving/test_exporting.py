@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from table_helpers import NAMES, as_columns, orders, pa, saved
@@ -187,7 +188,7 @@ def test_amounts_that_were_written_with_units_come_as_numbers(tmp_path):
     rows = [f"{n % 9},5%;{n % 7},25 €;{n % 9 + n % 7}" for n in range(99)]
     path = saved(tmp_path, "\n".join(["rate;fee;y", *rows]))
     model, steps = ooc_elm.train(path, target="y", **NODES), np.arange(99)
-    feed = {"rate": steps % 9 + 0.5, "fee": steps % 7 + 0.25}
+    feed = {"rate": (steps % 9 + 0.5) / 100, "fee": steps % 7 + 0.25}
     assert_agrees(model, path, exported(model, tmp_path), feed)
 
 
@@ -195,6 +196,14 @@ def test_amounts_that_were_written_with_units_come_as_numbers(tmp_path):
 def test_models_of_an_earlier_release(path, tmp_path):
     model = ooc_elm.load_model(path)
     session = exported(model, tmp_path)
+    if table := next(path.parent.glob("*.csv"), None):
+        rows = pd.read_csv(table, parse_dates=["day"])
+        feed = {
+            "day": (rows.day - datetime(1970, 1, 1)).dt.total_seconds().to_numpy(),
+            "city": rows.city.fillna("").to_numpy(object),
+            "price": rows.price.to_numpy(),
+        }
+        return assert_agrees(model, table, session, feed)
     (given,) = session.get_inputs()
     X = np.random.default_rng(0).normal(size=(50, given.shape[1])).astype("f4")
     assert_agrees(model, X, session, {"features": X})
