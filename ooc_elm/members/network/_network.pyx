@@ -175,11 +175,8 @@ cdef class Layers:
 
     cdef token_rows checked(self, const int64_t[::1] indptr, const int32_t[::1] tokens,
                             const float[::1] weights) except *:
-        cdef Py_ssize_t i
-        cdef int32_t least = 0, most = -1
-        for i in range(tokens.shape[0]):
-            least, most = min(least, tokens[i]), max(most, tokens[i])
-        if least < 0 or most >= self.n_tokens or indptr[indptr.shape[0] - 1] > tokens.shape[0]:
+        is_outside = tokens.shape[0] and np.asarray(tokens).view(np.uint32).max() >= self.n_tokens
+        if is_outside or indptr[indptr.shape[0] - 1] > tokens.shape[0]:
             raise ValueError("the tokens do not match the network")
         cdef token_rows rows
         rows.indptr = &indptr[0]
@@ -246,7 +243,8 @@ cdef class Batches:
         gradients, inner = aligned((SHARDS, n_dense)), aligned((n_rows, self.net.width))
         o.gradients = <float *>start_of(gradients, np.float32)
         o.inner = <float *>start_of(inner, np.float32)
-        longest = np.diff(rows.indptr)[order].sum(axis=1).max(initial=0)
+        lengths = np.where(order < 0, 0, rows.indptr[order + 1] - rows.indptr[order])
+        longest = lengths.sum(axis=1).max(initial=0)
         lists = np.empty((2, 4, o.n_knots + longest + 1), np.int32)
         for side in range(2):
             self.indexes[side].tokens = <int32_t *>start_of(lists[side, 0], np.int32)

@@ -44,6 +44,7 @@ class Lesson:
     noise: float
     passes: float
     most_passes: float
+    cooling_passes: float
 
 
 @dataclass(eq=False)
@@ -91,8 +92,9 @@ class Fitting:
         course = self._staged(partial(self._taught, lesson))
         # The same course as was judged, so that its held-out scores hold for this network too.
         most, best = (round(n * trainer.steps_a_pass) for n in (lesson.most_passes, lesson.passes))
+        course.cooling = round(lesson.cooling_passes * trainer.steps_a_pass)
         trainer.learn(course, max(1, most), clock, max(1, best))
-        if course.descent.n_steps < course.span[1]:
+        if course.descent.n_steps < course.end:
             course.best = course.mean_arrays
         if n_folds == 1:
             scores = trainer.scores(course, course.best)
@@ -127,7 +129,8 @@ class Fitting:
         self.keep(None)
         if former:
             passes, levels = former.passes + lesson.passes, former.levels + lesson.levels
-            lesson = replace(lesson, passes=passes / 2, levels=levels / 2)
+            cooling = max(former.cooling_passes, lesson.cooling_passes)
+            lesson = replace(lesson, passes=passes / 2, levels=levels / 2, cooling_passes=cooling)
         return scores, lesson
 
     def _search(
@@ -165,7 +168,8 @@ class Fitting:
             aside.clear()
         trainer.learn(course := course_of(link), most, clock)
         self.step_seconds, a_pass = trainer.step_seconds, trainer.steps_a_pass
-        passes = (course.best_step / a_pass, _shortest_passes(min(most, course.span[1]), a_pass))
+        most_passes = _shortest_passes(min(most, course.span[1]), a_pass)
+        passes = (course.best_step / a_pass, most_passes, course.cooling / a_pass)
         lesson = Lesson(link, self.groups.names, course.best_levels, course.noise, *passes)
         return trainer.scores(course, course.best), lesson
 
@@ -196,7 +200,9 @@ class Fitting:
         counts = np.broadcast_to(problem.held.counts, len(self.held))[judged]
         held.weights = held.weights * counts / self.mean_weight
         y, weights = held.dense(np.arange(len(held)), problem.targets.n_outputs)
-        judge = Judge(held, y, weights, problem.blending.targets.loss)
+        judge = Judge(
+            held, y, weights, problem.blending.targets.loss, problem.targets.is_regression
+        )
         seed, save = int(problem.draw.rng(11).integers(2**63)), problem.checkpoints.save_if_due
         how = (self.sizes.batch_rows, seed, self.team, self.advance, save, self.step_seconds)
         return Trainer(rows, judge, steers, *how)

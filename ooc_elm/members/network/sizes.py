@@ -20,7 +20,7 @@ from ooc_elm.runtime.machine import SLACK_BYTES
 
 _WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
 # The rows that auto may learn grow with this power of the file's, from so many for so many.
-_EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _PASSES = 0.4, 13e6, 400_000, (2, 100)
+_EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _PASSES = 0.5, 10e6, 400_000, (2, 100)
 # A few rows still need some hundred steps.
 _FEWEST_ROWS = 100_000
 # The tokens' share of the whole budget. What is free varies between runs, and the model must not.

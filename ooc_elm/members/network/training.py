@@ -1,8 +1,8 @@
 """Learning until the held-out rows gain no more.
 
-The rate falls to zero over the most steps that are allowed. Long before that, the mean of recent
-weights is nearly as good as a network whose rate has fallen. So that mean is checked as learning
-goes on, the best one is kept, and learning stops once it has not improved for a while.
+The rate falls to zero over the most steps that are allowed. Meanwhile the mean of recent weights is
+checked, and the best one is kept. Once that has hardly improved for a while, the noise of the steps
+hides what is left to learn, so the rate falls to zero early.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ from ooc_elm.runtime.team import Team
 
 # The rate for batches of 1,024 rows, and the steps in which it is reached.
 RATE, _WARMING_STEPS = 0.02, 40
+# Noisy targets want it lower. These are its shares, at these shares of unexplained error.
+PACES = ((0.05, 0.2), (1.0, 0.6))
 # Weights fade by exp(-d) a pass, where d grows with the share of the error that stays unexplained.
 LEAST_FADING, NOISE_FADING, _MOST_DECAY, MATRIX_DECAY = 0.15, 1.2, 2.0, 0.7
 # Step s counts in the mean of the weights as s to this power.
@@ -35,10 +37,14 @@ RECENCY = 5
 _SEGMENT_STEPS, _SEGMENT_SHARE, _CHECK_STEPS, _CHECK_GROWTH = (16, 256), 0.03, 50, 1.1
 _PROBE_PARTS, _PROBE_ROWS = 12, 12_288
 # Progress removes this share of the error, or of ten times what has been explained.
-LEAST_GAIN = 0.002
-# Learning stops at this many times the steps of the last progress. Clean targets cannot overfit,
+LEAST_GAIN = 0.01
+# Learning has stalled at this many times the steps of the last progress. Clean targets cannot overfit,
 # and have plateaus, so they get longer. It takes a second pass to see what ids are worth.
 PATIENCE, CLEAN_PATIENCE, _CLEAN_NOISE, _FEWEST_PASSES, _FEWEST_STEPS = 1.4, 4.0, 0.1, 1.5, 300
+# An early fall of the rate ends at this many times the steps at which it began.
+COOLING = 2.0
+# When two networks are compared, one row in so many may be wild, and counts as the next one does.
+_WILD_ROWS = 2000
 _DIVERGED, _MOST_RESTARTS = 4.0, 4
 
 
@@ -50,11 +56,21 @@ class Judge:
     y: np.ndarray
     weights: np.ndarray
     loss: Loss
+    is_regression: bool
 
-    def error(self, scores: np.ndarray) -> float:
+    def errors(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's part of the mean loss."""
         with np.errstate(all="ignore"):
-            total = (self.loss.value(scores, self.y) * self.weights).sum()
-        return float(np.nan_to_num(total / (self.weights.sum() or 1), nan=np.inf, posinf=np.inf))
+            each = (self.loss.value(scores, self.y) * self.weights).sum(axis=1)
+        return np.nan_to_num(each / (self.weights.sum() or 1), nan=np.inf, posinf=np.inf)
+
+    def gain(self, before: np.ndarray, after: np.ndarray) -> float:
+        """Between two `errors`. The errors of a few wild amounts jump about, and hide progress."""
+        gains = before - after
+        if self.is_regression and np.isfinite(gains).all():
+            most = np.sort(np.abs(gains))[-1 - len(gains) // _WILD_ROWS]
+            gains = gains.clip(-most, most)
+        return float(gains.sum())
 
 
 @dataclass(eq=False)
@@ -71,8 +87,10 @@ class Course:
         The steps from which and to which the rate falls.
     place
         The pass that is being read, and the batches of it that have been learned.
-    constant, error, milestone
-        The errors of the first network, of the best, and at the last progress.
+    cooling
+        The step from which the rate falls to zero early, or 0.
+    constant, errors, milestone
+        The first network's error, and the rows' errors at the best and at the last progress.
     """
 
     descent: Descent
@@ -86,8 +104,9 @@ class Course:
     place: list[int] = field(default_factory=lambda: [0, 0])
     pace: float = 1.0
     constant: float = 0.0
-    error: float = 0.0
-    milestone: float = 0.0
+    errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    milestone: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    cooling: int = 0
     best_step: int = 0
     progress_step: int = 0
     next_check: int = _CHECK_STEPS
@@ -101,13 +120,21 @@ class Course:
         return cls(descent, link, levels, mean, best, levels, levels)
 
     @property
+    def error(self) -> float:
+        return float(self.errors.sum())
+
+    @property
+    def end(self) -> int:
+        return min(self.span[1], math.ceil(COOLING * self.cooling) or self.span[1])
+
+    @property
     def mean_arrays(self) -> list[np.ndarray]:
         return [self.mean[0], self.descent.narrow, *self.mean[2:]]
 
     def go_on_from_best(self, n_steps: int, pace: float) -> None:
         self.descent.restart(self.best)
         self.mix_in(1)
-        now = self.descent.n_steps
+        now, self.cooling = self.descent.n_steps, 0
         self.span, self.pace, self.place = [now, now + n_steps], pace, [self.place[0] + 1, 0]
 
     def mix_in(self, share: float) -> None:
@@ -143,17 +170,20 @@ class Trainer:
         descent, feed = course.descent, None
         if not course.span:
             course.span = [0, n_steps]
-            course.constant = course.error = course.milestone = self._error(course, course.best)
-        while (now := descent.n_steps) < min(pause, course.span[1]) and not self._is_over(course):
+            course.errors = course.milestone = self._errors(course, course.best)
+            course.constant = course.error
+        while (now := descent.n_steps) < min(pause, course.end):
+            if self._has_stalled(course):
+                course.cooling = now
             feed = feed or Feed(self.rows, self.batch_rows, course.link, self.seed, course.place)
             started = time.monotonic()
             if clock.is_limited and self.step_seconds:
                 affordable = int(clock.seconds_left() / self.step_seconds)
                 course.span[1] = min(course.span[0] + n_steps, now + 1 + affordable)
             length = int(np.clip(_SEGMENT_SHARE * (now - course.span[0]), *_SEGMENT_STEPS))
-            stop = min(now + length, course.span[1], course.next_check if self.steers else math.inf)
+            stop = min(now + length, course.end, course.next_check if self.steers else math.inf)
             self._descend(course, feed, int(stop))
-            is_due = stop == course.span[1] or (self.steers and stop == course.next_check)
+            is_due = stop == course.end or (self.steers and stop == course.next_check)
             if (is_due or not np.isfinite(descent.dense.sum())) and not self._check(course):
                 feed = None
             seconds = (time.monotonic() - started) / (stop - now)
@@ -175,12 +205,12 @@ class Trainer:
         with np.errstate(all="ignore"):
             return course.link.scores(raw.astype(np.float64))
 
-    def _error(self, course: Course, arrays: list[np.ndarray]) -> float:
-        return self.judge.error(self.scores(course, arrays))
+    def _errors(self, course: Course, arrays: list[np.ndarray]) -> np.ndarray:
+        return self.judge.errors(self.scores(course, arrays))
 
     def _descend(self, course: Course, feed: Feed, stop: int) -> None:
         descent, (first, last) = course.descent, course.span
-        rate = RATE * (self.batch_rows / 1024) ** 0.5
+        rate = RATE * (self.batch_rows / 1024) ** 0.5 * float(np.interp(course.noise, *PACES))
         fading = (LEAST_FADING + NOISE_FADING * course.noise) / (rate * self.steps_a_pass)
         descent.rates[:] = np.exp(course.levels)
         descent.decays[:] = np.minimum(fading / np.minimum(descent.rates, 1), _MOST_DECAY)
@@ -188,6 +218,10 @@ class Trainer:
         steps, length = np.arange(descent.n_steps, stop) - first, last - first
         warming = np.minimum(1, (steps + 1) / min(_WARMING_STEPS, 1 + length / 10))
         rates = rate * course.pace * warming * (1 - steps / length)
+        if course.cooling:
+            rates *= np.minimum(
+                1, (course.end - first - steps) / max(1, course.end - course.cooling)
+            )
         descent.learn(feed.take(len(steps)), course.link.loss, rates, self.team)
         newest = len(steps) / stop
         course.mean_levels = (1 - newest) * course.mean_levels + newest * course.levels
@@ -197,10 +231,11 @@ class Trainer:
     def _check(self, course: Course) -> bool:
         """Keep the network if it is the best. If it has diverged, go back, and return False."""
         descent, now = course.descent, course.descent.n_steps
-        is_last = now == course.span[1]
+        is_last = now == course.end
         candidates = [course.mean_arrays] * self.steers + [descent.arrays] * is_last
-        errors = [self._error(course, arrays) for arrays in candidates] or [math.inf]
-        error, course.next_check = min(errors), int(_CHECK_GROWTH * now) + _CHECK_STEPS
+        tried = [(self._errors(course, arrays), arrays) for arrays in candidates]
+        errors, arrays = min(tried, key=lambda one: one[0].sum(), default=(np.full(1, np.inf), []))
+        error, course.next_check = errors.sum(), int(_CHECK_GROWTH * now) + _CHECK_STEPS
         with np.errstate(all="ignore"):
             is_finite = all(np.isfinite(array.sum()) for array in descent.arrays)
         is_last_try = course.n_restarts == _MOST_RESTARTS
@@ -213,23 +248,25 @@ class Trainer:
             course.n_restarts, course.progress_step = course.n_restarts + 1, now
             course.go_on_from_best(course.span[1] - course.span[0], course.pace / 2)
             return False
-        if error < course.error or not self.steers:
-            course.error, course.best_step, course.best_levels = error, now, course.mean_levels
-            for best, array in zip(course.best, candidates[errors.index(error)], strict=True):
+        if not self.steers or self.judge.gain(course.errors, errors) > 0:
+            course.errors, course.best_step, course.best_levels = errors, now, course.mean_levels
+            for best, array in zip(course.best, arrays, strict=True):
                 best[...] = array
-        if course.milestone - error > LEAST_GAIN * min(error, 10 * (course.constant - error)):
-            course.milestone, course.progress_step = error, now
+        enough = LEAST_GAIN * min(error, 10 * (course.constant - error))
+        if self.judge.gain(course.milestone, errors) > enough:
+            course.milestone, course.progress_step = errors, now
         if self.steers and not is_last and course.constant:
             course.noise = (course.error / course.constant) ** (2 / max(1, self.judge.loss.degree))
             self._probe(course)
         return True
 
-    def _is_over(self, course: Course) -> bool:
+    def _has_stalled(self, course: Course) -> bool:
         patience = CLEAN_PATIENCE if course.noise < _CLEAN_NOISE else PATIENCE
         fewest = max(_FEWEST_STEPS, _FEWEST_PASSES * self.steps_a_pass)
         now = course.descent.n_steps
         is_checked = course.next_check == int(_CHECK_GROWTH * now) + _CHECK_STEPS
-        return self.steers and is_checked and now > max(fewest, patience * course.progress_step)
+        is_late = now > max(fewest, patience * course.progress_step)
+        return self.steers and is_checked and is_late and not course.cooling
 
     def _probe(self, course: Course) -> None:
         rows, descent = self.judge.rows, course.descent
