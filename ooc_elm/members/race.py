@@ -13,6 +13,8 @@ from ooc_elm.runtime.clock import Clock
 TIME_SHARES = {"network": 0.7}
 # A pilot is judged on so many rows at least, and is given so many standard errors.
 _FEWEST_RACE_ROWS, _DOUBT = 200, 0.5
+# A member may gain so many times what its pilot does, but not with so many times the others' error.
+_ROUGH_HOPE, _HOPE, _FAR_BEHIND = 3.0, 1.5, 1.6
 
 
 def clock_for(name: str, clock: Clock, is_last: bool) -> Clock:
@@ -49,11 +51,11 @@ def pilot_gain(problem: Problem, scores: np.ndarray) -> float | None:
 
 
 def may_earn(
-    problem: Problem, rows: np.ndarray, scores: np.ndarray, n_bytes: int, hope: float
+    problem: Problem, rows: np.ndarray, scores: np.ndarray, n_bytes: int, is_rough: bool
 ) -> bool:
     """Whether a member of `n_bytes` may earn a share, by a pilot's scores of held-out `rows`.
 
-    The member may gain `hope` times what its pilot does.
+    A pilot `is_rough` if the member has yet to learn its map, which can change a poor one wholly.
     """
     criterion = problem.criterion
     if not problem.earlier or len(rows) < _FEWEST_RACE_ROWS:
@@ -67,5 +69,7 @@ def may_earn(
     leans = weights * (errors * gaps).sum(axis=1)
     lean = max(0.0, leans.sum() + _DOUBT * np.linalg.norm(leans - leans.mean()))
     gap, error = (weights @ np.square(part).sum(axis=1) + 1e-300 for part in (gaps, errors))
-    share = min(1.0, lean / gap)
+    share, hope = min(1.0, lean / gap), _ROUGH_HOPE if is_rough else _HOPE
+    if error + gap - 2 * leans.sum() > _FAR_BEHIND * error:
+        return is_rough
     return bool(hope * share * (2 * lean - share * gap) / error > LEAST_GAIN + price_of(n_bytes))

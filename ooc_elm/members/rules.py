@@ -151,8 +151,6 @@ FEWEST_JUDGING_ROWS = 10
 CELL_MARGIN = 1.003
 # Losses of two penalties within this factor are a tie.
 CELL_C_TIE = 1.0005
-# Beside other members, cells may gain so many times what a trial does.
-HOPE_BEFORE_MAP, HOPE_AFTER_TRIALS = 3.0, 1.5
 # From this many rows on, cells lead wherever they are tried, and the nodes get a short search.
 CELLS_LEAD_ROWS = 100_000
 # Under --time, the shares of what is left that the map and the trials may take.

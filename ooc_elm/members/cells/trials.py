@@ -82,13 +82,13 @@ class CellTrials:
     def __bool__(self) -> bool:
         return bool(self._parts)
 
-    def may_earn(self, trial: CellTrial, n_bytes: int, hope: float) -> bool:
+    def may_earn(self, trial: CellTrial, n_bytes: int, is_rough: bool) -> bool:
         """Beside the earlier members, on those of the judged rows that are held out."""
         if trial.scores is None:
             return True
         rows, firsts = np.unique(self._held, return_index=True)
         scores = trial.scores[firsts[rows >= 0]]
-        return race.may_earn(self._problem, rows[rows >= 0], scores, n_bytes, hope)
+        return race.may_earn(self._problem, rows[rows >= 0], scores, n_bytes, is_rough)
 
     def run(
         self, candidate: CellCandidate, Cs: Sequence[float], team: Team, advance: Advance

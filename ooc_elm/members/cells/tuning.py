@@ -64,13 +64,13 @@ class CellSearch:
         def with_best_map(sized: CellTrial) -> CellTrial:
             return self._best_map(sized, parameters, sizes_at(sized.candidate.split).n_cells)
 
-        def may_earn(trial: CellTrial, hope: float) -> bool:
+        def may_earn(trial: CellTrial, is_rough: bool) -> bool:
             sizes = sizes_at(trial.candidate.split)
             n_bytes = sizes.n_cells * sizes.cell_bytes
-            return request.demands_cells or self._trials.may_earn(trial, n_bytes, hope)
+            return request.demands_cells or self._trials.may_earn(trial, n_bytes, is_rough)
 
         scaled = self._best_size(parameters.input_map(), n_whole, sizes_at)
-        if not may_earn(scaled, rules.HOPE_BEFORE_MAP):
+        if not may_earn(scaled, is_rough=True):
             return None
         best = with_best_map(scaled)
         # Sizes that were compared before the map had found the signal are compared again.
@@ -80,7 +80,7 @@ class CellSearch:
                 candidate = replace(resized.candidate, input_map=scaled.candidate.input_map)
                 best = with_best_map(CellTrial(candidate, resized.C, _UNTRIED))
         best = self._best_C(self._best_kernel(best))
-        if not may_earn(best, rules.HOPE_AFTER_TRIALS):
+        if not may_earn(best, is_rough=False):
             return None
         input_map, shape = best.candidate.input_map, best.candidate.shape
         seconds = rules.LAST_CELL_FIT_TIME_SHARE * problem.clock.affordable_seconds()

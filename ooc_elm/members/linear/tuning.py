@@ -39,6 +39,8 @@ def _proposal(problem: Problem) -> Proposal | None:
     is_large = sparse and problem.source.info.n_rows > LEAVE_ONE_OUT_ROWS
     if not is_given and (is_large or request.direct_loss not in (None, "squared")):
         return _by_real_fits(request, problem)
+    if problem.leaders and not request.direct:  # which can do all that it could on these rows
+        return None
     best = nodes.finalists[0][1] if nodes.finalists and not is_given else None
     pilot = None if is_given else nodes.start_pilot(PilotSize(*rules.COARSE_PILOT), problem)
     if pilot is None:

@@ -40,6 +40,8 @@ _STRIDE = 4
 # Texts differ in length by more than this, and rows of ids do not.
 _TEXT_LENGTHS = 2.5
 _FEWEST_ROWS_FOR_IDS = 500
+# Distances suit measurements, and say little of categories, so there the nodes fall behind sooner.
+_LEAD_ROWS_WITH_CATEGORIES = 20_000
 
 
 class NetworkLearner(Learner):
@@ -85,7 +87,9 @@ class NetworkLearner(Learner):
         if not (plan and (self._is_needed(problem) or is_likely or _has_ids(problem))):
             return None
         problem.job.require(plan.planned_bytes, "The network", "Or give a smaller --width.")
-        return Proposal(plan.sizes, leads=n_rows >= rules.CELLS_LEAD_ROWS)
+        has_categories = any(span.role == "category" for span in problem.source.info.columns)
+        least = _LEAD_ROWS_WITH_CATEGORIES if has_categories else rules.CELLS_LEAD_ROWS
+        return Proposal(plan.sizes, leads=n_rows >= least)
 
     def fit(self, sizes: NetworkSizes, problem: Problem) -> Fitted:
         plan, checkpoints = plan_network(problem), problem.checkpoints

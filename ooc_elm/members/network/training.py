@@ -28,8 +28,6 @@ from ooc_elm.runtime.team import Team
 
 # The rate for batches of 1,024 rows, and the steps in which it is reached.
 RATE, _WARMING_STEPS = 0.02, 40
-# Noisy targets want it lower. These are its shares, at these shares of unexplained error.
-PACES = ((0.05, 0.2), (1.0, 0.6))
 # Weights fade by exp(-d) a pass, where d grows with the share of the error that stays unexplained.
 LEAST_FADING, NOISE_FADING, _MOST_DECAY, MATRIX_DECAY = 0.15, 1.2, 2.0, 0.7
 # Step s counts in the mean of the weights as s to this power.
@@ -39,8 +37,8 @@ _PROBE_PARTS, _PROBE_ROWS = 12, 12_288
 # Progress removes this share of the error, or of ten times what has been explained.
 LEAST_GAIN = 0.01
 # Learning has stalled at this many times the steps of the last progress. Clean targets cannot overfit,
-# and have plateaus, so they get longer. It takes a second pass to see what ids are worth.
-PATIENCE, CLEAN_PATIENCE, _CLEAN_NOISE, _FEWEST_PASSES, _FEWEST_STEPS = 1.4, 4.0, 0.1, 1.5, 300
+# and have plateaus, so they get longer. It takes a few passes to see what ids are worth.
+PATIENCE, CLEAN_PATIENCE, _CLEAN_NOISE, _FEWEST_PASSES, _FEWEST_STEPS = 1.4, 4.0, 0.1, 2.8, 300
 # An early fall of the rate ends at this many times the steps at which it began.
 COOLING = 2.0
 # When two networks are compared, one row in so many may be wild, and counts as the next one does.
@@ -210,7 +208,7 @@ class Trainer:
 
     def _descend(self, course: Course, feed: Feed, stop: int) -> None:
         descent, (first, last) = course.descent, course.span
-        rate = RATE * (self.batch_rows / 1024) ** 0.5 * float(np.interp(course.noise, *PACES))
+        rate = RATE * (self.batch_rows / 1024) ** 0.5
         fading = (LEAST_FADING + NOISE_FADING * course.noise) / (rate * self.steps_a_pass)
         descent.rates[:] = np.exp(course.levels)
         descent.decays[:] = np.minimum(fading / np.minimum(descent.rates, 1), _MOST_DECAY)
@@ -218,10 +216,9 @@ class Trainer:
         steps, length = np.arange(descent.n_steps, stop) - first, last - first
         warming = np.minimum(1, (steps + 1) / min(_WARMING_STEPS, 1 + length / 10))
         rates = rate * course.pace * warming * (1 - steps / length)
-        if course.cooling:
-            rates *= np.minimum(
-                1, (course.end - first - steps) / max(1, course.end - course.cooling)
-            )
+        if course.cooling:  # by a square root, as in Hägele et al. (2024)
+            cooled = (first + steps - course.cooling) / max(1, course.end - course.cooling)
+            rates *= 1 - np.sqrt(cooled.clip(0))
         descent.learn(feed.take(len(steps)), course.link.loss, rates, self.team)
         newest = len(steps) / stop
         course.mean_levels = (1 - newest) * course.mean_levels + newest * course.levels
