@@ -12,9 +12,11 @@ from ooc_elm.runtime.clock import Clock
 # by which cells and the linear member spend their time leave some over, so they need none here.
 TIME_SHARES = {"network": 0.7}
 # A pilot is judged on so many rows at least, and is given so many standard errors.
-_FEWEST_RACE_ROWS, _DOUBT = 200, 0.5
+_FEWEST_RACE_ROWS, _DOUBT = 200, 0.25
 # A member may gain so many times what its pilot does, but not with so many times the others' error.
-_ROUGH_HOPE, _HOPE, _FAR_BEHIND = 3.0, 1.5, 1.6
+_ROUGH_HOPE, _HOPE, _FAR_BEHIND = 2.0, 1.5, 1.6
+# What a rough pilot that is so far behind may still come to gain.
+_OUTSIDE_GAIN = 0.04
 
 
 def clock_for(name: str, clock: Clock, is_last: bool) -> Clock:
@@ -71,5 +73,5 @@ def may_earn(
     gap, error = (weights @ np.square(part).sum(axis=1) + 1e-300 for part in (gaps, errors))
     share, hope = min(1.0, lean / gap), _ROUGH_HOPE if is_rough else _HOPE
     if error + gap - 2 * leans.sum() > _FAR_BEHIND * error:
-        return is_rough
+        return is_rough and price_of(n_bytes) < _OUTSIDE_GAIN
     return bool(hope * share * (2 * lean - share * gap) / error > LEAST_GAIN + price_of(n_bytes))

@@ -36,9 +36,11 @@ _SEGMENT_STEPS, _SEGMENT_SHARE, _CHECK_STEPS, _CHECK_GROWTH = (16, 256), 0.03, 5
 _PROBE_PARTS, _PROBE_ROWS = 12, 12_288
 # Progress removes this share of the error, or of ten times what has been explained.
 LEAST_GAIN = 0.01
-# Learning has stalled at this many times the steps of the last progress. Clean targets cannot overfit,
-# and have plateaus, so they get longer. It takes a few passes to see what ids are worth.
-PATIENCE, CLEAN_PATIENCE, _CLEAN_NOISE, _FEWEST_PASSES, _FEWEST_STEPS = 1.4, 4.0, 0.1, 2.8, 300
+# Learning has stalled at this many times the steps of the last progress. Clean targets cannot
+# overfit, and have plateaus, so they get longer.
+PATIENCE, CLEAN_PATIENCE, _CLEAN_NOISE = 1.4, 4.0, 0.1
+# It takes a few passes to see what ids are worth, but targets that are mostly noise cannot wait.
+_NOISES, _FEWEST_PASSES, _FEWEST_STEPS = (0.5, 0.8), (2.8, 1.4), 300
 # An early fall of the rate ends at this many times the steps at which it began.
 COOLING = 2.0
 # When two networks are compared, one row in so many may be wild, and counts as the next one does.
@@ -259,7 +261,8 @@ class Trainer:
 
     def _has_stalled(self, course: Course) -> bool:
         patience = CLEAN_PATIENCE if course.noise < _CLEAN_NOISE else PATIENCE
-        fewest = max(_FEWEST_STEPS, _FEWEST_PASSES * self.steps_a_pass)
+        passes = float(np.interp(course.noise, _NOISES, _FEWEST_PASSES))
+        fewest = max(_FEWEST_STEPS, passes * self.steps_a_pass)
         now = course.descent.n_steps
         is_checked = course.next_check == int(_CHECK_GROWTH * now) + _CHECK_STEPS
         is_late = now > max(fewest, patience * course.progress_step)

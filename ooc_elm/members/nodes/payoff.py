@@ -55,15 +55,17 @@ def nodes_that_pay_beside(
     errors = [distance(own, criterion.goals) for own in scores]
     gaps = [distance(own, rival) for own in scores]
     rival_error = distance(rival, criterion.goals)
+    # On a long file a wrong guess costs most of the run, so the pilots must be sure of their gain.
+    is_wary = n_rows >= rules.CELLS_LEAD_ROWS
+    knew, knows = (_own_knowledge(own, rival, criterion, rows) for own in scores)
+    if is_wary and not knows:
+        return min(most, rules.FEWEST_NODES_BESIDE), 0.0
     if errors[1] < rival_error:
         return most, None
     trend = min(1.0, errors[1] / errors[0])
     gap_trend = float(np.clip(gaps[1] / gaps[0], trend**2, 1))
     # More rows alone help fixed nodes by about half of what the pilots' growth did.
     row_steps = min(1.0, math.log(max(1.0, n_rows / large.n_rows), 4)) / 2
-    # On a long file a wrong guess costs most of the run, so the pilots must be sure of their gain.
-    is_wary = n_rows >= rules.CELLS_LEAD_ROWS
-    knew, knows = (_own_knowledge(own, rival, criterion, rows) for own in scores)
     node_growth = math.log(max(2.0, large.n_hidden / small.n_hidden))
 
     def gain_of(n_hidden: int) -> float:
