@@ -22,6 +22,7 @@ from ooc_elm import sklearn
 from ooc_elm.cli.main import cli
 
 GIVEN = {"method": "rkelm", "hidden": 6, "C": 10}
+NETWORK = {"method": "network", "width": 32, "depth": 0, "passes": 20}
 
 
 def rows():
@@ -44,11 +45,13 @@ def fitted_objects():
         "model": ooc_elm.train(X, words, **GIVEN).update(X[:1], words[:1]),
         "model-linear": ooc_elm.train(X, y, method="fsvd", hidden=6, C=10, **linear),
         "model-kelm": ooc_elm.train(X[:12], X[:12, 0], method="kelm", C=10),
+        "model-quantiles": ooc_elm.train(X, X[:, 0], quantile=[0.2, 0.8], **NETWORK),
+        "model-counts": ooc_elm.train(X, np.c_[y, 2 - y], loss="poisson", **NETWORK),
         "online-holding": holding,
         "online-frozen": ooc_elm.OnlineELM("elm", 6, C=10).partial_fit(X, y),
-        "classifier": sklearn.ELMClassifier(hidden=6, class_weight="balanced").fit(X, words),
+        "classifier": sklearn.ELMClassifier(**GIVEN, class_weight="balanced").fit(X, words),
         "classifier-partial": sklearn.ELMClassifier(hidden=20).partial_fit(X[:12], y[:12]),
-        "regressor": sklearn.ELMRegressor(hidden=6).fit(X, X[:, 0]),
+        "regressor": sklearn.ELMRegressor(**GIVEN).fit(X, X[:, 0]),
         "transformer": sklearn.ELMTransformer(hidden=6).fit(X),
     }
 
@@ -68,6 +71,7 @@ def write_files(folder):
         "model-cells": ooc_elm.train(store, **GIVEN, **cells),
         "model-mapped": ooc_elm.train(store, **GIVEN, kernel="laplace", map="scale", map_steps=4),
         "model-updated": ooc_elm.train(store, **GIVEN, **links).update(store, again=True),
+        "model-network": ooc_elm.train(store, **NETWORK),
     }
     for name, model in models.items():
         model.save(folder / f"{name}.h5")

@@ -20,7 +20,7 @@ import click
 import ooc_elm
 from ooc_elm import sklearn
 from ooc_elm.cli.main import cli
-from ooc_elm.cli.model_commands import training_sections
+from ooc_elm.cli.training_flags import training_sections
 from ooc_elm.data.reading import ReadingOptions
 from ooc_elm.nightly import run_nightly
 from ooc_elm.report.writing import write_report

@@ -47,4 +47,4 @@ def _encoding(column: dict[str, Any], n_added: int) -> str:
         is_filled and f"missing values marked and filled with {column['fill']:.12g}",
         column["marks_missing"] and not is_filled and "missing",
     ]
-    return ", ".join(filter(None, details))
+    return ", ".join(detail for detail in details if detail)

@@ -121,7 +121,7 @@ class Problem(Workload):
     @classmethod
     def of(cls, work: Workload, draw: Draw, held: HeldOut, **more: Any) -> Problem:
         shared = {f.name: getattr(work, f.name) for f in fields(Workload)}
-        criterion = Criterion(str(work.request.metric), work.targets, held.block, held.counts)
+        criterion = Criterion.of(str(work.request.metric), work.targets, held.block, held.counts)
         return cls(**shared, draw=draw, held=held, criterion=criterion, **more)
 
     @cached_property
@@ -130,12 +130,12 @@ class Problem(Workload):
         if self.request.loss or not self.criterion.hangs_on_few_rows:
             return self.criterion
         targets = replace(self.targets, amounts=replace(self.targets.amounts, loss=_STEADY_LOSS))
-        return Criterion("deviance", targets, self.held.block, self.held.counts)
+        return Criterion.of("deviance", targets, self.held.block, self.held.counts)
 
     def masked(self) -> Problem:
         if (targets := self.targets.masked()) is self.targets:
             return self
-        criterion = Criterion(self.criterion.metric, targets, self.held.block, self.held.counts)
+        criterion = Criterion.of(self.criterion.metric, targets, self.held.block, self.held.counts)
         return replace(self, targets=targets, criterion=criterion)
 
 

@@ -23,7 +23,7 @@ from ooc_elm.model import format1, scoring, summary
 from ooc_elm.model.answers import Answer
 from ooc_elm.model.archive import read_archive, write_archive
 from ooc_elm.model.changes import learning
-from ooc_elm.model.changes.changing import checked_half_life, rows_to_refit
+from ooc_elm.model.changes.changing import checked_half_life, checked_penalty, rows_to_refit
 from ooc_elm.model.changes.watching import Watch
 from ooc_elm.model.importance import Shuffles, permutation_importance
 from ooc_elm.model.output import write_predictions
@@ -390,33 +390,13 @@ class Model:
     ) -> np.ndarray:
         if block := self._few_rows.block(state, data, run):
             return convert(function(state, block, Team()))
-        data = as_rows(data, state.indexing)
-        with (
-            open_job(data, **run) as job,
-            scoring.rows_for(state.indexing, job, data, labelled=False) as source,
-        ):
-            example = convert(np.zeros((1, width)))
-            out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0
-
-            def receive(part: np.ndarray) -> None:
-                nonlocal n_done
-                out[n_done : n_done + len(part)] = convert(part)
-                n_done += len(part)
-
-            scoring.stream_rows(state, source, job, receive, function, width)
-        return out
+        return scoring.gathered(state, as_rows(data, state.indexing), run, function, width, convert)
 
 
 def input_paths(*inputs: Any) -> list[Path]:
     """The files behind some arguments, which an output must not replace."""
     named = [getattr(data, "path", data) if is_source(data) else data for data in inputs]
     return [source_path(path) for data in named for path in paths_in(data)]
-
-
-def checked_penalty(C: Any) -> float:
-    if isinstance(C, bool | str) or not 0 < C < np.inf:
-        raise OptionError(f"-C is {C!r}. Give a positive number.")
-    return float(C)
 
 
 def load_model(path: str | Path, *, mem: str | int | None = None) -> Model:

@@ -101,7 +101,7 @@ def _piece_rows(answer: Answer, piece_bytes: int = _PIECE_BYTES) -> int:
 
 def _lines(names: Sequence[str], values: np.ndarray) -> list[str]:
     if values.dtype == bool:
-        return [",".join(names[i] for i in np.flatnonzero(row)) for row in values]
+        return [",".join(names[i] for i in np.flatnonzero(row).tolist()) for row in values]
     if values.dtype.kind == "i":
         return [names[i] for i in values.tolist()]
     rows = values.reshape(len(values), -1)

@@ -19,7 +19,7 @@ from ooc_elm.model.state import State
 from ooc_elm.objective import amount_metrics, metrics
 from ooc_elm.objective.amounts import BadTarget, weights_of
 from ooc_elm.objective.targets import Targets
-from ooc_elm.passes.job import Job
+from ooc_elm.passes.job import Job, open_job
 from ooc_elm.passes.loop import run_pass
 from ooc_elm.passes.planner import Footprint
 from ooc_elm.runtime.records import array_bytes
@@ -227,6 +227,31 @@ def evaluation_footprint(members: list[Footprint], n_outputs: int) -> Footprint:
     )
 
 
+def gathered(
+    state: State,
+    data: Any,
+    run: dict[str, Any],
+    function: BlockFunction,
+    width: int,
+    convert: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """What `stream_rows` gives for all of `data`, converted, in one array."""
+    with (
+        open_job(data, **run) as job,
+        rows_for(state.indexing, job, data, labelled=False) as source,
+    ):
+        example = convert(np.zeros((1, width)))
+        out, n_done = np.empty((source.info.n_rows, *example.shape[1:]), example.dtype), 0
+
+        def receive(part: np.ndarray) -> None:
+            nonlocal n_done
+            out[n_done : n_done + len(part)] = convert(part)
+            n_done += len(part)
+
+        stream_rows(state, source, job, receive, function, width)
+    return out
+
+
 def measure(state: State, source: RowSource, job: Job, skips_wild: bool = False) -> dict[str, Any]:
     """Every metric, with each row counted by its weight and a place for each class that it has."""
     info = source.info
@@ -248,7 +273,8 @@ def measure(state: State, source: RowSource, job: Job, skips_wild: bool = False)
 
 def evaluate_rows(state: State, source: RowSource, job: Job) -> dict[str, Any]:
     info, truth = source.info, state.targets.including(source.info)
-    result = {"n_rows": info.n_rows, "task": truth.task} | measure(state, source, job)
+    result: dict[str, Any] = {"n_rows": info.n_rows, "task": truth.task}
+    result |= measure(state, source, job)
     note_unseen(result["n_unseen_values"], info.name)
     if n_new := truth.n_outputs - state.targets.n_outputs:
         logger.warning(

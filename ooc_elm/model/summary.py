@@ -126,7 +126,7 @@ def _scores(info: Info) -> Lines:
         if not scores:
             continue
         first, *others = main_metrics(scores, held.get("metric") or info["settings"]["metric"])
-        rows = counted(scores["n_rows"], "row") + _HELD_ROWS.get(scores.get("scheme"), "")
+        rows = counted(scores["n_rows"], "row") + _HELD_ROWS.get(scores.get("scheme", ""), "")
         yield label, f"{_beside_constant(scores, first)} on {rows}{_age(scores)}"
         if others:
             yield "", ", ".join(_beside_constant(scores, metric) for metric in others)

@@ -49,7 +49,7 @@ class Evaluation:
 
 
 class Criterion(ABC):
-    """Makes the subclass for its targets. `counts` is how many rows each of `rows` stands for.
+    """`of` makes the right subclass. `counts` is how many rows each of `rows` stands for.
 
     `truth` and `weights` are what members fit. `goals` is what scores should be: the same, but
     for several targets, which are fitted with their marks. Scores may be in either form.
@@ -60,8 +60,12 @@ class Criterion(ABC):
     # The least predictions, as the model will have them once all rows have been counted.
     floors: np.ndarray | float = -np.inf
 
-    def __new__(cls, metric: str, targets: Targets, *rest: Any) -> Criterion:
-        return super().__new__(AmountCriterion if targets.is_regression else ClassCriterion)
+    @staticmethod
+    def of(
+        metric: str, targets: Targets, rows: Block, counts: np.ndarray | float = 1.0
+    ) -> Criterion:
+        kind = AmountCriterion if targets.is_regression else ClassCriterion
+        return kind(metric, targets, rows, counts)
 
     def __init__(
         self, metric: str, targets: Targets, rows: Block, counts: np.ndarray | float = 1.0

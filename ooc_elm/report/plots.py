@@ -177,7 +177,7 @@ def effect(curve: Curve, quantity: str) -> Figure:
     places, n_ordered = np.arange(len(curve.labels)), curve.n_ordered
     heights = curve.shares / curve.shares.max() / 5
     axes.bar(places, heights, color="#dfe4ea", transform=axes.get_xaxis_transform(), zorder=1)
-    series = [
+    series: list[tuple[str, Any, dict[str, Any]]] = [
         ("actual", curve.actual, {"color": _ORANGE, "marker": "o", "linewidth": 1}),
         ("predicted", curve.predicted, {"color": _GREY, "marker": "x", "linewidth": 1}),
         ("effect", curve.effects, {"color": _BLUE, "marker": "s", "linewidth": 2}),

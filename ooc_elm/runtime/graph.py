@@ -6,7 +6,7 @@ So code that makes no choice by its arrays' contents, such as a loss's link, is 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -86,7 +86,7 @@ class Value(NDArrayOperatorsMixin):
         return self.graph.op("Gather", self, last, axis=axis)
 
     def __setitem__(self, mask: Any, values: Any) -> None:
-        self._become(values if mask is ... else np.where(mask, values, self))
+        self._become(values if mask is ... else np.where(mask, values, cast(Any, self)))
 
     def astype(self, dtype: Any) -> Any:
         if self.dtype == dtype:
@@ -96,8 +96,8 @@ class Value(NDArrayOperatorsMixin):
     def copy(self) -> Value:
         return Value(self.graph, self.name, self.dtype)
 
-    def clip(self, low: Any, high: Any, out: Value | None = None) -> Any:
-        return np.minimum(np.maximum(self, low), high, out=out)  # type: ignore[call-overload]
+    def clip(self, low: Any, high: Any, out: Any = None) -> Any:
+        return np.minimum(np.maximum(cast(Any, self), low), high, out=out)
 
     def reshape(self, *shape: int) -> Any:
         return self.graph.op("Reshape", self, shape)

@@ -114,7 +114,7 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     if not (np.ptp(first) and np.ptp(second)):
         return 0.0
     ranks = [np.sort(values).searchsorted(values) for values in (first, second)]
-    return float(np.corrcoef(ranks)[0, 1])
+    return float(np.corrcoef(ranks).min())
 
 
 def _has_doubtful_codes(info: SourceInfo) -> bool:

@@ -31,8 +31,9 @@ def pinned(release, name):
 @each_pickle
 def test_pickles_score_as_they_did_and_can_be_pickled_again(path):
     fitted, expected = pickle.loads(path.read_bytes()), pinned(path.parent, "scores")[path.stem]
+    tolerance = 1e-4 if getattr(fitted, "method", "") == "network" else 1e-7  # which is float32
     for version in (fitted, pickle.loads(pickle.dumps(fitted))):
-        np.testing.assert_allclose(pin_release.scores_of(version), expected, atol=1e-7)
+        np.testing.assert_allclose(pin_release.scores_of(version), expected, atol=tolerance)
 
 
 @each_pickle
@@ -46,6 +47,7 @@ def test_pickles_go_on_learning(path):
     labels = (
         X[:, 0] if model.task == "regression" else getattr(fitted, "classes_", model.classes)[y]
     )
+    labels = np.c_[y, y] if model.info()["targets"] else labels
     getattr(fitted, "partial_fit", model.update)(X + 0.5, labels)
     model = getattr(fitted, "model_", None) or getattr(fitted, "model", fitted)
     assert model.n_rows == n_rows + len(X)

@@ -70,7 +70,7 @@ class CellTrials:
                 break
         if self._parts:
             judged = Block.concatenate(rows for _, rows in self._parts)
-            self.criterion = Criterion(metric, problem.targets, judged)
+            self.criterion = Criterion.of(metric, problem.targets, judged)
             held = FeatureTable(problem.held.block.row_hashes().view(np.int64))
             self._held = held.slots(judged.row_hashes().view(np.int64))
             # A handful of rare rows would choose at random, and none would choose a constant.

@@ -1,6 +1,6 @@
 import numpy as np
 
-from ooc_elm.members.linear.batches import Batch
+from ooc_elm.members.linear.batches import PreparedRows
 
 WIDE_PANEL: int
 
@@ -8,7 +8,7 @@ def sweep(
     point: np.ndarray,
     out: np.ndarray,
     totals: np.ndarray,
-    batch: Batch,
+    batch: PreparedRows,
     start: int,
     stop: int,
     first_column: int,

@@ -60,7 +60,7 @@ class LinearSearch:
             self._job = self._job.holding(array_bytes(self._source))
         # With two classes every metric follows the ranking, which is far less noisy to measure.
         is_binary = targets.task == "classification" and targets.n_outputs == 2
-        self._criterion = Criterion(
+        self._criterion = Criterion.of(
             "auc" if is_binary else str(request.metric), targets, held.block, held.counts
         )
         truth, n_telling = self._criterion.truth, held.block.n_rows

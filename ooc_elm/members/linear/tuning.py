@@ -114,7 +114,7 @@ def _best_scaling(
     kernel = replace(kernel, hidden=max(1, planner.largest_hidden(kernel)))
     block, plan = problem.held.block.slice(0, kernel.hidden), planner.checked_plan(kernel)
     problem.job.ledger.append(plan.planned_bytes)
-    criterion = Criterion(problem.criterion.metric, problem.targets, block)
+    criterion = Criterion.of(problem.criterion.metric, problem.targets, block)
     results = []
     for scale in scales:
         settings, threads = replace(kernel, scale=scale), plan.local.threads

@@ -125,15 +125,12 @@ def first_descent(
     wide *= deviations[:, None].astype(np.float32)
     narrow = _network.aligned((len(tokens.counts) - n_wide, narrow_width))
     dense, back = _first_matrices(width, sizes.depth, start, rng)
-    moments = _network.aligned((2, len(dense)))
-    histories, by_group = (
-        np.zeros((len(groups), 3), np.float32),
-        np.ones((2, len(levels)), np.float32),
-    )
-    weights = (wide, narrow, dense, back, *moments)
-    return Descent(
-        ramps, sizes.depth, n_knots + n_wide, len(start), *weights, groups, histories, *by_group
-    )
+    first, second = _network.aligned((2, len(dense)))
+    weights = (wide, narrow, dense, back, first, second)
+    histories = np.zeros((len(groups), 3), np.float32)
+    rates, decays = np.ones((2, len(levels)), np.float32)
+    shape = (sizes.depth, n_knots + n_wide, len(start))
+    return Descent(ramps, *shape, *weights, groups, histories, rates, decays)
 
 
 def _first_matrices(

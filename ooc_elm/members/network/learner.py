@@ -139,9 +139,9 @@ def _with_head(
     totals = member.totals_of(problem.holding(array_bytes(layer) + problem.sizing.sample_bytes()))
     sums = totals.sums
     a_row = sums.trace() / layer.n_hidden / problem.draw.strata.n_rows
-    anchor = {"anchor": sums.cross / sums.weight, "anchored_weight": sums.weight}
+    member = replace(member, anchor=sums.cross / sums.weight, anchored_weight=sums.weight)
     C = 1 / (_PENALTY_ROWS * a_row or 1)
-    return replace(member, C=C, sums=PackedSums.of(sums), **anchor), totals
+    return replace(member, C=C, sums=PackedSums.of(sums)), totals
 
 
 def _is_text(work: Workload) -> bool:

@@ -181,8 +181,8 @@ class Trainer:
                 affordable = int(clock.seconds_left() / self.step_seconds)
                 course.span[1] = min(course.span[0] + n_steps, now + 1 + affordable)
             length = int(np.clip(_SEGMENT_SHARE * (now - course.span[0]), *_SEGMENT_STEPS))
-            stop = min(now + length, course.end, course.next_check if self.steers else math.inf)
-            self._descend(course, feed, int(stop))
+            stop = min(now + length, course.end, course.next_check if self.steers else course.end)
+            self._descend(course, feed, stop)
             is_due = stop == course.end or (self.steers and stop == course.next_check)
             if (is_due or not np.isfinite(descent.dense.sum())) and not self._check(course):
                 feed = None

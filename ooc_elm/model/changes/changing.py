@@ -18,6 +18,12 @@ from ooc_elm.objective.targets import Targets
 from ooc_elm.passes.job import Job
 
 
+def checked_penalty(C: Any) -> float:
+    if isinstance(C, bool | str) or not 0 < C < math.inf:
+        raise OptionError(f"-C is {C!r}. Give a positive number.")
+    return float(C)
+
+
 def checked_half_life(half_life: Any, refit: Any = None) -> float | None:
     if half_life is None:
         return None

@@ -80,7 +80,7 @@ def updated(
         state = _with_refit(state, all_rows, job, _learning(source), targets)
     else:
         members = {name: m.for_categories(categories) for name, m in state.updatable.items()}
-        state = _learned_alone(replace(state, members=members), source, job, half_life)
+        state = _learned_alone(replace(state, members={**members}), source, job, half_life)
     if targets.n_outputs > former.n_outputs:
         _note_new_classes(former, targets, source.info.name)
     return state

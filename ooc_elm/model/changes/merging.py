@@ -11,9 +11,9 @@ from typing import Any
 
 from ooc_elm.errors import ModelError, OptionError
 from ooc_elm.model.archive import loading_bytes
-from ooc_elm.model.changes.changing import rows_to_refit
+from ooc_elm.model.changes.changing import checked_penalty, rows_to_refit
 from ooc_elm.model.changes.learning import refitted, solved
-from ooc_elm.model.model import Model, as_model, checked_penalty
+from ooc_elm.model.model import Model, as_model
 from ooc_elm.model.state import State
 from ooc_elm.passes.job import Job, open_job
 from ooc_elm.runtime.machine import release_memory

@@ -174,11 +174,10 @@ def _blend(inputs: Inputs, problem: Problem, demanded: Collection[str]) -> tuple
         "seconds": problem.stopwatch.seconds(),
     }
     members = {name: fit.member for name, fit in kept.items()}
-    learned = (inputs.indexing, problem.targets, tally)
-    blend = (members, shares, decision, report)
+    learned = (resolved.as_json(), inputs.indexing, problem.targets, tally)
     background = Columns(inputs.indexing, tally.largest_index).background(problem.draw.calibration)
-    state = State(resolved.as_json(), *learned, *blend, detector=detector, background=background)
-    return state, resolved
+    state = State(*learned, members, shares, decision, report)
+    return replace(state, detector=detector, background=background), resolved
 
 
 def _tally(problem: Problem) -> Tally:

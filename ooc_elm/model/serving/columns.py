@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import Any
 
 import numpy as np
 
@@ -141,5 +142,5 @@ def sorted_rows(n_rows: int, rows: np.ndarray, indices: np.ndarray, values: np.n
 
 
 def as_block(rows: Csr) -> Block:
-    arrays = {"indptr": rows.indptr, "indices": rows.indices, "values": rows.values}
+    arrays: dict[str, Any] = {"indptr": rows.indptr, "indices": rows.indices, "values": rows.values}
     return replace(Block.empty(), label_ptr=np.zeros_like(rows.indptr), **arrays)

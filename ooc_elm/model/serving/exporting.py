@@ -122,7 +122,7 @@ def _matrix_rows(graph: Graph, columns: Columns) -> Bag:
     return Bag([(features, values.astype(float))], features)
 
 
-def _answers(state: State, graph: Graph, rows: Bag) -> list[tuple[Value, tuple[int, ...]]]:
+def _answers(state: State, graph: Graph, rows: Bag) -> list[tuple[Any, tuple[int, ...]]]:
     """The outputs, with their shapes after the rows. They mirror `scoring` and `Answer`."""
     targets, decision, width = state.targets, state.decision, state.targets.n_scores
 

@@ -90,8 +90,17 @@ class FewRows:
                 return None
         indices, values = np.array(entries, float).reshape(-1, 2).T
         arrays = np.array(pointers, np.int64), indices.astype(np.int32), values.astype(np.float32)
-        no_labels = np.zeros(len(pointers), np.int64), np.zeros(0, np.uint64), None, None
-        return Block(*arrays, *no_labels, state.indexing.base, schema.n_features, None, extra)
+        return Block(
+            *arrays,
+            np.zeros(len(pointers), np.int64),
+            np.zeros(0, np.uint64),
+            None,
+            None,
+            state.indexing.base,
+            schema.n_features,
+            None,
+            extra,
+        )
 
 
 def dicts_in(data: Any) -> list[Any]:

@@ -90,7 +90,7 @@ class Explainer:
         players, owners = np.unique(self.columns.of(features), return_inverse=True)
         n_players, n_starts = len(players), len(starts)
         differs = np.zeros((n_starts, n_players), bool)
-        np.logical_or.at(differs, (slice(None), owners), dense[:-1] != dense[-1])
+        np.logical_or.at(differs.T, owners, (dense[:-1] != dense[-1]).T)
 
         def scores_of(origins: np.ndarray, taken: Callable[[slice], np.ndarray]) -> np.ndarray:
             """Of background rows that have `taken` some columns from the row."""

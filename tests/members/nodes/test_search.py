@@ -86,7 +86,7 @@ def noisy_judge():
     rng = np.random.default_rng(0)
     signal, noise, *others = rng.standard_normal((4, N_JUDGED, 1))
     rows = as_block(signal, (signal + noise)[:, 0])
-    return Criterion("rmse", Targets("regression"), rows), signal, others
+    return Criterion.of("rmse", Targets("regression"), rows), signal, others
 
 
 def test_only_a_real_signal_beats_a_constant():
