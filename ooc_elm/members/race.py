@@ -5,7 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from ooc_elm.members.problem import Problem, Proposal
-from ooc_elm.objective.blending import LEAST_GAIN, LEAST_SHARE, best_shares, blended, price_of
+from ooc_elm.objective.blending import (
+    LEAST_GAIN,
+    LEAST_SHARE,
+    best_shares,
+    blended,
+    price_of,
+    sharpened,
+)
 from ooc_elm.runtime.clock import Clock
 
 # Under --time, the share of what is left that a member may take if others come after it. The rules
@@ -64,7 +71,7 @@ def may_earn(
         return True
     rival = rival_scores(problem)
     pilot = rival.copy()
-    pilot[rows] = problem.targets.unmarked(scores)
+    pilot[rows] = sharpened(criterion, problem.targets.unmarked(scores), rows)
     rival, pilot = criterion.comparable(rival)[rows], criterion.comparable(pilot)[rows]
     weights, errors, gaps = criterion.weights[rows], rival - criterion.goals[rows], rival - pilot
     # A blend gains by as much as the pilot leans against the rival's errors.

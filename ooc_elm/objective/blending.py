@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from itertools import combinations, permutations
 
 import numpy as np
+from scipy.special import softmax
 
 from ooc_elm.objective.criterion import Criterion
 
@@ -16,10 +17,24 @@ LEAST_SHARE, LEAST_GAIN = 0.1, 0.005
 _EXPLAINED_GAIN = 0.1
 # A large member must remove this share more for each megabyte.
 _GAIN_A_MEGABYTE = 1e-4
+_SHARPNESSES = (4, 6, 9, 14)
 
 
 def price_of(n_bytes: int) -> float:
     return _GAIN_A_MEGABYTE * n_bytes / 1e6
+
+
+def sharpened(criterion: Criterion, scores: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+    """The scores of some rows, or for classes their softmax, if that is nearer to the truth.
+
+    Least squares understates how sure it is, so its squared error says little beside that of
+    probabilities. The decision mends that after the blend, and this stands in for it.
+    """
+    if criterion.targets.task != "classification":
+        return scores
+    goals, weights = criterion.goals[rows], criterion.weights[rows]
+    forms = [scores, *(softmax(sharpness * scores, axis=1) for sharpness in _SHARPNESSES)]
+    return min(forms, key=lambda form: weights @ np.square(form - goals).sum(axis=1))
 
 
 def earned_shares(
@@ -59,14 +74,18 @@ def best_shares(
     if len(names) == 1:
         return {names[0]: 1.0}, {names[0]: 1.0}
     parts = np.stack([criterion.comparable(part) for part in scores.values()])
-    if criterion.is_quadratic:
-        rows = slice(parts.shape[1])
+    rows = slice(parts.shape[1])
+    if criterion.targets.task == "classification" and any(map(_are_probabilities, parts)):
+        best_among = partial(
+            _by_trading, lambda blend: criterion.error(sharpened(criterion, blend, rows)), parts
+        )
+    elif criterion.is_quadratic:
         parts -= criterion.goals[rows]
         parts *= np.sqrt(criterion.weights[rows, None])
         errors = parts.reshape(len(parts), -1)
         best_among = partial(_on_simplex, errors @ errors.T)
     else:
-        best_among = partial(_by_trading, criterion, parts)
+        best_among = partial(_by_trading, criterion.error, parts)
     shares, least = best_among(everyone)
     gains = {}
     for left_out, name in enumerate(names):
@@ -89,18 +108,22 @@ def _explained(
     return 1 - error / constant if error < constant else 1.0
 
 
+def _are_probabilities(scores: np.ndarray) -> bool:
+    return bool(scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1))
+
+
 def _by_trading(
-    criterion: Criterion, parts: np.ndarray, allowed: Collection[int]
+    judge: Callable[[np.ndarray], float], parts: np.ndarray, allowed: Collection[int]
 ) -> tuple[np.ndarray, float]:
     """For any loss: from the best member alone, pairs trade ever smaller parts while that helps."""
 
     def error_of(shares: np.ndarray) -> float:
-        return float(np.nan_to_num(criterion.error(np.tensordot(shares, parts, 1)), nan=np.inf))
+        return float(np.nan_to_num(judge(np.tensordot(shares, parts, 1)), nan=np.inf))
 
     alone = np.eye(len(parts))
     shares = min(alone[list(allowed)], key=error_of)
     least, step = error_of(shares), 0.5
-    while step > 1e-3 and len(allowed) > 1:
+    while step > 0.01 and len(allowed) > 1:
         pairs = ((a, b) for a, b in permutations(allowed, 2) if shares[b] > 0)
         best = min(
             (shares + min(step, shares[b]) * (alone[a] - alone[b]) for a, b in pairs), key=error_of

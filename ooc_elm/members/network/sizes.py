@@ -21,6 +21,8 @@ from ooc_elm.runtime.machine import SLACK_BYTES
 _WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
 # The rows that auto may learn grow with this power of the file's, from so many for so many.
 _EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _PASSES = 0.5, 10e6, 400_000, (2, 100)
+# Rows with more values than this cost more, and get as many times fewer passes.
+_ROW_VALUES = 40
 # A few rows still need some hundred steps.
 _FEWEST_ROWS = 100_000
 # The tokens' share of the whole budget. What is free varies between runs, and the model must not.
@@ -78,6 +80,7 @@ def plan_network(work: Workload) -> NetworkPlan:
     info, request, total = work.source.info, work.request, work.job.budget.total_bytes
     width = request.width or (_WIDTH_FOR_MILLIONS if info.n_rows > 1_500_000 else _WIDTH)
     effort = _EFFORT_ROWS * (info.n_rows / _AT_ROWS) ** _EFFORT_POWER / info.n_rows
+    effort = min(effort, _PASSES[1]) * min(1, _ROW_VALUES * info.n_rows / (info.nnz or 1))
     # A token is in two rows at least. Any value may be a code, but few columns are ids.
     likely = min(info.nnz // 2, work.census.distinct(info, info.nnz) + info.n_rows) + 1
     sizes = NetworkSizes(
