@@ -31,7 +31,9 @@ def outline_of(inputs: Inputs) -> dict[str, Any]:
         scoring = [plan.scoring for plan in plans if plan.scoring]
     phases = {name: n_bytes for plan in reversed(plans) for name, n_bytes in plan.phases.items()}
     if inputs.test and scoring:
-        phases["test"] = _testing_bytes(inputs, inputs.test, scoring)
+        # In training, each member gets only the room that the earlier ones leave.
+        together = [scoring] if template else [[one] for one in scoring]
+        phases["test"] = max(_testing_bytes(inputs, inputs.test, some) for some in together)
     job = {"task": request.task, "n_rows": inputs.source.info.n_rows, "C": request.C}
     return facts | job | replace(plans[-1], phases=phases).describe(inputs.job)
 

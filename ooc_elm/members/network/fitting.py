@@ -28,9 +28,11 @@ from ooc_elm.runtime.team import Team
 _FOLD_SHARE = 0.2
 # Each link gets so many steps, but at most this share of all.
 RACE_STEPS, _RACE_SHARE = 800, 0.15
-# In the end the held-out rows are learned too, if they are this share of all: for a pass, or for at
-# most this share of the steps so far, and at this share of the rate.
+# A network that gained to its end learns the held-out rows too, if they are this share of all: for
+# a pass, or for at most this share of the steps so far, and at this share of the rate.
 WORTH_CLOSING, CLOSING_SHARE, CLOSING_PACE = 0.015, 0.3, 0.15
+# Any other would only overfit, and is learned again with those rows, if they are this share.
+_NEAR_END, _WORTH_REPEATING = 0.8, 0.05
 _LEARNED_ROWS, _SAMPLED_TARGETS, _DOUBTFUL = 20, 1 << 18, 0.5
 
 
@@ -88,35 +90,51 @@ class Fitting:
             fit = partial(self._fold, numbers[own], numbers[~own], share, lesson)
             scores[own], lesson = self.problem.checkpoints.stage(f"network fold {fold}", fit)
         assert lesson
+        course, trainer = self._repeated(lesson, clock)
+        if n_folds == 1:
+            scores = trainer.scores(course, course.best)
+        return self._frozen(course), scores, lesson
+
+    def _repeated(self, lesson: Lesson, clock: Clock) -> tuple[Course, Trainer]:
+        """The course that was judged, on all rows, so that its held-out scores still hold."""
+        numbers = np.arange(len(self.held))
         trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
         course = self._staged(partial(self._taught, lesson))
-        # The same course as was judged, so that its held-out scores hold for this network too.
         most, best = (round(n * trainer.steps_a_pass) for n in (lesson.most_passes, lesson.passes))
         course.cooling = round(lesson.cooling_passes * trainer.steps_a_pass)
         trainer.learn(course, max(1, most), clock, max(1, best))
         if course.descent.n_steps < course.end:
             course.best = course.mean_arrays
-        if n_folds == 1:
-            scores = trainer.scores(course, course.best)
-        return self._frozen(course), scores, lesson
+        return course, trainer
 
     def _search_and_close(self, clock: Clock) -> tuple[NetworkLayer, np.ndarray, Lesson]:
-        numbers, checkpoints = np.arange(len(self.held)), self.problem.checkpoints
-        targets = self.problem.targets
-        closes = self.is_among and len(numbers) >= WORTH_CLOSING * self.rest.n_rows
+        numbers, targets = np.arange(len(self.held)), self.problem.targets
+        held_share = self.is_among * len(numbers) / self.rest.n_rows
         trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
 
-        def search() -> tuple[np.ndarray, Lesson, int]:
-            scores, lesson = self._search(self.rest, numbers, clock.share(1 - 0.12 * closes), None)
-            assert self.course
-            steps = int(min(trainer.steps_a_pass, CLOSING_SHARE * self.course.best_step)) * closes
+        def search() -> tuple[np.ndarray, Lesson, int | None]:
+            """With the steps of the closing pass, or None to learn again."""
+            share = 1 - 0.12 * (held_share >= WORTH_CLOSING)
+            scores, lesson = self._search(self.rest, numbers, clock.share(share), None)
+            course = self.course
+            assert course
             # Quantiles and doubtful classes are calibrated on these scores, so they must stand.
-            if targets.loss.quantiles or (lesson.noise > _DOUBTFUL and not targets.is_regression):
-                steps = 0
-            self.course.go_on_from_best(steps, CLOSING_PACE * self.course.pace)
+            is_doubtful = lesson.noise > _DOUBTFUL and not targets.is_regression
+            closes = course.best_step >= _NEAR_END * course.end and not (
+                targets.loss.quantiles or is_doubtful
+            )
+            has_time = clock.seconds_left() > 1.5 * course.best_step * self.step_seconds
+            if held_share >= _WORTH_REPEATING and has_time and not closes:
+                self.keep(None)
+                return scores, lesson, None
+            steps = int(min(trainer.steps_a_pass, CLOSING_SHARE * course.best_step))
+            steps *= closes and held_share >= WORTH_CLOSING
+            course.go_on_from_best(steps, CLOSING_PACE * course.pace)
             return scores, lesson, steps
 
-        scores, lesson, steps = checkpoints.stage("network search", search)
+        scores, lesson, steps = self.problem.checkpoints.stage("network search", search)
+        if steps is None:
+            return self._frozen(self._repeated(lesson, clock)[0]), scores, lesson
         assert self.course
         trainer.step_seconds = self.step_seconds
         trainer.learn(self.course, steps, clock)

@@ -43,6 +43,8 @@ PATIENCE, CLEAN_PATIENCE, _CLEAN_NOISE = 1.4, 4.0, 0.1
 _NOISES, _FEWEST_PASSES, _FEWEST_STEPS = (0.5, 0.8), (2.8, 1.4), 300
 # An early fall of the rate ends at this many times the steps at which it began.
 COOLING = 2.0
+# It is given up if, from this share of it on, the error is so many times the best.
+_COOLED_SHARE, _OVERFIT = 0.25, 1.02
 # When two networks are compared, one row in so many may be wild, and counts as the next one does.
 _WILD_ROWS = 2000
 _DIVERGED, _MOST_RESTARTS = 4.0, 4
@@ -107,6 +109,7 @@ class Course:
     errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
     milestone: np.ndarray = field(default_factory=lambda: np.zeros(0))
     cooling: int = 0
+    has_overfit: bool = False
     best_step: int = 0
     progress_step: int = 0
     next_check: int = _CHECK_STEPS
@@ -134,7 +137,7 @@ class Course:
     def go_on_from_best(self, n_steps: int, pace: float) -> None:
         self.descent.restart(self.best)
         self.mix_in(1)
-        now, self.cooling = self.descent.n_steps, 0
+        now, self.cooling, self.has_overfit = self.descent.n_steps, 0, False
         self.span, self.pace, self.place = [now, now + n_steps], pace, [self.place[0] + 1, 0]
 
     def mix_in(self, share: float) -> None:
@@ -172,7 +175,7 @@ class Trainer:
             course.span = [0, n_steps]
             course.errors = course.milestone = self._errors(course, course.best)
             course.constant = course.error
-        while (now := descent.n_steps) < min(pause, course.end):
+        while (now := descent.n_steps) < min(pause, course.end) and not course.has_overfit:
             if self._has_stalled(course):
                 course.cooling = now
             feed = feed or Feed(self.rows, self.batch_rows, course.link, self.seed, course.place)
@@ -254,6 +257,8 @@ class Trainer:
         enough = LEAST_GAIN * min(error, 10 * (course.constant - error))
         if self.judge.gain(course.milestone, errors) > enough:
             course.milestone, course.progress_step = errors, now
+        is_cool = now - course.cooling > _COOLED_SHARE * (course.end - course.cooling)
+        course.has_overfit = bool(course.cooling and is_cool and error > _OVERFIT * course.error)
         if self.steers and not is_last and course.constant:
             course.noise = (course.error / course.constant) ** (2 / max(1, self.judge.loss.degree))
             self._probe(course)

@@ -18,6 +18,8 @@ from ooc_elm.members.network import _tokens
 # A scaled value counts for at most this, so that a wild one cannot swamp the row.
 LARGEST_WEIGHT = 6.0
 MOST_KNOTS, ALL_KNOTS, _MOST_NUMBERS = 65, 1536, 2048
+# More columns of whole numbers are measurements, such as pixels. Those of most values are kept.
+_MOST_CODED = 32
 # A feature in fewer of the rows is too rare for knots. One in more counts as 0 where it is absent.
 _NUMBER_SHARE, _FILLED_SHARE = 0.02, 0.3
 
@@ -118,7 +120,7 @@ def profile(sample: Csr, n_rows: int, never_coded: np.ndarray) -> Profile:
     chosen = np.flatnonzero(varies)
     chosen = np.sort(chosen[np.argsort(-counts[chosen], kind="stable")[:_MOST_NUMBERS]])
     n_knots = int(np.clip(ALL_KNOTS // max(1, len(chosen)), 3, MOST_KNOTS))
-    knots, ranks, is_coded = [np.zeros(0)], [np.zeros(0)], []
+    knots, ranks, n_codes = [np.zeros(0)], [np.zeros(0)], []
     for place in chosen:
         column = np.r_[values[starts[place] : ends[place]], np.zeros(n_sampled - counts[place])]
         distinct, copies = np.unique(column, return_counts=True)
@@ -126,13 +128,15 @@ def profile(sample: Csr, n_rows: int, never_coded: np.ndarray) -> Profile:
         knots.append(distinct[kept])
         ranks.append((copies.cumsum() - copies / 2)[kept] / n_sampled)
         is_code = len(kept) < len(distinct) and _repeats(distinct, copies, n_rows)
-        is_coded.append(is_code and features[place] not in never_coded)
+        n_codes.append(len(distinct) * (is_code and features[place] not in never_coded))
+    is_coded = np.array(n_codes) > 0
+    is_coded[np.argsort(np.negative(n_codes), kind="stable")[_MOST_CODED:]] = False
     vocabulary = Vocabulary(
         features[chosen],
         np.cumsum([len(part) for part in knots], dtype=np.int32),
         np.concatenate(knots),
         np.flatnonzero(counts[chosen] >= _FILLED_SHARE * n_sampled).astype(np.int32),
-        np.array(is_coded, np.uint8),
+        is_coded.astype(np.uint8),
     )
     others = np.delete(np.arange(len(features)), chosen)
     middles = np.abs(values[(starts + ends) // 2])[others]
