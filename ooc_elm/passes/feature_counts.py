@@ -18,6 +18,8 @@ from ooc_elm.runtime.progress import progress
 _PENDING_VALUES = 1 << 18
 # A feature's index and count, as kept, pending, joined and sorted.
 _COUNTING_BYTES = 160
+# The same for the commonest so far, while the next range joins them.
+KEPT_BYTES = 48
 _PENDING_BYTES = 64 * _PENDING_VALUES
 
 
@@ -44,10 +46,10 @@ def count_features(source: RowSource, limit: int, job: Job) -> FeatureCounts:
     info, budget = source.info, job.budget
     most = min(info.n_features, info.nnz + info.longest_row)
     limit = min(limit, most)
-    fixed = Footprint(held=16 * limit, in_process=min(_PENDING_BYTES, 64 * info.nnz))
+    fixed = Footprint(held=KEPT_BYTES * limit, in_process=min(_PENDING_BYTES, 64 * info.nnz))
     plan = plan_pass(info, fixed, replace(budget, cores=1))
     room = (budget.total_bytes - plan.planned_bytes - SLACK_BYTES // 2) // _COUNTING_BYTES
-    at_once = max(1, min(most, max(room, limit)))
+    at_once = max(1, min(most, max(room, limit // 4)))
     job.require(plan.planned_bytes + _COUNTING_BYTES * at_once, "Counting the features")
     counted, lowest = FeatureCounts(np.zeros(0, np.int64), np.zeros(0, np.int64), 0), 0
     while lowest <= INT64_MAX:

@@ -72,11 +72,19 @@ def _run_rows(label: str, runs: Runs) -> Iterator[list[str]]:
         label = ""
 
 
+def _provenance(records: Iterable[Record]) -> str:
+    stamps = sorted({(record["version"], record["hardware"]) for record in records})
+    return f"Measured with {'; and with '.join(f'{OURS} {v} on {h}' for v, h in stamps)}."
+
+
 def provenance(results: Results) -> Iterator[str]:
-    """The small sets' peers are left out, since their scores depend on no version or machine."""
-    timed = (record for record in results.under("").values() if "seconds" in record)
-    stamps = sorted({(record["version"], record["hardware"]) for record in timed})
-    yield f"Measured with {'; and with '.join(f'{OURS} {v} on {h}' for v, h in stamps)}."
+    yield _provenance(results.under("large/").values())
+
+
+def _if_elsewhere(results: Results, prefix: str) -> str:
+    """Where some records are from, unless the top of the page has said so."""
+    own = _provenance(results.under(prefix).values())
+    return "" if own in provenance(results) or not results.under(prefix) else own
 
 
 def _listed(names: list[str]) -> str:
@@ -153,6 +161,7 @@ def races(results: Results) -> Iterator[str]:
         copies = f" x{race.repeats}" * (race.repeats > 1)
         rows += _run_rows(f"{race.name}{copies}, {race.hidden:,} nodes", runs)
     yield table(["Work", "Tool", "Test accuracy, %", "Seconds", "Peak MiB"], rows)
+    yield _if_elsewhere(results, "race/")
 
 
 def steps(results: Results) -> Iterator[str]:
@@ -165,6 +174,7 @@ def steps(results: Results) -> Iterator[str]:
         for work, run in records.items()
     )
     yield table(["Step", OURS, "Beside", "Its time"], rows)
+    yield _if_elsewhere(results, "step/")
 
 
 def _training_cells(run: Record) -> list[str]:
@@ -187,11 +197,13 @@ def shapes(results: Results) -> Iterator[str]:
         for name, run in records.items()
     )
     yield table(["Shape", "Rows", "Features", "`convert`", *_TRAINING], rows)
+    yield _if_elsewhere(results, "shape/")
 
 
 def local(results: Results) -> Iterator[str]:
     runs = sorted(results.under("local/").values(), key=lambda run: run["n_rows"])
     yield table(["Rows", *_TRAINING], ([f"{r['n_rows']:,}", *_training_cells(r)] for r in runs))
+    yield _if_elsewhere(results, "local/")
 
 
 def ids(results: Results) -> Iterator[str]:
@@ -206,6 +218,7 @@ def ids(results: Results) -> Iterator[str]:
         for key, run in results.under("ids/").items()
     )
     yield table(["Rows", "Members", "Test RMSE", "Seconds", "Peak MiB"], rows)
+    yield _if_elsewhere(results, "ids/")
 
 
 PARTS = {p.__name__: p for p in (provenance, large, accuracy, races, steps, shapes, local, ids)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ooc_elm.errors import BudgetError, DataError
-from ooc_elm.members import rules
+from ooc_elm.members import race, rules
 from ooc_elm.members.linear.fitting import LinearSettings
 from ooc_elm.members.linear.member import plan_fit
 from ooc_elm.members.linear.trials import LinearSearch
@@ -77,7 +77,8 @@ def _by_real_fits(request: Request, problem: Problem) -> Proposal:
     leads = is_wide and problem.criterion.beats_constant(trial.scores)
     del search
     release_memory()
-    return Proposal(trial.settings, leads=leads)
+    gain = race.pilot_gain(problem, trial.scores) if problem.leaders else None
+    return Proposal(trial.settings, gain, leads)
 
 
 def _within_time(settings: LinearSettings, problem: Problem) -> LinearSettings:

@@ -47,8 +47,9 @@ def choose_tokens(problem: Problem, sizes: NetworkSizes) -> Tokens:
     vocabulary, most = found.vocabulary, TOKENS_A_VALUE * source.info.nnz
     as_keys = partial(_as_keys, vocabulary)
     keyed = View(source, "keys", map=as_keys, copies=8, n_features=most, nnz=source.info.nnz)
+    most_keys = source.info.n_features + n_rows * int(vocabulary.is_coded.sum())
     job = problem.job.holding(problem.sizing.sample_bytes())
-    counted = count_features(keyed, sizes.most_tokens, job)
+    counted = count_features(keyed, min(sizes.most_tokens, most_keys), job)
     # A column that never changes says nothing, and another value in it must not move the row.
     is_constant = (counted.counts >= n_rows) & np.isin(counted.features, found.features)
     is_kept = (counted.counts >= _FEWEST_ROWS) & ~is_constant

@@ -13,6 +13,7 @@ from ooc_elm.members.network import _network
 from ooc_elm.members.network.examples import PIECES_A_RUN, PIECES_A_WINDOW
 from ooc_elm.members.network.vocabulary import ALL_KNOTS
 from ooc_elm.members.problem import MemberPlan, Workload
+from ooc_elm.passes.feature_counts import KEPT_BYTES
 from ooc_elm.passes.gram import gram_footprint
 from ooc_elm.passes.planner import MIB, Footprint, Plan, plan_pass, thread_bytes
 from ooc_elm.runtime.clock import FLOPS_A_SECOND
@@ -22,7 +23,7 @@ _WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
 # The rows that auto may learn grow with this power of the file's, from so many for so many.
 _EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _PASSES = 0.5, 10e6, 400_000, (2, 100)
 # Rows with more values than this cost more, and get as many times fewer passes.
-_ROW_VALUES = 40
+_ROW_VALUES = 25
 # A few rows still need some hundred steps.
 _FEWEST_ROWS = 100_000
 # The tokens' share of the whole budget. What is free varies between runs, and the model must not.
@@ -157,7 +158,7 @@ def _plan(sizes: NetworkSizes, work: Workload) -> NetworkPlan:
     head = replace(head, held=head.held + sizing.sample_bytes())
     head_pass = plan_pass(info, head, budget, sizing.shareable, sizing.cluster)
     phases = {
-        "tokens": base + info.read_bytes + 8 * run + 40 * sizes.most_tokens + 2 * held,
+        "tokens": base + info.read_bytes + 8 * run + KEPT_BYTES * sizes.most_tokens + 2 * held,
         "network": base + weights + held + 3 * window + batches,
         "head": head_pass.planned_bytes,
     }
