@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import click
@@ -18,6 +19,8 @@ from ooc_elm.cli.training_flags import TrainingCommand, training_option
 from ooc_elm.data.names import default_output
 from ooc_elm.errors import OptionError
 from ooc_elm.options import Request
+
+_START_AND_EXIT_SECONDS = 0.2
 
 run_options = option_group(
     budget_options,
@@ -156,6 +159,7 @@ def train(
 
     For example: ooc-elm train sales.csv --target amount --mem 2G
     """
+    started = monotonic() - _START_AND_EXIT_SECONDS
     if output is None and data[0] == "-":
         raise OptionError("Standard input has no name to give the model. Give -o MODEL.h5.")
     output = output or str(default_output(data[0], ".model.h5"))
@@ -164,7 +168,12 @@ def train(
     for name in ("test", "validation"):
         if keywords[name] and test_labels:
             keywords[name] = (keywords[name], test_labels)
-    result = ooc_elm.train(list(data), output=output, **keywords)
+    start = ooc_elm.train
+    if keywords["time"] is not None:  # Loading the library counts towards the limit.
+        from ooc_elm.runtime.clock import parse_duration
+
+        keywords["time"] = max(0.01, parse_duration(keywords["time"]) - (monotonic() - started))
+    result = start(list(data), output=output, **keywords)
     if keywords["dry_run"]:
         summaries.show_plan(result, as_json)
     else:

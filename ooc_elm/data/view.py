@@ -38,7 +38,7 @@ class View:
     tag
         What sets it apart from other views of the source, for its identity.
     rows
-        Runs of the source's rows; by default all. Counts of values and labels become estimates.
+        Rising runs of the source's rows; by default all. Counts in `info` become estimates.
     map
         Makes a block from one of the source's and its rows' numbers there. It keeps every row.
     copies
@@ -92,11 +92,23 @@ class View:
     ) -> Iterator[Block]:
         start, stop = row_range(start, stop, self._n_rows)
         bounds = self._firsts.clip(start, stop)
-        for run in np.flatnonzero(np.diff(bounds)):
+        runs = np.flatnonzero(np.diff(bounds))
+        if len(runs) > 2 and 8 * self.source.info.n_items < BLOCK_BYTES * len(self._skips):
+            yield from self._sifted(bounds[runs] + self._skips[runs], np.diff(bounds)[runs], owned)
+            return
+        for run in runs:
             first, last = (bounds[run : run + 2] + self._skips[run]).tolist()
             for block in self.source.blocks(first, last, owned=owned):
                 numbers, first = np.arange(first, first + block.n_rows), first + block.n_rows
                 yield self._map(block, numbers) if self._map else block
+
+    def _sifted(self, starts: np.ndarray, lengths: np.ndarray, owned: bool) -> Iterator[Block]:
+        """For runs that share blocks, each of which is then read and verified only once."""
+        first, stops = int(starts[0]), starts + lengths
+        for block in self.source.blocks(first, int(stops[-1]), owned=owned):
+            numbers, first = np.arange(first, first + block.n_rows), first + block.n_rows
+            if len(at := np.flatnonzero(numbers >= starts[stops.searchsorted(numbers, "right")])):
+                yield self._map(block.take(at), numbers[at]) if self._map else block.take(at)
 
     def take(self, row_numbers: Any) -> Block:
         rows = checked_rows(row_numbers, self._n_rows)

@@ -1,4 +1,4 @@
-"""The race between members: the time that each gets, and whether it is worth its passes."""
+"""The race between members: whether each is worth its passes."""
 
 from __future__ import annotations
 
@@ -13,11 +13,9 @@ from ooc_elm.objective.blending import (
     price_of,
     sharpened,
 )
-from ooc_elm.runtime.clock import Clock
 
-# Under --time, the share of what is left that a member may take if others come after it. The rules
-# by which cells and the linear member spend their time leave some over, so they need none here.
-TIME_SHARES = {"network": 0.7}
+# Under --time, a later member needs at least these seconds of a typical core to be of any use.
+_FEWEST_SECONDS = 2.5
 # A pilot is judged on so many rows at least, and is given so many standard errors.
 _FEWEST_RACE_ROWS, _DOUBT = 200, 0.25
 # A member may gain so many times what its pilot does, but not with so many times the others' error.
@@ -26,13 +24,9 @@ _ROUGH_HOPE, _HOPE, _FAR_BEHIND = 2.0, 1.5, 1.6
 _OUTSIDE_GAIN = 0.04
 
 
-def clock_for(name: str, clock: Clock, is_last: bool) -> Clock:
-    return clock if is_last or name not in TIME_SHARES else clock.share(TIME_SHARES[name])
-
-
 def is_worth_tuning(problem: Problem) -> bool:
     """For a member that the user has not asked for."""
-    return not (problem.earlier and problem.clock.has_run_out())
+    return not problem.earlier or problem.clock.allows(_FEWEST_SECONDS)
 
 
 def is_worth_fitting(proposal: Proposal, problem: Problem) -> bool:

@@ -7,9 +7,9 @@ from functools import partial
 from itertools import combinations, permutations
 
 import numpy as np
-from scipy.special import softmax
 
 from ooc_elm.objective.criterion import Criterion
+from ooc_elm.objective.losses import Softmax
 
 # A member stays if it has this share, and removes this share of the held-out error.
 LEAST_SHARE, LEAST_GAIN = 0.1, 0.005
@@ -33,7 +33,7 @@ def sharpened(criterion: Criterion, scores: np.ndarray, rows: slice | np.ndarray
     if criterion.targets.task != "classification":
         return scores
     goals, weights = criterion.goals[rows], criterion.weights[rows]
-    forms = [scores, *(softmax(sharpness * scores, axis=1) for sharpness in _SHARPNESSES)]
+    forms = [scores, *(Softmax().mean(sharpness * scores) for sharpness in _SHARPNESSES)]
     return min(forms, key=lambda form: weights @ np.square(form - goals).sum(axis=1))
 
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit, xlogy
 
 from ooc_elm.options import Request
 
@@ -120,7 +119,7 @@ class Logistic(Softmax):
     link: ClassVar[str] = "logit"
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
-        return expit(raw)
+        return 1 / (1 + np.exp(np.minimum(-raw, 80)))
 
     def raw(self, scores: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(scores, _TINY) / np.maximum(1 - scores, _TINY))
@@ -155,7 +154,7 @@ class Tweedie(Loss):
     def value(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         p, mean = self.power, np.maximum(scores, _TINY)
         if p == 1:
-            return 2 * (xlogy(y, y / mean) - y + mean)
+            return 2 * (y * np.log(np.where(y > 0, y / mean, 1)) - y + mean)
         if p == 2:
             return 2 * (np.log(mean / y) + y / mean - 1)
         own = y ** (2 - p) / ((1 - p) * (2 - p))

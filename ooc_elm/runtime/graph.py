@@ -16,7 +16,7 @@ from ooc_elm.errors import ModelError
 _OPERATORS = {name.lower(): name for name in ("Add", "Exp", "Log", "Sqrt", "Tanh", "Sin", "Floor")}
 _OPERATORS |= {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"}
 _OPERATORS |= {"maximum": "Max", "minimum": "Min", "absolute": "Abs", "sign": "Sign"}
-_OPERATORS |= {"rint": "Round", "matmul": "MatMul", "expit": "Sigmoid"}
+_OPERATORS |= {"rint": "Round", "matmul": "MatMul"}
 _TESTS = {"less": "Less", "less_equal": "LessOrEqual", "greater": "Greater", "equal": "Equal"}
 _TESTS |= {"greater_equal": "GreaterOrEqual", "bitwise_and": "And", "bitwise_or": "Or"}
 _TESTS |= {"invert": "Not"}

@@ -162,7 +162,7 @@ def _plan(sizes: NetworkSizes, work: Workload) -> NetworkPlan:
         "network": base + weights + held + 3 * window + batches,
         "head": head_pass.planned_bytes,
     }
-    reading = (info.nnz * 8000 + info.n_rows * head.flops / threads) / FLOPS_A_SECOND
+    reading = (info.nnz * 8000 + info.n_rows * (100_000 + head.flops / threads)) / FLOPS_A_SECOND
     descending = sizes.passes * info.n_rows * sizes.flops(info, n_outputs) / FLOPS_A_SECOND
     scoring = scoring_footprint(info, width, sizes.depth, n_outputs)
     return NetworkPlan(

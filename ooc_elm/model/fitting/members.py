@@ -93,7 +93,7 @@ def fit_members(problem: Problem, demanded: Collection[str]) -> Problem:
         learner, *waiting = waiting
         is_needed = learner.name in demanded or not (waiting or problem.earlier)
         try:
-            after = _with_member(problem, learner, is_needed, is_last=not waiting)
+            after = _with_member(problem, learner, is_needed)
             for later in waiting:
                 if later.name in demanded and after is not problem and not is_needed:
                     later.plan(after)  # raises if this member's weights leave it no room
@@ -112,11 +112,10 @@ def fit_members(problem: Problem, demanded: Collection[str]) -> Problem:
     return problem
 
 
-def _with_member(problem: Problem, learner: Learner, is_needed: bool, is_last: bool) -> Problem:
+def _with_member(problem: Problem, learner: Learner, is_needed: bool) -> Problem:
     name, checkpoints = learner.name, problem.checkpoints
     is_needed = is_needed or learner.is_demanded(problem.request)
     own = problem.masked() if learner.masks_targets else problem
-    own = replace(own, clock=race.clock_for(name, problem.clock, is_last))
     if not (is_needed or race.is_worth_tuning(problem)):
         return problem
     with problem.stopwatch("search"):
