@@ -23,7 +23,9 @@ logger = logging.getLogger("ooc_elm")
 # Testing and saving may take this share of a run's time; a larger test file makes it late.
 _FINISHING_SHARE = 0.3
 # Where rows must go, the cheapest model gets this share, so that a better one is still in reach.
-_THINNED_SHARE, _FEWEST_ROWS = 0.4, 10_000
+_THINNED_SHARE, _FEWEST_ROWS = 0.45, 10_000
+# Two fits are worth making in so many times the cheapest one's time.
+_SPLIT_COST = 6
 
 
 def deadline_after(duration: object) -> float:
@@ -42,7 +44,7 @@ def with_clock(inputs: Inputs, deadline: float) -> Inputs:
         return inputs
     clock = Clock(deadline, measured_speed(inputs.job.budget.cores, deadline))
     testing = testing_seconds(inputs, inputs.request.hidden)
-    finishing = FIXED_SECONDS + testing
+    finishing = FIXED_SECONDS / 2 + testing
     clock = clock.leaving(min(finishing, _FINISHING_SHARE * clock.affordable_seconds()))
     return replace(inputs, clock=clock)
 
@@ -51,6 +53,7 @@ def with_rows(inputs: Inputs, max_rows: int | None) -> Inputs:
     """The inputs with so many rows, or else with those that their clock has time for."""
     if max_rows or not inputs.clock.is_limited:
         return _thinned(inputs, max_rows)
+    inputs = _fitting_once(inputs)
     n_rows, n_all = _rows_in_time(inputs), inputs.source.info.n_rows
     if n_rows < n_all:
         logger.warning(
@@ -60,6 +63,20 @@ def with_rows(inputs: Inputs, max_rows: int | None) -> Inputs:
             f"{n_rows:,}",
         )
     return _thinned(inputs, n_rows)
+
+
+def _fitting_once(inputs: Inputs) -> Inputs:
+    """Judging by the latest rows takes two fits, and both would be poor in too short a time."""
+    schema, request = inputs.source.info.schema, inputs.request
+    if not (schema and schema.sorted_by) or schema.group or request.holdout or inputs.validation:
+        return inputs
+    if inputs.template or inputs.clock.allows(_SPLIT_COST * estimate(inputs).least):
+        return inputs
+    logger.info(
+        "--time is too short to judge by the latest rows, so the held-out score is that of random "
+        "ones, and says little of the future."
+    )
+    return replace(inputs, request=replace(request, holdout="random"))
 
 
 def with_rows_flag(state: State, inputs: Inputs) -> State:

@@ -28,6 +28,8 @@ from ooc_elm.runtime.team import Team
 _FOLD_SHARE = 0.2
 # Each link gets so many steps, but at most this share of all.
 RACE_STEPS, _RACE_SHARE = 800, 0.15
+# With fewer seconds of a typical core, a race would say little and cost much.
+_RACE_SECONDS = 3
 # A network that gained to its end learns the held-out rows too, if they are this share of all: for
 # a pass, or for at most this share of the steps so far, and at this share of the rate.
 WORTH_CLOSING, CLOSING_SHARE, CLOSING_PACE = 0.015, 0.3, 0.15
@@ -114,8 +116,7 @@ class Fitting:
 
         def search() -> tuple[np.ndarray, Lesson, int | None]:
             """With the steps of the closing pass, or None to learn again."""
-            share = 1 - 0.12 * (held_share >= WORTH_CLOSING)
-            scores, lesson = self._search(self.rest, numbers, clock.share(share), None)
+            scores, lesson = self._search(self.rest, numbers, clock, None)
             course = self.course
             assert course
             # Quantiles and doubtful classes are calibrated on these scores, so they must stand.
@@ -128,7 +129,8 @@ class Fitting:
                 self.keep(None)
                 return scores, lesson, None
             steps = int(min(trainer.steps_a_pass, CLOSING_SHARE * course.best_step))
-            steps *= closes and held_share >= WORTH_CLOSING
+            has_time = clock.seconds_left() > steps * self.step_seconds
+            steps *= closes and has_time and held_share >= WORTH_CLOSING
             course.go_on_from_best(steps, CLOSING_PACE * course.pace)
             return scores, lesson, steps
 
@@ -181,7 +183,7 @@ class Fitting:
             return 0
 
         link = former.link if former else 0
-        if len(self.links) > 1 and not former:
+        if len(self.links) > 1 and not former and clock.allows(_RACE_SECONDS):
             link = checkpoints.stage("network link", race)
             aside.clear()
         trainer.learn(course := course_of(link), most, clock)

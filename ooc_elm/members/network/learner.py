@@ -99,7 +99,7 @@ class NetworkLearner(Learner):
             started = time.monotonic()
             rest = shuffle_rows(problem, sizes, tokens.vocabulary)
             # The head's pass takes about as long as that one did.
-            clock = problem.clock.leaving(1.5 * (time.monotonic() - started) * problem.clock.speed)
+            clock = problem.clock.leaving(1.2 * (time.monotonic() - started) * problem.clock.speed)
             with Team(plan.main_pass.threads) as team, progress("The network", None) as advance:
                 fitting = Fitting(problem, sizes, tokens, rest, team, advance)
                 layer, scores, lesson = fitting.run(problem.lessons.get(self.name), clock)

@@ -18,7 +18,7 @@ from ooc_elm.runtime.progress import step
 logger = logging.getLogger("ooc_elm")
 
 # Of the time for two fits, this share is for the first, which also searches.
-_JUDGED_FIT_TIME_SHARE = 0.55
+_JUDGED_FIT_TIME_SHARE = 0.5
 
 
 def with_split(inputs: Inputs) -> Inputs:
