@@ -105,9 +105,7 @@ class FeatureValues:
         reaches = np.array([[_MARGIN], [gap]]) * span * max(1, _SETTLED_COUNT / running[-1])
         if room != "wide":
             doubt = max(1, _SETTLED_TAIL_COUNT / running[-1]) if room == "tail" else 0
-            tight = np.minimum(reaches, doubt * np.abs(ends - stand_ins))
-            # Further values of a column that varies stay in order, so that updates can learn them.
-            reaches = np.array([tight[0], [reaches[1, 0]] * 2]) if doubt and np.ptp(ends) else tight
+            reaches = np.minimum(reaches, doubt * np.abs(ends - stand_ins))
         margins, gaps = reaches * [-1, 1]
         has_wild = np.array([(self.wild < ends[0]).any(), (self.wild > ends[1]).any()])
         return np.r_[

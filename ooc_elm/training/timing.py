@@ -23,7 +23,7 @@ logger = logging.getLogger("ooc_elm")
 # Testing and saving may take this share of a run's time; a larger test file makes it late.
 _FINISHING_SHARE = 0.3
 # Where rows must go, the cheapest model gets this share, so that a better one is still in reach.
-_THINNED_SHARE, _FEWEST_ROWS = 0.45, 10_000
+_THINNED_SHARE, _FEWEST_ROWS = 0.6, 10_000
 # Two fits are worth making in so many times the cheapest one's time.
 _SPLIT_COST = 6
 

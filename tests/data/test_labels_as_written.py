@@ -26,7 +26,7 @@ def csv(path, labels, picks=PICKS):
 
 @pytest.mark.parametrize("labels", CLASSES.values(), ids=CLASSES)
 def test_classes_stay_apart_through_every_change(labels, tmp_path):
-    first, last = csv(tmp_path / "a.csv", labels, [0, 1]), csv(tmp_path / "b.csv", labels, [2])
+    first, last = csv(tmp_path / "a.csv", labels, [0, 2]), csv(tmp_path / "b.csv", labels, [1])
     whole = csv(tmp_path / "c.csv", labels)
     model = fit(first, target="y", task="classification")
     other = ooc_elm.train(last, like=model, jobs=1)

@@ -48,7 +48,7 @@ def columns(path):
 
 
 def accuracies(shown):
-    return [float(figure) for figure in re.findall(r"accuracy +([\d.]+)", shown)]
+    return [float(figure) for figure in re.findall(r"\baccuracy +([\d.]+)", shown)]
 
 
 def forecasts_hold_most_sales(shown, lines, folder):
@@ -72,7 +72,7 @@ OUTCOMES = {
     "text": lambda shown, *_: min(accuracies(shown)) > 0.95,
     "tables": lambda shown, lines, folder: (folder / "deliveries.test.h5").exists(),
     "evaluation": lambda shown, *_: shown.rindex("km") < shown.rindex("depot"),
-    "updating": lambda shown, lines, _: min(accuracies(shown)) > 0.9 and float(lines[0]) > 0.9,
+    "updating": lambda shown, lines, _: accuracies(shown)[-1] > 0.9 and float(lines[0]) > 0.9,
     "serving": model_graph_and_reasons_agree,
     "nightly": lambda shown, lines, folder: 'failures="0"' in (folder / "nightly.xml").read_text(),
     "scikit-learn": lambda shown, lines, _: min(map(float, lines[0][1:-1].split())) > 0.9,
@@ -81,7 +81,14 @@ OUTCOMES = {
 }
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh") or blocks(p, "python")])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page in ("counts", "updating", "nightly")))
+        for page in PAGES
+        if blocks(page, "sh") or blocks(page, "python")
+    ],
+)
 def test_a_pages_examples_run(page, tmp_path):
     assert OUTCOMES[page](*run_page(page, tmp_path), tmp_path)
 

@@ -41,7 +41,7 @@ def _proposal(problem: Problem) -> Proposal | None:
         return _by_real_fits(request, problem)
     if problem.leaders and not request.direct:  # which can do all that it could on these rows
         return None
-    best = nodes.finalists[0][1] if nodes.finalists and not is_given else None
+    best = nodes.finalists[0][1] if not is_given and nodes.finalists else None
     pilot = None if is_given else nodes.start_pilot(PilotSize(*rules.COARSE_PILOT), problem)
     if pilot is None:
         guess = Proposal(first_settings(request, nodes.search.scales[0]))

@@ -25,7 +25,7 @@ from ooc_elm.runtime.records import array_bytes
 from ooc_elm.runtime.team import Team
 
 # No fit goes without more than this share of the rows. Small data therefore takes several.
-_FOLD_SHARE = 0.2
+_FOLD_SHARE = 0.25
 # Each link gets so many steps, but at most this share of all.
 RACE_STEPS, _RACE_SHARE = 800, 0.15
 # With fewer seconds of a typical core, a race would say little and cost much.

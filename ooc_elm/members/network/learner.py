@@ -79,7 +79,7 @@ class NetworkLearner(Learner):
         if plan is None:
             return 0.0, 0.0
         one_pass = (plan.seconds - plan.reading_seconds) / plan.sizes.passes
-        return plan.reading_seconds + min(1, plan.sizes.passes) * one_pass, plan.seconds
+        return plan.reading_seconds + min(2, plan.sizes.passes) * one_pass, plan.seconds
 
     def tune(self, problem: Problem) -> Proposal | None:
         plan, n_rows = self.plan(problem), problem.draw.strata.n_rows

@@ -13,6 +13,7 @@ from ooc_elm.members.network import _network
 from ooc_elm.members.network.examples import PIECES_A_RUN, PIECES_A_WINDOW
 from ooc_elm.members.network.vocabulary import ALL_KNOTS
 from ooc_elm.members.problem import MemberPlan, Workload
+from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS
 from ooc_elm.passes.feature_counts import KEPT_BYTES
 from ooc_elm.passes.gram import gram_footprint
 from ooc_elm.passes.planner import MIB, Footprint, Plan, plan_pass, thread_bytes
@@ -24,6 +25,8 @@ _WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
 _EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _PASSES = 0.5, 10e6, 400_000, (2, 100)
 # Rows with more values than this cost more, and get as many times fewer passes.
 _ROW_VALUES = 25
+# Small data is learned several times over, in folds.
+_PASSES_OF_A_FOLD = 35
 # A few rows still need some hundred steps.
 _FEWEST_ROWS = 100_000
 # The tokens' share of the whole budget. What is free varies between runs, and the model must not.
@@ -81,7 +84,8 @@ def plan_network(work: Workload) -> NetworkPlan:
     info, request, total = work.source.info, work.request, work.job.budget.total_bytes
     width = request.width or (_WIDTH_FOR_MILLIONS if info.n_rows > 1_500_000 else _WIDTH)
     effort = _EFFORT_ROWS * (info.n_rows / _AT_ROWS) ** _EFFORT_POWER / info.n_rows
-    effort = min(effort, _PASSES[1]) * min(1, _ROW_VALUES * info.n_rows / (info.nnz or 1))
+    most = _PASSES[1] if info.n_rows > LEAVE_ONE_OUT_ROWS else _PASSES_OF_A_FOLD
+    effort = min(effort, most) * min(1, _ROW_VALUES * info.n_rows / (info.nnz or 1))
     # A token is in two rows at least. Any value may be a code, but few columns are ids.
     likely = min(info.nnz // 2, work.census.distinct(info, info.nnz) + info.n_rows) + 1
     sizes = NetworkSizes(
