@@ -79,7 +79,7 @@ PILOT_GAIN = 0.02
 DENSE_LEAST_SHARE = 0.5
 # Where the linear model takes this share of the pilot's blend, more nodes and trials gain nothing.
 LINEAR_LEADS = 0.5
-HIDDEN_BESIDE_LINEAR = 2000
+HIDDEN_BESIDE_LINEAR = 1000
 
 # On large sparse data its trials are real fits. They take the share of the rows that one core
 # sweeps in these seconds, and may cost the larger of these seconds and these passes over all rows.

@@ -12,7 +12,7 @@ PICKS = np.arange(120) % 3
 X = PICKS + np.random.default_rng(0).normal(0, 0.05, len(PICKS))
 CLASSES = {
     "padded": ["007", "010", "7"],
-    "dotted": ["3.1", "3.10", "3.2"],
+    "dotted": ["3.1", "3.2", "3.10"],
     "long": [2**60 + 1, 2**60 + 2, 2**60 + 3],
     "accents": ["caf\u00e9", "the\u0301", "\ud55c"],
 }

@@ -30,6 +30,8 @@ _SWEEP_ROW = {1: 25e-9, WIDE_PANEL: 40e-9}
 _STEP_BYTE = 4e-9
 # A thread is worth its own copy of the gradient from this many seconds of sweeping.
 _SHARD_SECONDS = 2e-3
+# A hundred megabytes are spent only to save a second.
+_BYTE_SECONDS = 1e-8
 
 
 @dataclass(frozen=True)
@@ -136,13 +138,13 @@ def pass_seconds(shape: Shape) -> float:
 
 
 def plan_linear(shape: Shape, budget: Budget) -> LinearPlan:
-    """The fastest plan that fits the budget, or else the smallest."""
+    """The fastest plan that fits the budget and wastes no memory, or else the smallest."""
     plans = list(_plans(shape, budget))
     fitting = [plan for plan in plans if plan.planned_bytes <= budget.total_bytes]
     if not fitting:
         return min(plans, key=lambda plan: plan.planned_bytes)
     # The width sets the rounding, so it changes only if it must.
-    return min(fitting, key=lambda plan: (-plan.width, plan.seconds(20)))
+    return min(fitting, key=lambda p: (-p.width, p.seconds(20) + _BYTE_SECONDS * p.planned_bytes))
 
 
 def feature_limit(shape: Shape, budget: Budget) -> int:
@@ -179,6 +181,7 @@ def _plans(shape: Shape, budget: Budget) -> Iterator[LinearPlan]:
                 replace(budget, cores=cores),
             )
             yield _plan(shape, some, width, min(n_panels, cores), n_shards, keeps_rows=True)
+            yield _plan(shape, some, width, 1, min(worthwhile, cores), keeps_rows=True)
             for at_once in _halvings(n_panels):
                 yield _plan(shape, some, width, at_once, min(worthwhile, max(1, cores // at_once)))
 
