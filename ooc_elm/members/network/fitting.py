@@ -69,10 +69,8 @@ class Fitting:
         self.groups = Groups.of(self.tokens, problem.source.info, held.split == "last")
         self.step_seconds = 0.0
         self.course: Course | None = problem.checkpoints.stage("network course", lambda: None)
-        everything, n_outputs = (
-            self._with_held(np.arange(len(self.held))),
-            problem.targets.n_outputs,
-        )
+        everything = self._with_held(np.arange(len(self.held)))
+        n_outputs = problem.targets.n_outputs
         sample = next(everything.windows(problem.draw.rng(8)))
         some = problem.draw.rng(9).permutation(len(sample))[: _SAMPLED_TARGETS // n_outputs + 100]
         self.mean_weight = self.rest.mean_weight = float(sample.weights.mean())
@@ -111,7 +109,7 @@ class Fitting:
 
     def _search_and_close(self, clock: Clock) -> tuple[NetworkLayer, np.ndarray, Lesson]:
         numbers, targets = np.arange(len(self.held)), self.problem.targets
-        held_share = self.is_among * len(numbers) / self.rest.n_rows
+        held_share = self.is_among * len(numbers) / max(1, self.rest.n_rows)
         trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
 
         def search() -> tuple[np.ndarray, Lesson, int | None]:
@@ -121,9 +119,8 @@ class Fitting:
             assert course
             # Quantiles and doubtful classes are calibrated on these scores, so they must stand.
             is_doubtful = lesson.noise > _DOUBTFUL and not targets.is_regression
-            closes = course.best_step >= _NEAR_END * course.end and not (
-                targets.loss.quantiles or is_doubtful
-            )
+            must_stand = is_doubtful or targets.loss.quantiles
+            closes = course.best_step >= _NEAR_END * course.end and not must_stand
             has_time = clock.seconds_left() > 1.5 * course.best_step * self.step_seconds
             if held_share >= _WORTH_REPEATING and has_time and not closes:
                 self.keep(None)
