@@ -33,7 +33,7 @@ from ooc_elm.runtime.records import array_bytes, stored_bytes
 
 logger = logging.getLogger("ooc_elm")
 
-_TOTALLED_ROWS = 4_000_000
+_TOTALLED_ROWS, _TIME_SHARE_BEFORE_TOTALS = 4_000_000, 0.8
 
 
 def fit_model(inputs: Inputs) -> State:
@@ -42,9 +42,9 @@ def fit_model(inputs: Inputs) -> State:
         with inputs.stopwatch("draw"):
             amounts = surveyed(targets.amounts, inputs.source, inputs.request)
         inputs = replace(inputs, targets=replace(targets, amounts=amounts))
-    state = _fit_blend(inputs)
     if targets.loss.link != "log":
-        return state
+        return _fit_blend(inputs)
+    state = _fit_blend(replace(inputs, clock=inputs.clock.share(_TIME_SHARE_BEFORE_TOTALS)))
     with inputs.stopwatch("solve"):
         return _adding_up(state, inputs.holding(array_bytes(state)))
 
