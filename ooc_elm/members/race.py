@@ -16,6 +16,8 @@ from ooc_elm.objective.blending import (
 
 # Under --time, a later member needs at least these seconds of a typical core to be of any use.
 _FEWEST_SECONDS = 2.5
+# The shares of the error that a faint signal explains.
+_FAINT = (0.02, 0.15)
 # A pilot is judged on so many rows at least, and is given so many standard errors.
 _FEWEST_RACE_ROWS, _DOUBT = 200, 0.25
 # A member may gain so many times what its pilot does, but not with so many times the others' error.
@@ -27,6 +29,15 @@ _OUTSIDE_GAIN = 0.04
 def is_worth_tuning(problem: Problem) -> bool:
     """For a member that the user has not asked for."""
     return not problem.earlier or problem.clock.allows(_FEWEST_SECONDS)
+
+
+def leaves_only_noise(problem: Problem) -> bool:
+    """Whether a leader has found a signal, but one so faint that local detail would drown."""
+    if not problem.leaders:
+        return False
+    criterion = problem.blending
+    explained = 1 - criterion.error(rival_scores(problem)) / (criterion.constant_error() or 1)
+    return _FAINT[0] < explained < _FAINT[1] and not criterion.is_lopsided
 
 
 def is_worth_fitting(proposal: Proposal, problem: Problem) -> bool:
@@ -74,5 +85,6 @@ def may_earn(
     gap, error = (weights @ np.square(part).sum(axis=1) + 1e-300 for part in (gaps, errors))
     share, hope = min(1.0, lean / gap), _ROUGH_HOPE if is_rough else _HOPE
     if error + gap - 2 * leans.sum() > _FAR_BEHIND * error:
-        return is_rough and price_of(n_bytes) < _OUTSIDE_GAIN
+        # Near rows are of less use where the held-out ones are later, or from other groups.
+        return is_rough and not problem.held.split and price_of(n_bytes) < _OUTSIDE_GAIN
     return bool(hope * share * (2 * lean - share * gap) / error > LEAST_GAIN + price_of(n_bytes))

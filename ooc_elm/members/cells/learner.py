@@ -11,7 +11,7 @@ import numpy as np
 from ooc_elm.errors import BudgetError
 from ooc_elm.hidden.input_map import InputMap
 from ooc_elm.hidden.router import Router
-from ooc_elm.members import rules
+from ooc_elm.members import race, rules
 from ooc_elm.members.cells.cell import Centres
 from ooc_elm.members.cells.fitting import CellProgress, CellSettings, fit_cells
 from ooc_elm.members.cells.member import CellsMember
@@ -73,7 +73,8 @@ class CellsLearner(Learner):
             return None
         clock = problem.clock.share(rules.LAST_CELL_FIT_TIME_SHARE)
         is_timely = clock.allows(_plan(cheapest, problem).seconds)
-        if not (self.is_demanded(request) or (is_timely and _suits_cells(problem))):
+        is_likely = is_timely and _suits_cells(problem) and not race.leaves_only_noise(problem)
+        if not (self.is_demanded(request) or is_likely):
             return None
         try:
             with problem.stopwatch("map"):

@@ -101,7 +101,7 @@ class Fitting:
         trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
         course = self._staged(partial(self._taught, lesson))
         most, best = (round(n * trainer.steps_a_pass) for n in (lesson.most_passes, lesson.passes))
-        course.cooling = round(lesson.cooling_passes * trainer.steps_a_pass)
+        trainer.cool_from(course, round(lesson.cooling_passes * trainer.steps_a_pass))
         trainer.learn(course, max(1, most), clock, max(1, best))
         if course.descent.n_steps < course.end:
             course.best = course.mean_arrays

@@ -22,11 +22,15 @@ from ooc_elm.runtime.machine import SLACK_BYTES
 
 _WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
 # The rows that auto may learn grow with this power of the file's, from so many for so many.
-_EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _PASSES = 0.5, 10e6, 400_000, (2, 100)
+_EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _FEWEST_PASSES = 0.5, 10e6, 400_000, 2
+# Files of so many rows gain little from more passes than these.
+_MOST_PASSES = ((20_000, 60_000, 200_000), (100, 40, 20))
 # Rows with more values than this cost more, and get as many times fewer passes.
 _ROW_VALUES = 25
 # Small data is learned several times over, in folds.
 _PASSES_OF_A_FOLD = 35
+# Data whose groups or latest rows are held out is learned twice.
+_SHARE_OF_TWO_FITS = 0.45
 # A few rows still need some hundred steps.
 _FEWEST_ROWS = 100_000
 # The tokens' share of the whole budget. What is free varies between runs, and the model must not.
@@ -83,17 +87,13 @@ def plan_network(work: Workload) -> NetworkPlan:
     """The roomiest plan that fits the budget, or else the smallest."""
     info, request, total = work.source.info, work.request, work.job.budget.total_bytes
     width = request.width or (_WIDTH_FOR_MILLIONS if info.n_rows > 1_500_000 else _WIDTH)
-    effort = _EFFORT_ROWS * (info.n_rows / _AT_ROWS) ** _EFFORT_POWER / info.n_rows
-    most = _PASSES[1] if info.n_rows > LEAVE_ONE_OUT_ROWS else _PASSES_OF_A_FOLD
-    effort = min(effort, most) * min(1, _ROW_VALUES * info.n_rows / (info.nnz or 1))
     # A token is in two rows at least. Any value may be a code, but few columns are ids.
     likely = min(info.nnz // 2, work.census.distinct(info, info.nnz) + info.n_rows) + 1
     sizes = NetworkSizes(
         width + -width % 32,
         _DEPTH if request.depth is None else request.depth,
         int(np.clip(2 ** round(math.log2(info.n_rows / 256)), 128, 1024)),
-        request.passes
-        or max(float(np.clip(effort, *_PASSES)), _FEWEST_ROWS / max(128, info.n_rows)),
+        request.passes or _most_passes(info, request.holdout in ("groups", "last")),
         likely,
         min(int(_TOKEN_SHARE * total), _MOST_TOKEN_BYTES),
         _RUN_VALUES if total >= 400 * MIB else _RUN_VALUES // 4,
@@ -108,6 +108,16 @@ def plan_network(work: Workload) -> NetworkPlan:
         if plan.planned_bytes <= total:
             break
     return plan
+
+
+def _most_passes(info: SourceInfo, is_learned_twice: bool) -> float:
+    n_rows = info.n_rows
+    passes = _EFFORT_ROWS * (n_rows / _AT_ROWS) ** _EFFORT_POWER / n_rows
+    passes = min(passes, float(np.interp(n_rows, *_MOST_PASSES)))
+    passes = _PASSES_OF_A_FOLD if n_rows <= LEAVE_ONE_OUT_ROWS else passes
+    passes *= min(1, _ROW_VALUES * n_rows / (info.nnz or 1))
+    passes *= _SHARE_OF_TWO_FITS if is_learned_twice else 1
+    return max(passes, _FEWEST_PASSES, _FEWEST_ROWS / max(128, n_rows))
 
 
 def scoring_footprint(info: SourceInfo, width: int, depth: int, n_outputs: int) -> Footprint:

@@ -27,22 +27,22 @@ from ooc_elm.runtime.progress import Advance
 from ooc_elm.runtime.team import Team
 
 # The rate for batches of 1,024 rows, and the steps in which it is reached.
-RATE, _WARMING_STEPS = 0.02, 40
+RATE, _WARMING_STEPS = 0.012, 40
 # Weights fade by exp(-d) a pass, where d grows with the share of the error that stays unexplained.
 LEAST_FADING, NOISE_FADING, _MOST_DECAY, MATRIX_DECAY = 0.15, 1.2, 2.0, 0.7
 # Step s counts in the mean of the weights as s to this power.
-RECENCY = 5
+RECENCY = 10
 _SEGMENT_STEPS, _SEGMENT_SHARE, _CHECK_STEPS, _CHECK_GROWTH = (16, 256), 0.03, 50, 1.1
 _PROBE_PARTS, _PROBE_ROWS = 12, 12_288
 # Progress removes this share of the error, or of ten times what has been explained.
 LEAST_GAIN = 0.01
-# Learning has stalled at this many times the steps of the last progress. Clean targets cannot
-# overfit, and have plateaus, so they get longer.
-PATIENCE, CLEAN_PATIENCE, _CLEAN_NOISE = 1.4, 4.0, 0.1
+# Learning has stalled at this many times the steps of the last progress. Clean targets have long
+# plateaus and cannot overfit, so they run their whole course.
+PATIENCE, _CLEAN_NOISE = 1.4, 0.1
 # It takes a few passes to see what ids are worth, but targets that are mostly noise cannot wait.
 _NOISES, _FEWEST_PASSES, _FEWEST_STEPS = (0.5, 0.8), (2.8, 1.4), 300
-# An early fall of the rate ends at this many times the steps at which it began.
-COOLING = 2.0
+# An early fall of the rate takes as many steps as came before it, but at most so many passes.
+COOLING_PASSES = 4
 # It is given up if, from this share of it on, the error is so many times the best.
 _COOLED_SHARE, _OVERFIT = 0.25, 1.02
 # When two networks are compared, one row in so many may be wild, and counts as the next one does.
@@ -89,8 +89,8 @@ class Course:
         The steps from which and to which the rate falls.
     place
         The pass that is being read, and the batches of it that have been learned.
-    cooling
-        The step from which the rate falls to zero early, or 0.
+    cooling, cooled
+        The steps from which and to which the rate falls to zero early, or 0.
     constant, errors, milestone
         The first network's error, and the rows' errors at the best and at the last progress.
     """
@@ -109,6 +109,7 @@ class Course:
     errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
     milestone: np.ndarray = field(default_factory=lambda: np.zeros(0))
     cooling: int = 0
+    cooled: int = 0
     has_overfit: bool = False
     best_step: int = 0
     progress_step: int = 0
@@ -128,7 +129,7 @@ class Course:
 
     @property
     def end(self) -> int:
-        return min(self.span[1], math.ceil(COOLING * self.cooling) or self.span[1])
+        return min(self.span[1], self.cooled or self.span[1])
 
     @property
     def mean_arrays(self) -> list[np.ndarray]:
@@ -137,7 +138,7 @@ class Course:
     def go_on_from_best(self, n_steps: int, pace: float) -> None:
         self.descent.restart(self.best)
         self.mix_in(1)
-        now, self.cooling, self.has_overfit = self.descent.n_steps, 0, False
+        now, self.cooling, self.cooled, self.has_overfit = self.descent.n_steps, 0, 0, False
         self.span, self.pace, self.place = [now, now + n_steps], pace, [self.place[0] + 1, 0]
 
     def mix_in(self, share: float) -> None:
@@ -177,7 +178,7 @@ class Trainer:
             course.constant = course.error
         while (now := descent.n_steps) < min(pause, course.end) and not course.has_overfit:
             if self._has_stalled(course):
-                course.cooling = now
+                self.cool_from(course, now)
             feed = feed or Feed(self.rows, self.batch_rows, course.link, self.seed, course.place)
             started = time.monotonic()
             if clock.is_limited and self.step_seconds:
@@ -193,6 +194,10 @@ class Trainer:
             self.step_seconds += (0.15 if self.step_seconds else 1) * (seconds - self.step_seconds)
             self.advance((stop - now) * self.batch_rows)
             self.save()
+
+    def cool_from(self, course: Course, step: int) -> None:
+        longest = max(_FEWEST_STEPS, round(COOLING_PASSES * self.steps_a_pass))
+        course.cooling, course.cooled = step, step + min(step, longest)
 
     def scores(self, course: Course, arrays: list[np.ndarray]) -> np.ndarray:
         """Of the judge's rows, by the network that has these arrays."""
@@ -265,12 +270,11 @@ class Trainer:
         return True
 
     def _has_stalled(self, course: Course) -> bool:
-        patience = CLEAN_PATIENCE if course.noise < _CLEAN_NOISE else PATIENCE
         passes = float(np.interp(course.noise, _NOISES, _FEWEST_PASSES))
         fewest = max(_FEWEST_STEPS, passes * self.steps_a_pass)
         now = course.descent.n_steps
         is_checked = course.next_check == int(_CHECK_GROWTH * now) + _CHECK_STEPS
-        is_late = now > max(fewest, patience * course.progress_step)
+        is_late = now > max(fewest, PATIENCE * course.progress_step) and course.noise > _CLEAN_NOISE
         return self.steers and is_checked and is_late and not course.cooling
 
     def _probe(self, course: Course) -> None:
