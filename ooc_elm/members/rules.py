@@ -46,6 +46,8 @@ SATURATED_ROW_SHARE, SATURATED_GAIN = 0.7, 0.01
 # Beside another member, nodes must remove this share of the squared error for each second of a
 # core. On long files, where everything takes many seconds, the price for each node is the lower.
 PRICE_A_SECOND, PRICE_A_NODE = 0.002, 1e-5
+# On a long file, they may gain at most so many times what their pilot surely does.
+SURE_GAIN_GROWTH = 3
 # Nodes that are asked for and earn nothing are so few that they cost about as much as reading.
 FEWEST_NODES_BESIDE = 100
 

@@ -81,10 +81,14 @@ def provenance(results: Results) -> Iterator[str]:
     yield _provenance(results.under("large/").values())
 
 
+def _elsewhere(results: Results, record: Record) -> str:
+    """A mark for a record that is not from the release and machine at the top of the page."""
+    return " †" * (_provenance([record]) not in provenance(results))
+
+
 def _if_elsewhere(results: Results, prefix: str) -> str:
-    """Where some records are from, unless the top of the page has said so."""
-    own = _provenance(results.under(prefix).values())
-    return "" if own in provenance(results) or not results.under(prefix) else own
+    others = [record for record in results.under(prefix).values() if _elsewhere(results, record)]
+    return f"† {_provenance(others)}" if others else ""
 
 
 def _listed(names: list[str]) -> str:
@@ -159,7 +163,8 @@ def races(results: Results) -> Iterator[str]:
     for part, runs in by_set(results, "race", RACES).items():
         race = RACES[part]
         copies = f" x{race.repeats}" * (race.repeats > 1)
-        rows += _run_rows(f"{race.name}{copies}, {race.hidden:,} nodes", runs)
+        mark = _elsewhere(results, next(iter(runs.values())))
+        rows += _run_rows(f"{race.name}{copies}, {race.hidden:,} nodes{mark}", runs)
     yield table(["Work", "Tool", "Test accuracy, %", "Seconds", "Peak MiB"], rows)
     yield _if_elsewhere(results, "race/")
 
@@ -170,7 +175,12 @@ def steps(results: Results) -> Iterator[str]:
 
     records = results.under("step/")
     rows = (
-        [work, duration(run["seconds"]), run["beside"], duration(run["other_seconds"])]
+        [
+            work + _elsewhere(results, run),
+            duration(run["seconds"]),
+            run["beside"],
+            duration(run["other_seconds"]),
+        ]
         for work, run in records.items()
     )
     yield table(["Step", OURS, "Beside", "Its time"], rows)
@@ -189,7 +199,7 @@ def shapes(results: Results) -> Iterator[str]:
     records = results.under("shape/")
     rows = (
         [
-            name,
+            name + _elsewhere(results, run),
             *(f"{run[size]:,}" for size in ("n_rows", "n_features")),
             f"{run['convert_seconds']:.0f} s, {mebibytes(run['convert_peak_bytes'])} MiB",
             *_training_cells(run),
@@ -202,7 +212,8 @@ def shapes(results: Results) -> Iterator[str]:
 
 def local(results: Results) -> Iterator[str]:
     runs = sorted(results.under("local/").values(), key=lambda run: run["n_rows"])
-    yield table(["Rows", *_TRAINING], ([f"{r['n_rows']:,}", *_training_cells(r)] for r in runs))
+    rows = ([f"{r['n_rows']:,}{_elsewhere(results, r)}", *_training_cells(r)] for r in runs)
+    yield table(["Rows", *_TRAINING], rows)
     yield _if_elsewhere(results, "local/")
 
 
@@ -218,7 +229,6 @@ def ids(results: Results) -> Iterator[str]:
         for key, run in results.under("ids/").items()
     )
     yield table(["Rows", "Members", "Test RMSE", "Seconds", "Peak MiB"], rows)
-    yield _if_elsewhere(results, "ids/")
 
 
 PARTS = {p.__name__: p for p in (provenance, large, accuracy, races, steps, shapes, local, ids)}

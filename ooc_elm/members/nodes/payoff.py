@@ -58,9 +58,8 @@ def nodes_that_pay_beside(
     # On a long file a wrong guess costs most of the run, so the pilots must be sure of their gain.
     is_wary = n_rows >= rules.CELLS_LEAD_ROWS
     knew, knows = (_own_knowledge(own, rival, criterion, rows) for own in scores)
-    if is_wary and not knows:
-        return min(most, rules.FEWEST_NODES_BESIDE), 0.0
-    if errors[1] < rival_error:
+    surest_gain = rules.SURE_GAIN_GROWTH * knows**2 / (4 * gaps[1] * rival_error) if is_wary else 1
+    if errors[1] < rival_error and not is_wary:
         return most, None
     trend = min(1.0, errors[1] / errors[0])
     gap_trend = float(np.clip(gaps[1] / gaps[0], trend**2, 1))
@@ -75,7 +74,7 @@ def nodes_that_pay_beside(
             gap = min(gap, error - rival_error + knows + max(0.0, knows - knew) * max(0.0, steps))
         share = float(np.clip((rival_error - error + gap) / (2 * gap), 0, 1))
         blend = (1 - share) * rival_error + share * error - share * (1 - share) * gap
-        gain = 1 - blend / rival_error
+        gain = min(surest_gain, 1 - blend / rival_error)
         return gain * (share > LEAST_SHARE and gain > LEAST_GAIN)
 
     def profit(n_hidden: int) -> float:
