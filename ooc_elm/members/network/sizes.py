@@ -20,9 +20,7 @@ from ooc_elm.passes.planner import MIB, Footprint, Plan, plan_pass, thread_bytes
 from ooc_elm.runtime.clock import FLOPS_A_SECOND
 from ooc_elm.runtime.machine import SLACK_BYTES
 
-_WIDTH, _DEPTH = 64, 3
-# From so many rows on it is wider, and learns as much in this share of the passes.
-_MILLIONS, _WIDTH_FOR_MILLIONS, _WIDER_SHARE = 1_500_000, 96, 0.75
+_WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
 # The rows that auto may learn grow with this power of the file's, from so many for so many.
 _EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _FEWEST_PASSES = 0.5, 10e6, 400_000, 2
 # Files of so many rows gain little from more passes than these.
@@ -88,7 +86,7 @@ class NetworkPlan(MemberPlan):
 def plan_network(work: Workload) -> NetworkPlan:
     """The roomiest plan that fits the budget, or else the smallest."""
     info, request, total = work.source.info, work.request, work.job.budget.total_bytes
-    width = request.width or (_WIDTH_FOR_MILLIONS if info.n_rows > _MILLIONS else _WIDTH)
+    width = request.width or (_WIDTH_FOR_MILLIONS if info.n_rows > 1_500_000 else _WIDTH)
     # A token is in two rows at least. Any value may be a code, but few columns are ids.
     likely = min(info.nnz // 2, work.census.distinct(info, info.nnz) + info.n_rows) + 1
     sizes = NetworkSizes(
@@ -118,7 +116,6 @@ def _most_passes(info: SourceInfo, is_learned_twice: bool) -> float:
     passes = min(passes, float(np.interp(n_rows, *_MOST_PASSES)))
     passes = _PASSES_OF_A_FOLD if n_rows <= LEAVE_ONE_OUT_ROWS else passes
     passes *= min(1, _ROW_VALUES * n_rows / (info.nnz or 1))
-    passes *= _WIDER_SHARE if n_rows > _MILLIONS else 1
     passes *= _SHARE_OF_TWO_FITS if is_learned_twice else 1
     return max(passes, _FEWEST_PASSES, _FEWEST_ROWS / max(128, n_rows))
 
