@@ -26,13 +26,6 @@ _STYLES = {
     "vw": (COLOURS[4], "P"),
 }
 _LEGEND = {"ooc-elm": "ooc-elm, no flags", "ooc-elm-time": "ooc-elm --time"}
-_WORST_RMSE_DRAWN = 2.5  # times the best; a poorer score would squeeze the others together
-
-
-def _off_the_chart(runs: tables.Runs) -> dict[str, float]:
-    errors = {tool: run["score"] for tool, run in runs.items() if run.get("metric") == "rmse"}
-    bound = _WORST_RMSE_DRAWN * min(errors.values(), default=0)
-    return {tool: error for tool, error in errors.items() if error > bound}
 
 
 def _draw_set(panel: Any, name: str, runs: tables.Runs) -> None:
@@ -40,11 +33,6 @@ def _draw_set(panel: Any, name: str, runs: tables.Runs) -> None:
 
     error = ERRORS.get(tables.metric_of(runs))
     unit, final_scores = 1 if error else 100, []
-    if left_off := _off_the_chart(runs):
-        names = "".join(f"\n{tables.title_of(t)}, {rmse:.3g}" for t, rmse in left_off.items())
-        place = {"transform": panel.transAxes, "verticalalignment": "top"}
-        panel.text(0.03, 0.97, f"Below the chart:{names}", fontsize=8, **place)
-        runs = {tool: run for tool, run in runs.items() if tool not in left_off}
     for tool, (colour, marker) in _STYLES.items():
         scored = [run for key, run in runs.items() if key.split("/")[0] == tool and "score" in run]
         if not scored:

@@ -27,11 +27,11 @@ def by_set(results: Results, prefix: str, order: Iterable[str]) -> dict[str, Run
 
 
 def large_runs(results: Results) -> dict[str, Runs]:
-    """As `by_set`, with the tools in their order, and our time limits rising."""
+    """As `by_set`, with us first, the peers in their order, and our time limits rising."""
 
-    def position(entry: tuple[str, Record]) -> tuple[int, float]:
+    def position(entry: tuple[str, Record]) -> tuple[bool, int, float]:
         tool, _, seconds = entry[0].partition("/")
-        return TOOLS.index(tool), float(seconds or 0)
+        return not tool.startswith(OURS), TOOLS.index(tool), float(seconds or 0)
 
     sets = by_set(results, "large", LARGE)
     return {name: dict(sorted(runs.items(), key=position)) for name, runs in sets.items()}
