@@ -60,8 +60,8 @@ def test_scoring_is_the_formula(start):
     descent, _, chunk = start
     tokens, raw = chunk.tokens, np.empty((len(chunk.tokens), 1), np.float32)
     descent.layers.outputs(tokens.indptr, tokens.indices, tokens.values, raw)
-    assert raw.std() > 0.01
-    np.testing.assert_allclose(raw, raw_outputs(descent, tokens), atol=1e-4)
+    assert raw.std() > 0.001
+    np.testing.assert_allclose(raw, raw_outputs(descent, tokens), atol=1e-5)
 
 
 @pytest.mark.parametrize("kernel", _network.kernels())

@@ -100,7 +100,7 @@ def test_only_a_real_signal_beats_a_constant():
     ("errors", "rival_error", "expected"),
     [
         ((2.0, 1.95), 0.1, 100),  # far behind, and hardly closing in
-        ((1.4, 0.6), 0.55, 4000),  # about to overtake
+        ((1.4, 0.6), 0.55, 1000),  # about to overtake, but a trend alone pays for no more
         ((0.6, 0.5), 1.0, 4000),  # ahead already
     ],
 )
