@@ -92,6 +92,13 @@ class NetworkLearner(Learner):
         return Proposal(plan.sizes, leads=n_rows >= least)
 
     def fit(self, sizes: NetworkSizes, problem: Problem) -> Fitted:
+        try:
+            return self._fit(sizes, problem)
+        finally:  # After a failure too, since the next member needs their memory.
+            for stage in ("network course", "network tokens"):
+                problem.checkpoints.replace(stage, None)
+
+    def _fit(self, sizes: NetworkSizes, problem: Problem) -> Fitted:
         plan, checkpoints = plan_network(problem), problem.checkpoints
         with problem.stopwatch("network"):
             tokens = checkpoints.stage("network tokens", lambda: choose_tokens(problem, sizes))
@@ -107,7 +114,6 @@ class NetworkLearner(Learner):
             del fitting, rest, tokens
             release_memory()
             member, totals = _with_head(layer, scores, problem)
-            checkpoints.replace("network tokens", None)
         passes = problem.request.passes or lesson.most_passes
         options = {"network": True, "width": sizes.width, "depth": sizes.depth, "passes": passes}
         report: dict[str, Any] = {"width": sizes.width, "depth": sizes.depth}

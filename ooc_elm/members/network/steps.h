@@ -190,11 +190,13 @@ CLONED static void step_matrix(const network *net, const optimiser *o, step now,
     float *x = summed_gradient(o, at, n, work), *next = x + n, *gram = next + n;
     float *factor = gram + w * w, *packed = factor + w * w, *first = o->first + at;
     EACH(j, n) x[j] += 0.9f * (first[j] = 0.9f * first[j] + x[j]);
-    /* The margin keeps rounding from carrying a singular value out of the polynomials' range. */
-    const float scale = 1 / (1.02f * sqrtf(dot(n, x, x)) + 1e-20f);
+    const float scale = 1 / (sqrtf(dot(n, x, x)) + 1e-20f);
     EACH(j, n) x[j] *= scale;
     for (int round = 0; round < 4; round++) {
-        const float *p = polynomials[round];
+        /* Each polynomial explodes just beyond its range, where rounding can carry a singular
+           value. So each takes its argument with a margin. */
+        const float *q = polynomials[round], s = 1 / 1.03f;
+        const float p[3] = {q[0] * s, q[1] * s * s * s, q[2] * s * s * s * s * s};
         net->multiply(w, w, m, x, x, gram, TRANSPOSED, packed);
         net->multiply(w, w, w, gram, gram, factor, 0, packed);
         EACH(j, w * w) factor[j] = p[1] * gram[j] + p[2] * factor[j];

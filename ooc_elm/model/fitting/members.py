@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import logging
+import traceback
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
@@ -103,6 +105,8 @@ def fit_members(problem: Problem, demanded: Collection[str]) -> Problem:
                 raise
             cause = str(error).rstrip(".")
             logger.warning("Going on without %s: %s.", learner.title, cause[0].lower() + cause[1:])
+            traceback.clear_frames(error.__traceback__)
+            gc.collect()  # A fit that failed leaves its arrays in cycles.
     problem.searches.clear()
     if not problem.earlier:
         raise DataError(

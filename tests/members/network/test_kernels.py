@@ -97,3 +97,17 @@ def test_a_token_outside_the_table_is_refused(start, token):
     rows = np.array([0, 1]), np.array([token], np.int32), np.ones(1, np.float32)
     with pytest.raises(ValueError, match="tokens"):
         start[0].layers.outputs(*rows, np.empty((1, 1), np.float32))
+
+
+@pytest.mark.parametrize("kernel", _network.kernels())
+def test_rounding_never_makes_a_matrixs_step_explode(start, kernel):
+    descent, loss, chunk = start
+    rng, size = np.random.default_rng(0), 64 * 32
+    with Team() as team:
+        for second in np.linspace(0.2, 0.5, 150):  # one of them meets the first polynomial's peak
+            moved = copied(descent, kernel)
+            left, right = (np.linalg.qr(rng.normal(size=(n, 2)))[0] for n in (64, 32))
+            moved.first[:size] = 1e6 * (left * [1, second] @ right.T).ravel()
+            moved.learn(iter([chunk]), loss, np.array([0.01]), team)
+            step = (moved.back - descent.back)[:size].reshape(64, 32)
+            assert np.linalg.norm(step, 2) < 0.04
