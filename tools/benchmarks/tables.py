@@ -218,6 +218,11 @@ def local(results: Results) -> Iterator[str]:
 
 
 def ids(results: Results) -> Iterator[str]:
+    if results.under("ids/"):
+        yield (
+            "The `ids` rows have two columns of a million ids each, with effects of their own and "
+            "an interaction. The noise alone has an RMSE of 0.5, and the budget is 512M."
+        )
     rows = (
         [
             f"{run['n_rows']:,}",
