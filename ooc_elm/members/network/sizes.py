@@ -20,7 +20,7 @@ from ooc_elm.passes.planner import MIB, Footprint, Plan, plan_pass, thread_bytes
 from ooc_elm.runtime.clock import FLOPS_A_SECOND
 from ooc_elm.runtime.machine import SLACK_BYTES
 
-_WIDTH, _WIDTH_FOR_MILLIONS, _DEPTH = 64, 96, 3
+_WIDTH, _WIDTH_FOR_MILLIONS, _WIDTH_FOR_TARGETS, _DEPTH = 64, 96, 128, 3
 # The rows that auto may learn grow with this power of the file's, from so many for so many.
 _EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _FEWEST_PASSES = 0.5, 10e6, 400_000, 2
 # Files of so many rows gain little from more passes than these.
@@ -86,7 +86,9 @@ class NetworkPlan(MemberPlan):
 def plan_network(work: Workload) -> NetworkPlan:
     """The roomiest plan that fits the budget, or else the smallest."""
     info, request, total = work.source.info, work.request, work.job.budget.total_bytes
-    width = request.width or (_WIDTH_FOR_MILLIONS if info.n_rows > 1_500_000 else _WIDTH)
+    width = _WIDTH_FOR_MILLIONS if info.n_rows > 1_500_000 else _WIDTH
+    is_shared = len(info.target_names) > 2 and info.n_rows > LEAVE_ONE_OUT_ROWS
+    width = request.width or (_WIDTH_FOR_TARGETS if is_shared else width)
     # A token is in two rows at least. Any value may be a code, but few columns are ids.
     likely = min(info.nnz // 2, work.census.distinct(info, info.nnz) + info.n_rows) + 1
     sizes = NetworkSizes(
