@@ -102,6 +102,9 @@ class Fitting:
         course = self._staged(partial(self._taught, lesson))
         most, best = (round(n * trainer.steps_a_pass) for n in (lesson.most_passes, lesson.passes))
         trainer.cool_from(course, round(lesson.cooling_passes * trainer.steps_a_pass))
+        if self.problem.targets.loss.quantiles and self.is_among and best > 1:
+            # Weights at a high rate have a bias of their own, which no other fit's scores show.
+            course.cooling, course.cooled = best // 2, best
         trainer.learn(course, max(1, most), clock, max(1, best))
         if course.descent.n_steps < course.end:
             course.best = course.mean_arrays
