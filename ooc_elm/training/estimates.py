@@ -27,11 +27,11 @@ def estimate(inputs: Inputs) -> Estimate:
         plans = inputs.template.emptied(inputs.targets).plan_update(inputs)
         seconds = FIXED_SECONDS + sum(plan.seconds for plan in plans)
         return Estimate(seconds, seconds)
-    seconds = {one: one.seconds(inputs) for one in inputs.learners}
-    most = sum(longest for _, longest in seconds.values())
+    spans = {one: one.seconds(inputs) for one in inputs.learners}
+    most = sum(longest for _, longest in spans.values())
     # Unless they are asked for, those after the first member can be left out.
-    least = sum(own[0] for one, own in seconds.items() if one.is_demanded(inputs.request))
-    least = least or next((shortest for shortest, _ in seconds.values() if shortest), 0.0)
+    least = sum(own[0] for one, own in spans.items() if one.is_demanded(inputs.request))
+    least = least or next((shortest for shortest, _ in spans.values() if shortest), 0.0)
     n_fits = 2 if inputs.request.holdout in ("groups", "last") else 1
     return Estimate(n_fits * (FIXED_SECONDS + least), n_fits * (FIXED_SECONDS + most))
 
