@@ -49,7 +49,7 @@ def test_quantiles_are_calibrated_and_never_cross(n_rows, options, tmp_path):
     predicted, result = model.predict(X[TEST]), model.evaluate(X[TEST], SALES[TEST])
     assert (np.diff(model.predict(30 * X)) >= 0).all()
     assert_close(result["below"], (SALES[TEST, None] < predicted).mean(axis=0))
-    assert_close(result["below"], levels, 0.04 if n_rows > 6000 else 0.065)
+    assert_close(result["below"], levels, 0.04)
     pairs = zip(predicted.T, levels, strict=True)
     losses = [metrics.mean_pinball_loss(SALES[TEST], own, alpha=level) for own, level in pairs]
     assert result["pinball"] == pytest.approx(np.mean(losses))
