@@ -149,6 +149,16 @@ class Additive(Updatable):
         """Solved again for the model's new C. A C of its own moves in proportion."""
 
 
+def refusal_if_slim(sums: object | None, action: str) -> str | None:
+    """`Member.refusal` of a member whose `slim` form has no sums."""
+    if sums is not None or action == "like":
+        return None
+    return (
+        f"This model was saved slim, without the sums that it needs to {ACTIONS[action]}. "
+        "Use the full model, or train again without --slim."
+    )
+
+
 def select_columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Pick along the last axis, with zeros for -1."""
     return np.ascontiguousarray(np.where(columns >= 0, values[..., columns], 0))

@@ -19,6 +19,7 @@ from ooc_elm.hidden.graph import scaled
 from ooc_elm.hidden.rows import FeatureTable, Rows, slices
 from ooc_elm.hidden.scaling import Scaling
 from ooc_elm.members.problem import Problem
+from ooc_elm.objective.losses import sigmoid
 from ooc_elm.runtime.thread_limits import serial_libraries
 
 # A class is told by its most telling features among the commonest.
@@ -48,13 +49,13 @@ class Detector:
 
     def applied(self, block: Block, scores: np.ndarray) -> np.ndarray:
         points = _points(block, self.scaling, self._table)
-        return _mixed_in(scores, self.columns, _sigmoid(_terms(points) @ self.weights))
+        return _mixed_in(scores, self.columns, sigmoid(_terms(points) @ self.weights))
 
     def traced(self, rows: Bag, scores: Any, n_classes: int) -> Any:
         """`applied` in an ONNX graph."""
         points = scaled(self.scaling, rows).dense(self.features)
         terms = np.concatenate([points, points * points], axis=1)
-        chances = _sigmoid(terms @ self.weights[:-1] + self.weights[-1])
+        chances = sigmoid(terms @ self.weights[:-1] + self.weights[-1])
         chances /= np.maximum(chances.sum(axis=1, keepdims=True), 1)
         lifts = chances @ (self.columns[:, None] == np.arange(n_classes))
         return scores * (1 - chances.sum(axis=1, keepdims=True)) + lifts
@@ -101,7 +102,7 @@ def fit_detector(problem: Problem, scores: np.ndarray) -> tuple[Detector | None,
                 (chances, points, folds),
                 (held_chances[:, 0], held_points, held_folds),
             ):
-                out[own == fold] = _sigmoid(_terms(rows[np.ix_(own == fold, telling)]) @ fitted)
+                out[own == fold] = sigmoid(_terms(rows[np.ix_(own == fold, telling)]) @ fitted)
         hits, false_alarms = (weights @ ((chances > 0.5) & side) for side in (is_own, ~is_own))
         after = _mixed_in(scores, columns[[at]], held_chances)
         is_harmless = held_error(after) < held_error(scores) + 2.5 * criterion.weights.mean()
@@ -136,7 +137,7 @@ def _fit(points: np.ndarray, is_own: np.ndarray, weights: np.ndarray) -> tuple[n
     penalties = np.r_[[_PENALTY] * size, np.where(is_compact[telling], _SQUARES_PENALTY, 1e9), 1e-6]
     fitted = np.r_[np.zeros(2 * size), np.log((counts @ is_own) / (counts @ ~is_own))]
     for _ in range(_MOST_STEPS):
-        chances = _sigmoid(terms @ fitted)
+        chances = sigmoid(terms @ fitted)
         curvature = terms.T @ (terms * (counts * chances * (1 - chances))[:, None])
         gradient = terms.T @ (counts * (chances - is_own)) + penalties * fitted
         step = np.linalg.solve(curvature + np.diag(penalties), gradient)
@@ -159,10 +160,6 @@ def _points(block: Block, scaling: Scaling, table: FeatureTable) -> np.ndarray:
 
 def _terms(points: np.ndarray) -> np.ndarray:
     return np.c_[points, points * points, np.ones(len(points))]
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
 def _mixed_in(scores: np.ndarray, columns: np.ndarray, chances: np.ndarray) -> np.ndarray:

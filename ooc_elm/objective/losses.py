@@ -19,6 +19,10 @@ _TINY = 1e-12
 _LARGEST_LOG = 40.0
 
 
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(np.minimum(-logits, 80)))
+
+
 @dataclass(frozen=True)
 class Loss:
     """`is_scale_free` says that shifting and scaling the target does the same to the best score.
@@ -119,7 +123,7 @@ class Logistic(Softmax):
     link: ClassVar[str] = "logit"
 
     def mean(self, raw: np.ndarray) -> np.ndarray:
-        return 1 / (1 + np.exp(np.minimum(-raw, 80)))
+        return sigmoid(raw)
 
     def raw(self, scores: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(scores, _TINY) / np.maximum(1 - scores, _TINY))

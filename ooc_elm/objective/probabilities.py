@@ -14,6 +14,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ooc_elm.objective.losses import sigmoid
+
 # (log a, log b, c, d) for classes and (slope, bias) for label sets, where the rows say nothing.
 CLASS_PRIOR = (1.0, 1.0, 0.3, 0.0)
 LABEL_PRIOR = (4.0, -2.0)
@@ -32,7 +34,7 @@ def class_probabilities(link: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def label_probabilities(link: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-(link[0] * scores + link[1]).clip(-700, 700)))
+    return sigmoid(link[0] * scores + link[1])
 
 
 def unshifted(probabilities: np.ndarray, class_weights: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ooc_elm.objective.losses import sigmoid
+
 _CELLS = 1 << 17
 _LOGIT_RANGE = 36
 _CURVE_POINTS = 40
@@ -80,7 +82,7 @@ def _calibration(everything: np.ndarray, positive: np.ndarray) -> list[dict[str,
     """Groups that each expect as many positives; equal rows would put a rare class in one."""
     size = len(everything)
     logits = (0.5 - (np.arange(size) + 0.5) / size) * 2 * _LOGIT_RANGE
-    expected = everything / (1 + np.exp(-logits))
+    expected = everything * sigmoid(logits)
     before = (expected.cumsum() - expected) / expected.sum()
     groups = (before * _CALIBRATION_GROUPS).astype(np.int64).clip(0, _CALIBRATION_GROUPS - 1)
     sums = (np.bincount(groups, amounts).tolist() for amounts in (everything, expected, positive))

@@ -18,8 +18,8 @@ from ooc_elm.runtime.team import Team
 FLOPS_A_SECOND = 1e11
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _PART = r"(\d+\.?\d*|\.\d+)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)\s*"
-# A longer probe is steadier on a busy machine; it takes this share of a limit, within bounds.
-_PROBE_SIZE, _PROBE_SHARE, _PROBE_SECONDS = 384, 0.01, (0.06, 0.4)
+# A longer round is steadier on a busy machine; it takes this share of a limit, within bounds.
+_PROBE_SIZE, _PROBE_ROUNDS, _PROBE_SHARE, _PROBE_SECONDS = 384, 3, 0.004, (0.02, 0.15)
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,10 @@ def measured_speed(cores: int, deadline: float = math.inf) -> float:
             n_products += 1
         return n_products * 2 * _PROBE_SIZE**3 / seconds
 
+    # The best round counts, since new threads share a core until the system has spread them.
     with Team(cores) as team:
-        return float(np.mean(team.map(flops_a_second, range(team.size)))) / FLOPS_A_SECOND
+        rounds = [np.mean(team.map(flops_a_second, range(team.size))) for _ in range(_PROBE_ROUNDS)]
+    return float(max(rounds)) / FLOPS_A_SECOND
 
 
 def parse_duration(duration: object) -> float:

@@ -24,7 +24,7 @@ from ooc_elm.members.cells.cell import KERNEL_ROWS, CellSums, Centres, Solution
 from ooc_elm.members.cells.graph import traced_scores
 from ooc_elm.members.cells.planning import CellSizes, CellsPlan, plan_cells
 from ooc_elm.members.cells.tasks import CellFit, CellWork, change_cell, run_cells
-from ooc_elm.members.member import ACTIONS, Additive, Origins
+from ooc_elm.members.member import Additive, Origins, refusal_if_slim
 from ooc_elm.members.problem import Workload
 from ooc_elm.passes.buckets import Routing, bucketed
 from ooc_elm.passes.job import Job
@@ -121,9 +121,7 @@ class CellsMember(Additive):
         _ = self._inhabited, self._columns
 
     def refusal(self, action: str) -> str | None:
-        if self.sums is not None or action == "like":
-            return None
-        return f"These cells were saved slim, so they cannot {ACTIONS[action]}. Use the full model."
+        return refusal_if_slim(self.sums, action)
 
     def frozen_parts(self) -> dict[str, Any]:
         return {

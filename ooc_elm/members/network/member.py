@@ -21,7 +21,13 @@ from ooc_elm.head.solver import Coding, Factor, is_semidefinite
 from ooc_elm.head.sums import PackedSums, ScaledSums, SparseTargets, Sums, unpacked, with_cross
 from ooc_elm.hidden.bags import Bag
 from ooc_elm.hidden.rows import Rows, slices
-from ooc_elm.members.member import ACTIONS, Additive, lost_digits, never_learned, select_columns
+from ooc_elm.members.member import (
+    Additive,
+    lost_digits,
+    never_learned,
+    refusal_if_slim,
+    select_columns,
+)
 from ooc_elm.members.network import _network
 from ooc_elm.members.network.graph import traced_codes
 from ooc_elm.members.network.links import Link
@@ -137,12 +143,7 @@ class NetworkMember(Additive):
         return replace(self, sums=None)
 
     def refusal(self, action: str) -> str | None:
-        if self.sums is not None or action == "like":
-            return None
-        return (
-            f"This model was saved slim, without the sums that it needs to {ACTIONS[action]}. "
-            "Use the full model, or train again without --slim."
-        )
+        return refusal_if_slim(self.sums, action)
 
     def frozen_parts(self) -> dict[str, Any]:
         return {"the network that was learned from their rows": self.layer}

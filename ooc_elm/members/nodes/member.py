@@ -13,7 +13,13 @@ from ooc_elm.errors import ModelError
 from ooc_elm.head.accumulate import Accumulator
 from ooc_elm.head.solver import Factor, is_semidefinite
 from ooc_elm.head.sums import Addable, PackedSums, ScaledSums, Sums, unpacked, with_cross
-from ooc_elm.members.member import ACTIONS, Additive, never_learned, other_rows, select_columns
+from ooc_elm.members.member import (
+    Additive,
+    never_learned,
+    other_rows,
+    refusal_if_slim,
+    select_columns,
+)
 from ooc_elm.members.nodes.fitting import gram_pass, sum_and_choose
 from ooc_elm.members.nodes.layered import LayeredMember
 from ooc_elm.members.nodes.methods.making import make_layer
@@ -72,12 +78,7 @@ class NodesMember(LayeredMember, Additive):
         return self.coefficients
 
     def refusal(self, action: str) -> str | None:
-        if self.sums is not None or action == "like":
-            return None
-        return (
-            f"This model was saved slim, without the sums that it needs to {ACTIONS[action]}. "
-            "Use the full model, or train again without --slim."
-        )
+        return refusal_if_slim(self.sums, action)
 
     def frozen_parts(self) -> dict[str, Any]:
         return {
