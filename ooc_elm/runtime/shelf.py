@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
+import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,9 +130,9 @@ class Bundle:
     def __reduce__(self) -> tuple[Any, ...]:
         return Bundle, (self.content(), 0, self.length, self.checksum)
 
-    def __del__(self) -> None:
+    def __post_init__(self) -> None:
         if isinstance(self.home, Scratch):
-            self.home.release(self.offset, self.length)
+            weakref.finalize(self, self.home.release, self.offset, self.length)
 
 
 class Shelf(tuple[Bundle | None, ...]):

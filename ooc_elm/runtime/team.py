@@ -7,7 +7,7 @@ SYRK and Cholesky, which crash on large matrices (0.3.31, AVX-512, 16,000 column
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import pairwise
@@ -50,8 +50,22 @@ class Team:
         items = list(items)
         if self.size == 1 or len(items) == 1:
             return [run(item) for item in items]
+        return list(self._threads().map(run, items))
+
+    def ahead(self, items: Iterator[T]) -> Iterator[T]:
+        """The items, none of which is None. Another thread makes each while the last is in use."""
+        if self.size == 1:
+            yield from items
+            return
+        item = next(items, None)
+        while item is not None:
+            following = self._threads().submit(lambda: next(items, None))
+            yield item
+            item = following.result()
+
+    def _threads(self) -> ThreadPoolExecutor:
         self._pool = self._pool or ThreadPoolExecutor(self.size, initializer=limit_this_thread)
-        return list(self._pool.map(run, items))
+        return self._pool
 
     def split(self, start: int, stop: int, least: int = 32) -> list[slice]:
         """Equal shares of a range, none much shorter than `least`."""

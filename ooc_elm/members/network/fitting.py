@@ -28,6 +28,9 @@ from ooc_elm.runtime.team import Team
 _FOLD_SHARE = 0.25
 # Each link gets so many steps, but at most this share of all.
 RACE_STEPS, _RACE_SHARE = 800, 0.15
+# The latest rows are one period, which may suit a choice by chance. Growth and seasons mostly
+# multiply, so the plain link must win by this factor there, and the groups' pulls count for less.
+_FORECAST_DOUBT, _FORECAST_TRUST = 1.3, 0.4
 # With fewer seconds of a typical core, a race would say little and cost much.
 _RACE_SECONDS = 3
 # A network that gained to its end learns the held-out rows too, if they are this share of all: for
@@ -66,7 +69,8 @@ class Fitting:
         problem, held = self.problem, self.problem.held
         self.held = examples_of(held.block, self.tokens.vocabulary, problem.targets)
         self.is_among = held.scheme != "validation"
-        self.groups = Groups.of(self.tokens, problem.source.info, held.split == "last")
+        self.is_forecast = held.split == "last"
+        self.groups = Groups.of(self.tokens, problem.source.info, self.is_forecast)
         self.step_seconds = 0.0
         self.course: Course | None = problem.checkpoints.stage("network course", lambda: None)
         everything = self._with_held(np.arange(len(self.held)))
@@ -113,7 +117,6 @@ class Fitting:
     def _search_and_close(self, clock: Clock) -> tuple[NetworkLayer, np.ndarray, Lesson]:
         numbers, targets = np.arange(len(self.held)), self.problem.targets
         held_share = self.is_among * len(numbers) / max(1, self.rest.n_rows)
-        trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
 
         def search() -> tuple[np.ndarray, Lesson, int | None]:
             """With the steps of the closing pass, or None to learn again."""
@@ -128,7 +131,8 @@ class Fitting:
             if held_share >= _WORTH_REPEATING and has_time and not closes:
                 self.keep(None)
                 return scores, lesson, None
-            steps = int(min(trainer.steps_a_pass, CLOSING_SHARE * course.best_step))
+            a_pass = (1 + held_share) * self.rest.n_rows / self.sizes.batch_rows
+            steps = int(min(max(1, a_pass), CLOSING_SHARE * course.best_step))
             has_time = clock.seconds_left() > steps * self.step_seconds
             steps *= closes and has_time and held_share >= WORTH_CLOSING
             course.go_on_from_best(steps, CLOSING_PACE * course.pace)
@@ -138,7 +142,7 @@ class Fitting:
         if steps is None:
             return self._frozen(self._repeated(lesson, clock)[0]), scores, lesson
         assert self.course
-        trainer.step_seconds = self.step_seconds
+        trainer = self._trainer(self._with_held(numbers), numbers, steers=False)
         trainer.learn(self.course, steps, clock)
         return self._frozen(self.course), scores, lesson
 
@@ -177,7 +181,7 @@ class Fitting:
         def race() -> int:
             error, steps = checkpoints.stage("network first link", first_trial)
             trainer.learn(course_of(1), most, clock, steps)
-            if course_of(1).error < error:
+            if course_of(1).error < error * (_FORECAST_DOUBT if self.is_forecast else 1):
                 return 1
             self.keep(aside[0] if aside else None)
             return 0
@@ -220,9 +224,8 @@ class Fitting:
         counts = np.broadcast_to(problem.held.counts, len(self.held))[judged]
         held.weights = held.weights * counts / self.mean_weight
         y, weights = held.dense(np.arange(len(held)), problem.targets.n_outputs)
-        judge = Judge(
-            held, y, weights, problem.blending.targets.loss, problem.targets.is_regression
-        )
+        loss, trust = problem.blending.targets.loss, _FORECAST_TRUST if self.is_forecast else 1
+        judge = Judge(held, y, weights, loss, problem.targets.is_regression, trust)
         seed, save = int(problem.draw.rng(11).integers(2**63)), problem.checkpoints.save_if_due
         how = (self.sizes.batch_rows, seed, self.team, self.advance, save, self.step_seconds)
         return Trainer(rows, judge, steers, *how)

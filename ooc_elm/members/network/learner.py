@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -24,7 +23,7 @@ from ooc_elm.members.network.sizes import NetworkPlan, NetworkSizes, plan_networ
 from ooc_elm.members.network.training import Course
 from ooc_elm.members.network.vocabulary import Vocabulary, profile
 from ooc_elm.members.problem import Fitted, Problem, Proposal, Workload
-from ooc_elm.objective.losses import Logistic, Loss, Softmax
+from ooc_elm.objective.losses import Logistic, Loss, Softmax, Squared
 from ooc_elm.options import Request
 from ooc_elm.passes.draws import LEAVE_ONE_OUT_ROWS
 from ooc_elm.passes.gram import Totals
@@ -103,10 +102,8 @@ class NetworkLearner(Learner):
         with problem.stopwatch("network"):
             tokens = checkpoints.stage("network tokens", lambda: choose_tokens(problem, sizes))
             release_memory()
-            started = time.monotonic()
             rest = shuffle_rows(problem, sizes, tokens.vocabulary)
-            # The head's pass takes about as long as that one did.
-            clock = problem.clock.leaving(1.2 * (time.monotonic() - started) * problem.clock.speed)
+            clock = problem.clock.leaving(plan.head_seconds)
             with Team(plan.main_pass.threads) as team, progress("The network", None) as advance:
                 fitting = Fitting(problem, sizes, tokens, rest, team, advance)
                 layer, scores, lesson = fitting.run(problem.lessons.get(self.name), clock)
@@ -145,7 +142,11 @@ def _with_head(
     totals = member.totals_of(problem.holding(array_bytes(layer) + problem.sizing.sample_bytes()))
     sums = totals.sums
     a_row = sums.trace() / layer.n_hidden / problem.draw.strata.n_rows
-    member = replace(member, anchor=sums.cross / sums.weight, anchored_weight=sums.weight)
+    # No row is learned by heart through the mean, so a mean error is a bias that new rows share.
+    biases = sums.cross[:, 0] / sums.weight * (type(link.loss) is Squared)
+    anchor = (sums.cross - np.outer(biases, sums.gram[0])) / sums.weight
+    coefficients = np.r_[biases[None], zeros[1:]]
+    member = replace(member, coefficients=coefficients, anchor=anchor, anchored_weight=sums.weight)
     C = 1 / (_PENALTY_ROWS * a_row or 1)
     return replace(member, C=C, sums=PackedSums.of(sums)), totals
 

@@ -21,6 +21,7 @@ from ooc_elm.passes.feature_counts import count_features
 from ooc_elm.passes.loop import tiles
 from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.shelf import Scratch
+from ooc_elm.runtime.team import Team
 
 # A token of one row could only learn that row by heart.
 _FEWEST_ROWS = 2
@@ -93,9 +94,10 @@ def shuffle_rows(problem: Problem, sizes: NetworkSizes, vocabulary: Vocabulary) 
     if info.nnz > sizes.run_values or info.n_rows > sizes.run_plan.tile_rows:
         shuffled.file = Scratch(problem.job.tmp_dir)
         shuffled.file.require_room(8 * info.n_items + 32 * info.n_rows)
-    with progress("Shuffling", info.n_rows) as advance:
-        for tile in tiles(source, 0, info.n_rows, sizes.run_plan, advance):
-            run = examples_of(tile, vocabulary, problem.targets)
+    with Team(problem.job.budget.cores) as team, progress("Shuffling", info.n_rows) as advance:
+        rows = tiles(source, 0, info.n_rows, sizes.run_plan, advance)
+        runs = ((tile, examples_of(tile, vocabulary, problem.targets)) for tile in rows)
+        for tile, run in team.ahead(runs):
             is_kept = run.weights > 0
             shuffled.note_largest(run, is_kept)
             if is_among:

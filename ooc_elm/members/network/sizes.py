@@ -21,6 +21,8 @@ from ooc_elm.runtime.clock import FLOPS_A_SECOND
 from ooc_elm.runtime.machine import SLACK_BYTES
 
 _WIDTH, _WIDTH_FOR_MILLIONS, _WIDTH_FOR_TARGETS, _DEPTH = 64, 96, 128, 3
+# A batch has about the square root of the rows, within these bounds.
+_BATCH_ROWS = (128, 1024)
 # The rows that auto may learn grow with this power of the file's, from so many for so many.
 _EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _FEWEST_PASSES = 0.5, 10e6, 400_000, 2
 # Files of so many rows gain little from more passes than these.
@@ -77,10 +79,11 @@ class NetworkSizes:
 
 @dataclass(frozen=True)
 class NetworkPlan(MemberPlan):
-    """`reading_seconds` are those of the passes that do not descend."""
+    """`reading_seconds` are those of the passes that do not descend, the head's among them."""
 
     sizes: NetworkSizes
     reading_seconds: float
+    head_seconds: float
 
 
 def plan_network(work: Workload) -> NetworkPlan:
@@ -94,7 +97,7 @@ def plan_network(work: Workload) -> NetworkPlan:
     sizes = NetworkSizes(
         width + -width % 32,
         _DEPTH if request.depth is None else request.depth,
-        int(np.clip(2 ** round(math.log2(info.n_rows / 256)), 128, 1024)),
+        int(np.clip(2 ** round(math.log2(info.n_rows) / 2), *_BATCH_ROWS)),
         request.passes or _most_passes(info, request.holdout in ("groups", "last")),
         likely,
         min(int(_TOKEN_SHARE * total), _MOST_TOKEN_BYTES),
@@ -178,7 +181,8 @@ def _plan(sizes: NetworkSizes, work: Workload) -> NetworkPlan:
         "network": base + weights + held + 3 * window + batches,
         "head": head_pass.planned_bytes,
     }
-    reading = (info.nnz * 8000 + info.n_rows * (100_000 + head.flops / threads)) / FLOPS_A_SECOND
+    head_seconds = info.n_rows * head.flops / threads / FLOPS_A_SECOND
+    reading = (info.nnz * 6000 + info.n_rows * 40_000) / FLOPS_A_SECOND + head_seconds
     descending = sizes.passes * info.n_rows * sizes.flops(info, n_outputs) / FLOPS_A_SECOND
     scoring = scoring_footprint(info, width, sizes.depth, n_outputs)
     return NetworkPlan(
@@ -187,6 +191,7 @@ def _plan(sizes: NetworkSizes, work: Workload) -> NetworkPlan:
         replace(sizes.run_plan, threads=threads, tile_rows=sizes.batch_rows, task_rows=info.n_rows),
         sizes,
         reading,
+        head_seconds,
         facts={"network_width": width, "network_depth": sizes.depth},
         scoring=replace(scoring, held=weights * 2 // 3),
     )

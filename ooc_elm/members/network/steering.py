@@ -71,7 +71,8 @@ class Groups:
         return np.where(slots >= 0, levels[slots], self.levels)
 
 
-def steered(levels: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+def steered(levels: np.ndarray, pulls: np.ndarray, trust: float) -> np.ndarray:
     """`pulls` has a row for each of several parts of the held-out rows."""
     evidence = np.nan_to_num(pulls.sum(axis=0) / (np.linalg.norm(pulls, axis=0) + 1e-300))
-    return np.where(levels > _OFF, np.clip(levels - _STEP * evidence, _LOWEST, _HIGHEST), _OFF)
+    moved = np.clip(levels - _STEP * trust * evidence, _LOWEST, _HIGHEST)
+    return np.where(levels > _OFF, moved, _OFF)

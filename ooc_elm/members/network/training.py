@@ -34,7 +34,8 @@ LEAST_FADING, NOISE_FADING, _MOST_DECAY, MATRIX_DECAY = 0.15, 1.2, 2.0, 0.7
 RECENCY = 10
 _SEGMENT_STEPS, _SEGMENT_SHARE, _CHECK_STEPS, _CHECK_GROWTH = (16, 256), 0.03, 50, 1.1
 _PROBE_PARTS, _PROBE_ROWS = 12, 12_288
-# Progress removes this share of the error, or of ten times what has been explained.
+# Progress removes this share of the error, or of ten times what has been explained. Like the rate,
+# it is less for the smaller batches of short files, whose passes cost little.
 LEAST_GAIN = 0.01
 # Learning has stalled at this many times the steps of the last progress. Clean targets have long
 # plateaus and cannot overfit, so they run their whole course.
@@ -59,6 +60,7 @@ class Judge:
     weights: np.ndarray
     loss: Loss
     is_regression: bool
+    trust: float = 1.0
 
     def errors(self, scores: np.ndarray) -> np.ndarray:
         """Each row's part of the mean loss."""
@@ -169,6 +171,10 @@ class Trainer:
     def steps_a_pass(self) -> float:
         return max(1.0, self.rows.n_rows / self.batch_rows)
 
+    @property
+    def _batch_scale(self) -> float:
+        return (self.batch_rows / 1024) ** 0.5
+
     def learn(self, course: Course, n_steps: int, clock: Clock, pause: float = math.inf) -> None:
         """Go on to the end of the course, which has at most `n_steps`, or to the step `pause`."""
         descent, feed = course.descent, None
@@ -218,7 +224,7 @@ class Trainer:
 
     def _descend(self, course: Course, feed: Feed, stop: int) -> None:
         descent, (first, last) = course.descent, course.span
-        rate = RATE * (self.batch_rows / 1024) ** 0.5
+        rate = RATE * self._batch_scale
         fading = (LEAST_FADING + NOISE_FADING * course.noise) / (rate * self.steps_a_pass)
         descent.rates[:] = np.exp(course.levels)
         descent.decays[:] = np.minimum(fading / np.minimum(descent.rates, 1), _MOST_DECAY)
@@ -259,7 +265,7 @@ class Trainer:
             course.errors, course.best_step, course.best_levels = errors, now, course.mean_levels
             for best, array in zip(course.best, arrays, strict=True):
                 best[...] = array
-        enough = LEAST_GAIN * min(error, 10 * (course.constant - error))
+        enough = LEAST_GAIN * self._batch_scale * min(error, 10 * (course.constant - error))
         if self.judge.gain(course.milestone, errors) > enough:
             course.milestone, course.progress_step = errors, now
         is_cool = now - course.cooling > _COOLED_SHARE * (course.end - course.cooling)
@@ -287,4 +293,4 @@ class Trainer:
             pulls.append(
                 descent.pulls(Chunk.of(rows, order, course.link), course.link.loss, self.team)
             )
-        course.levels = steered(course.levels, np.array(pulls))
+        course.levels = steered(course.levels, np.array(pulls), self.judge.trust)

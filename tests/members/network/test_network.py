@@ -92,3 +92,9 @@ def test_a_few_wild_rows_do_not_hide_progress():
     judge = training.Judge(None, None, None, Squared(), is_regression=True)
     before, after = np.full(10_000, 1.0), np.r_[np.full(9998, 0.99), 500, 500]
     assert judge.gain(before, after) == pytest.approx(99.96)
+
+
+def test_a_bias_that_learning_left_is_taken_off():
+    X, y = ROWS[0][:20_000], np.exp(ROWS[1][:20_000]) - 50
+    model = ooc_elm.train(X, y, **NETWORK | {"passes": 0.5})
+    assert model.predict(X).mean() == pytest.approx(y.mean(), abs=1e-4 * y.std())
