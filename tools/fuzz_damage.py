@@ -73,6 +73,16 @@ def replace_dataset(file: h5py.File, name: str, array: np.ndarray) -> None:
     file[name] = array
 
 
+def _with_other_json(content: bytes, rng: Random) -> np.ndarray:
+    """In a schema, zero bytes and the categories' values follow the JSON."""
+    text, zero, _ = content.partition(bytes(1))
+    mutate_tree(rng, tree := json.loads(text))
+    forged = json.dumps(tree).encode()
+    if zero:
+        forged += bytes(4 - len(forged) % 4) + content[len(text) + 4 - len(text) % 4 :]
+    return np.frombuffer(forged, np.uint8)
+
+
 def sign_again(path: Path, rng: Random) -> None:
     """Damage one part of a store and mend its checksums, to reach the checks behind them."""
     with h5py.File(path, "r+") as file:
@@ -86,8 +96,7 @@ def sign_again(path: Path, rng: Random) -> None:
             attributes[name] = rng.choice([0, 1, 2, 8, 2**31, 2**63, attributes[name] + 1])
             file.attrs.modify(name, np.uint64(attributes[name]))
         elif part in optional:
-            mutate_tree(rng, tree := json.loads(file[part][:].tobytes()))
-            replace_dataset(file, part, np.frombuffer(json.dumps(tree).encode(), np.uint8))
+            replace_dataset(file, part, _with_other_json(file[part][:].tobytes(), rng))
         elif file[part].size:
             old = file[part][:size]
             file[part][:size] = np.frombuffer(mutate(rng, old.tobytes(), keep_size=True), old.dtype)

@@ -15,6 +15,9 @@ from ooc_elm.objective.losses import Softmax
 LEAST_SHARE, LEAST_GAIN = 0.1, 0.005
 # Where little can be explained, as with rare clicks, this share of what the blend explains will do.
 _EXPLAINED_GAIN = 0.1
+# With a rare class and so faint a signal, the few held-out rows of that class favour the member that
+# was tuned on them most. All that explain this share of what the blend does then count equally.
+_FAINT, _TIE = 0.03, 0.7
 # A large member must remove this share more for each megabyte.
 _GAIN_A_MEGABYTE = 1e-4
 _SHARPNESSES = (4, 6, 9, 14)
@@ -45,7 +48,12 @@ def earned_shares(
 ) -> dict[str, float]:
     """The shares of the `demanded` members, and of those others that earn one."""
     shares, gains = best_shares(criterion, scores)
-    least_gain = min(LEAST_GAIN, _EXPLAINED_GAIN * _explained(criterion, scores, shares))
+    explained = _explained(criterion, blended(scores, shares))
+    if criterion.is_lopsided and 0 < explained < _FAINT:
+        tied = [n for n in scores if _explained(criterion, scores[n]) > _TIE * explained]
+        if tied and set(demanded) & set(scores) <= set(tied):
+            return dict.fromkeys(tied, 1 / len(tied))
+    least_gain = min(LEAST_GAIN, _EXPLAINED_GAIN * (explained or 1))
     if len(scores) > 1:
         gains = {
             n: g - price_of(sizes.get(n, 0)) * least_gain / LEAST_GAIN for n, g in gains.items()
@@ -100,12 +108,10 @@ def blended(scores: dict[str, np.ndarray], shares: dict[str, float]) -> np.ndarr
     return np.sum([share * scores[name] for name, share in shares.items()], axis=0)
 
 
-def _explained(
-    criterion: Criterion, scores: dict[str, np.ndarray], shares: dict[str, float]
-) -> float:
-    """The share of the best constant's error that the blend removes; 1 if none."""
-    constant, error = criterion.constant_error(), criterion.error(blended(scores, shares))
-    return 1 - error / constant if error < constant else 1.0
+def _explained(criterion: Criterion, scores: np.ndarray) -> float:
+    """The share of the best constant's error that the scores remove, if any."""
+    constant, error = criterion.constant_error(), criterion.error(scores)
+    return 1 - error / constant if error < constant else 0.0
 
 
 def _are_probabilities(scores: np.ndarray) -> bool:

@@ -178,7 +178,8 @@ def test_the_commands_take_several_files_to_refit(cli, tmp_path):
     done = cli("update", "m.h5", "b.svm", *both, "-o", "m.h5", "--json")
     assert json.loads(done.stdout)["changes"] == {"rows_learned": len(LATE)}
     assert_is_trained_on(load_model(tmp_path / "m.h5"), X, Y)
-    assert "--again" in cli("update", "m.h5", "b.svm", "-o", "m.h5", ok=False).stderr
+    assert "--again" in cli("update", "m.h5", "b.svm", "-o", "m.h5").stderr
+    assert_is_trained_on(load_model(tmp_path / "m.h5"), X, Y)
     assert "--refit" in cli("forget", "m.h5", "b.svm", "-o", "m.h5", ok=False).stderr
     assert "also an input" in cli("merge", "m.h5", *both[:2], "-o", "a.h5", ok=False).stderr
     cli("forget", "m.h5", "b.svm", *both[:2], "-o", "m.h5")
