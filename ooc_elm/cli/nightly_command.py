@@ -42,4 +42,6 @@ def nightly(context: click.Context, **options: Any) -> None:
     except OocElmError as error:
         tell("error", error)
         context.exit(_CANNOT_RUN)
+    if options["record"]:
+        tell("note", "This run is now the baseline." if outcome.passed else "Nothing was recorded.")
     context.exit(0 if outcome.passed else _REGRESSION)

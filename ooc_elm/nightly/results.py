@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 from ooc_elm.errors import OptionError
 from ooc_elm.nightly.judging import Figures
 from ooc_elm.runtime.atomic import atomic_output
+from ooc_elm.runtime.sizes import format_size
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,13 @@ class Case:
         return f"{self.dataset}/{self.method}"
 
     def __str__(self) -> str:
-        return _printable(f"{self.key}: {'; '.join(self.problems) or 'ok'}")
+        return _printable(f"{self.key}: {'; '.join(self.problems) or self._success}")
+
+    @property
+    def _success(self) -> str:
+        found = self.figures
+        costs = f"{format_size(found['peak_bytes'])}, {found['total_seconds']:.3g} s"
+        return f"ok ({found['metric']} {found['score']:.4g}, {costs})"
 
 
 @dataclass(frozen=True)

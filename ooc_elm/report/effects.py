@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -97,7 +98,7 @@ class Outcomes:
         return replace(curve, effects=np.array(effects))
 
     def _effect(self, columns: Columns, number: int, donors: np.ndarray) -> float:
-        own = self._block.slice(0, _CHANGED_ROWS)
+        own = self._typical_rows
         given = self._block.take(donors[np.linspace(0, len(donors) - 1, own.n_rows).astype(int)])
         both = Rows.concatenate([own, given])
         is_given, rows = np.divmod(
@@ -105,8 +106,15 @@ class Outcomes:
         )
         kept = (columns.of(both.indices) == number) == is_given
         mixed = sorted_rows(own.n_rows, rows[kept], both.indices[kept], both.values[kept])
-        predicted = self._predictions(replace(own, **vars(mixed)))
-        return float(np.average(predicted, weights=self._weights[: own.n_rows]))
+        return float(self._predictions(replace(own, **vars(mixed))).mean())
+
+    @cached_property
+    def _typical_rows(self) -> Block:
+        """Evenly spread over the predictions. A random few would shift a whole curve by chance."""
+        order = np.argsort(self._predicted, kind="stable")
+        running, steps = self._weights[order].cumsum(), np.arange(_CHANGED_ROWS) + 0.5
+        chosen = order[running.searchsorted(steps / _CHANGED_ROWS * running[-1])]
+        return self._block.take(np.random.default_rng(0).permutation(chosen))
 
     def _curve(self, name: str, groups: list[np.ndarray], labels: list[str], n: int) -> Curve:
         weights = self._weights

@@ -14,7 +14,8 @@ from ooc_elm.passes.planner import MIB
 from ooc_elm.report import markup, plots
 from ooc_elm.report.evidence import Evidence
 
-_MODEL_COLUMNS = ("method", "task", "n_rows", "n_features", "n_hidden", "C", "precision")
+_MODEL_COLUMNS = ("method", "task", "n_rows", "n_features")
+_NODE_COLUMNS = ("n_hidden", "C", "precision")
 _CLASS_COLUMNS = ("class", "share of rows", "precision", "recall", "average_precision")
 _MOST_CLASSES_LISTED, _MOST_COLUMNS_SHOWN = 1000, 20
 
@@ -42,7 +43,7 @@ def _shown(figure: Figure, caption: str) -> str:
 
 
 def _model(info: dict[str, Any]) -> Iterator[str]:
-    yield markup.table([info], _MODEL_COLUMNS)
+    yield markup.table([info], _MODEL_COLUMNS + _NODE_COLUMNS * ("nodes" in info["members"]))
     shares = ", ".join(f"{name} {share:.0%}" for name, share in info["members"].items())
     cells = ""
     if info.get("n_cells"):
