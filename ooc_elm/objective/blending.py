@@ -15,8 +15,8 @@ from ooc_elm.objective.losses import Softmax
 LEAST_SHARE, LEAST_GAIN = 0.1, 0.005
 # Where little can be explained, as with rare clicks, this share of what the blend explains will do.
 _EXPLAINED_GAIN = 0.1
-# With a rare class and so faint a signal, the few held-out rows of that class favour the member that
-# was tuned on them most. All that explain this share of what the blend does then count equally.
+# With a rare class and so faint a signal, its few held-out rows favour the member that was tuned
+# on them most. All that explain this share of what the blend does then count equally.
 _FAINT, _TIE = 0.03, 0.7
 # A large member must remove this share more for each megabyte.
 _GAIN_A_MEGABYTE = 1e-4

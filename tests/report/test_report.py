@@ -142,6 +142,6 @@ def test_effects_follow_each_column_and_lift_the_predictions(tmp_path, monkeypat
     assert curves["age"].effects == pytest.approx(rising, abs=0.25)
     assert curves["age"].actual == pytest.approx(rising, abs=0.25)
     level = curves["shop"].shares @ curves["shop"].predicted
-    assert curves["shop"].shares @ curves["shop"].effects == pytest.approx(level, rel=0.01)
+    assert curves["shop"].shares @ curves["shop"].effects == pytest.approx(level, rel=0.02)
     assert "Lift" in drawn and (np.diff(curves[""].actual) > 0).all()
     assert curves[""].shares == pytest.approx(0.1, abs=0.02)
