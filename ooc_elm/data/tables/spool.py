@@ -14,9 +14,11 @@ from ooc_elm.data.tables.arrow import Array, pa
 from ooc_elm.errors import OutputError
 from ooc_elm.runtime.atomic import PathLike
 
-_MEMORY_BYTES = 4 << 20
+_MEMORY_BYTES, _PROBED_VALUES = 4 << 20, 64
 # What a piece holds: Arrow's stream format, or else the bytes of a NumPy array of this type.
-_TYPES = (None, np.float64, np.int64, np.uint64, np.bool_)
+_TYPES = (None, np.float64, np.int64, np.uint64, np.bool_, np.int16, np.float32)
+# Most columns of a table lose nothing in one of these, and writing is much of the time.
+_NARROW_FLOATS = (np.int16, np.float32)
 _ENTRY = np.dtype([("start", "i8"), ("size", "i8"), ("type", "i8")])
 
 
@@ -47,7 +49,8 @@ class Spool:
         try:
             self._file.seek(self._end)
             for number, array in zip(numbers, arrays.values(), strict=True):
-                is_numpy = isinstance(array, np.ndarray)
+                if is_numpy := isinstance(array, np.ndarray):
+                    array = _narrowed(array)
                 size = self._file.write(_packed(array))
                 entries[number] = self._end, size, _TYPES.index(array.dtype.type) if is_numpy else 0
                 self._end += size
@@ -68,7 +71,8 @@ class Spool:
         entry = self._bytes(start + number * _ENTRY.itemsize, _ENTRY.itemsize)
         start, size, kind = np.frombuffer(entry, _ENTRY).item()
         if kind:
-            return np.frombuffer(self._bytes(start, size), _TYPES[kind])
+            array = np.frombuffer(self._bytes(start, size), _TYPES[kind])
+            return array.astype(np.float64) if _TYPES[kind] in _NARROW_FLOATS else array
         return pa.ipc.open_stream(self._bytes(start, size)).read_next_batch()[0] if size else None
 
     def read(self) -> Iterator[dict[Any, Any]]:
@@ -80,6 +84,18 @@ class Spool:
         with self._lock:
             self._file.seek(start)
             return self._file.read(size)
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    def survives(values: np.ndarray, narrow: np.ndarray) -> bool:
+        return np.array_equal(narrow.astype(np.float64).view(np.int64), values.view(np.int64))
+
+    with np.errstate(all="ignore"):
+        for dtype in _NARROW_FLOATS if array.dtype == np.float64 else ():
+            first = array[:_PROBED_VALUES]
+            if survives(first, first.astype(dtype)) and survives(array, own := array.astype(dtype)):
+                return own
+    return array
 
 
 def _packed(array: Array) -> Any:
