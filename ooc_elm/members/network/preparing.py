@@ -23,9 +23,6 @@ from ooc_elm.runtime.progress import progress
 from ooc_elm.runtime.shelf import Scratch
 from ooc_elm.runtime.team import Team
 
-# A token of one row could only learn that row by heart.
-_FEWEST_ROWS = 2
-
 
 @dataclass(eq=False)
 class Tokens:
@@ -53,8 +50,9 @@ def choose_tokens(problem: Problem, sizes: NetworkSizes) -> Tokens:
     counted = count_features(keyed, min(sizes.most_tokens, most_keys), job)
     # A column that never changes says nothing, and another value in it must not move the row.
     is_constant = (counted.counts >= n_rows) & np.isin(counted.features, found.features)
-    is_kept = (counted.counts >= _FEWEST_ROWS) & ~is_constant
-    keys, counts = counted.features[is_kept], counted.counts[is_kept]
+    # Even a single row gets its token. Otherwise a held-out row would help its own id to one, and
+    # score better than new rows do.
+    keys, counts = counted.features[~is_constant], counted.counts[~is_constant]
     del counted
     rare = features_in_role(source.info, "other", "missing")
     unlearned = rare[~np.isin(rare, keys)]

@@ -92,8 +92,8 @@ def plan_network(work: Workload) -> NetworkPlan:
     width = _WIDTH_FOR_MILLIONS if info.n_rows > 1_500_000 else _WIDTH
     is_shared = len(info.target_names) > 2 and info.n_rows > LEAVE_ONE_OUT_ROWS
     width = request.width or (_WIDTH_FOR_TARGETS if is_shared else width)
-    # A token is in two rows at least. Any value may be a code, but few columns are ids.
-    likely = min(info.nnz // 2, work.census.distinct(info, info.nnz) + info.n_rows) + 1
+    # Any value may be a code, but few columns are ids.
+    likely = min(info.nnz, work.census.distinct(info, info.nnz) + info.n_rows) + 1
     sizes = NetworkSizes(
         width + -width % 32,
         _DEPTH if request.depth is None else request.depth,

@@ -4,7 +4,7 @@
 #define OOC_ELM_STEPS_H
 #include "layers.h"
 
-enum { SHARDS = 4, KNOT_TERMS = 4 };
+enum { SHARDS = 4, KNOT_TERMS = 4, USUAL_ROWS = 64 };
 
 typedef struct {
     float square, steps, time;
@@ -86,8 +86,23 @@ INLINED void gather(const optimiser *o, const batch_index *index, ptrdiff_t i, p
     sum_rows(n, o->inner, width, INT32_MAX, index->rows + at, index->weights + at, count, sum);
 }
 
-/* `gradient` is padded with zeros to a multiple of 16. */
-INLINED void step_embedding(const optimiser *o, step now, ptrdiff_t owner, ptrdiff_t n,
+/* The square of a number in a usual row's gradient, among the first n of the batch's first rows.
+   It is a mean of roots, which a heavy tail hardly raises. */
+INLINED float usual_square(const optimiser *o, ptrdiff_t width, ptrdiff_t n)
+{
+    float mean = 0;
+    for (const float *row = o->inner; row < o->inner + USUAL_ROWS * width; row += width) {
+        float square = 0;
+        for (ptrdiff_t j = 0; j < n; j++)
+            square += row[j] * row[j];
+        mean += sqrtf(sqrtf(square / n)) / USUAL_ROWS;
+    }
+    return mean * mean * mean * mean;
+}
+
+/* `gradient` is padded with zeros to a multiple of 16. `least` is added to the second moment: by
+   its own alone, a token of a few rows would step as far for a small error as for a large one. */
+INLINED void step_embedding(const optimiser *o, step now, ptrdiff_t owner, ptrdiff_t n, float least,
                             float *restrict embedding, const float *restrict gradient, double *pulls)
 {
     const int group = o->groups[owner];
@@ -101,7 +116,7 @@ INLINED void step_embedding(const optimiser *o, step now, ptrdiff_t owner, ptrdi
         return;
     history *past = o->histories + owner;
     past->square += (square - past->square) * newest_share(++past->steps);
-    const float rate = now.rate * o->rates[group] / (sqrtf(past->square) + 1e-20f);
+    const float rate = now.rate * o->rates[group] / (sqrtf(past->square + least) + 1e-20f);
     const float keep = expf(o->decays[group] * (past->time - now.time));
     past->time = now.time;
     for (ptrdiff_t j = 0; j < n; j++)
@@ -137,11 +152,12 @@ CLONED static void step_embeddings(const network *net, const optimiser *o, step 
                     add_scaled(w, work + (1 + o->terms[t] - first) * w, o->term_weights[t], work);
         }
         for (ptrdiff_t ramp = first; ramp < first + count; ramp++)
-            step_embedding(o, now, o->n_tokens + ramp, w, net->wide_table + (net->n_wide + ramp) * w,
+            step_embedding(o, now, o->n_tokens + ramp, w, 0, net->wide_table + (net->n_wide + ramp) * w,
                            work + (1 + ramp - first) * w, pulls);
         if (!pulls)
             compose_knots(net, o, o->knot_starts[number], o->knot_starts[number + 1]);
     }
+    const float least = 4 * usual_square(o, w, 16);
     for (ptrdiff_t i = o->n_knots + part; i < o->n_knots + n_others; i += n_parts) {
         const ptrdiff_t token = index->tokens[i], narrow = net->narrow;
         if (i + 4 * n_parts < index->n_tokens) {
@@ -150,11 +166,11 @@ CLONED static void step_embeddings(const network *net, const optimiser *o, step 
         }
         if (token < net->n_wide) {
             gather(o, index, i, w, w, work);
-            step_embedding(o, now, token, w, net->wide_table + token * w, work, pulls);
+            step_embedding(o, now, token, w, least, net->wide_table + token * w, work, pulls);
         } else {
             gather(o, index, i, w, narrow, work);
             memset(work + narrow, 0, (32 - narrow) * sizeof(float));
-            step_embedding(o, now, token, narrow,
+            step_embedding(o, now, token, narrow, least,
                            net->narrow_table + (token - net->n_wide) * narrow, work, pulls);
         }
     }
