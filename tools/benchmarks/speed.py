@@ -17,6 +17,7 @@ import argparse
 import bz2
 import gzip
 import lzma
+import math
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -59,7 +60,7 @@ _PEER_C = {
     "news20": {"nystroem": 10.0, "scikit-elm": 1e-3, "hpelm": 1e-3},
     "mnist": {"nystroem": 100.0, "scikit-elm": 0.1, "hpelm": 0.1},
 }
-_SEARCH_HIDDEN = 2000
+_SEARCH_HIDDEN, _SHORT_SECONDS = 2000, 12
 _TARGET = TABLES["walmart"].flags
 _MOST_DENSE_BYTES = 16 * 10**9
 # The opener, its quickest setting, and copies of news20 that take seconds to decompress.
@@ -68,6 +69,15 @@ _CODECS: dict[str, tuple[Callable[..., Any], Record, int]] = {
     "bz2": (bz2.open, {"compresslevel": 1}, 8),
     "xz": (lzma.open, {"preset": 0}, 16),
 }
+
+
+def _middle_run(run: Callable[..., Record], *arguments: Any) -> Record:
+    """Of three runs if they are short, since a busy moment can double a short one."""
+    first = run(*arguments)
+    if first.get("seconds", math.inf) > _SHORT_SECONDS:
+        return first
+    runs = [first, run(*arguments), run(*arguments)]
+    return sorted(runs, key=lambda record: record.get("seconds", math.inf))[1]
 
 
 class Benchmark:
@@ -103,11 +113,11 @@ class Benchmark:
             record = self._train(race, memory=True)
             return record | evaluate_record(self._model, self._data.store(race.name, "test"))
 
-        self._results.measure(f"race/{part}/ooc-elm", ours)
+        self._results.measure(f"race/{part}/ooc-elm", partial(_middle_run, ours))
         copies, nodes = self._scaled(race.repeats), self._scaled(race.hidden)
         job = PeerJob("", race.name, self._args.cores, False, self._args.limit, nodes, copies)
         for peer, C in _PEER_C[race.name].items():
-            timed = partial(self._peer, replace(job, peer=peer, C=C / copies))
+            timed = partial(_middle_run, self._peer, replace(job, peer=peer, C=C / copies))
             self._results.measure(f"race/{part}/{peer}", timed, reuse=self._args.keep_peers)
 
     def _peer(self, job: PeerJob) -> Record:
