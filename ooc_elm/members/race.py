@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ooc_elm.members import rules
 from ooc_elm.members.problem import Problem, Proposal
 from ooc_elm.objective.blending import (
     LEAST_GAIN,
@@ -18,6 +19,8 @@ from ooc_elm.objective.blending import (
 _FEWEST_SECONDS = 2.5
 # The shares of the error that a faint signal explains.
 _FAINT = (0.02, 0.15)
+# Rows with more values are images or signals, which suit the nodes at any length.
+_SHORT_ROW = 64
 # A pilot is judged on so many rows at least, and is given so many standard errors.
 _FEWEST_RACE_ROWS, _DOUBT = 200, 0.25
 # A member may gain so many times what its pilot does, but not with so many times the others' error.
@@ -38,6 +41,13 @@ def leaves_only_noise(problem: Problem) -> bool:
     criterion = problem.blending
     explained = 1 - criterion.error(rival_scores(problem)) / (criterion.constant_error() or 1)
     return _FAINT[0] < explained < _FAINT[1] and not criterion.is_lopsided
+
+
+def leaves_only_detail(problem: Problem) -> bool:
+    """Whether the network leads on a long table, where one smooth layer could add nothing."""
+    info = problem.source.info
+    is_long_table = info.n_rows >= rules.CELLS_LEAD_ROWS and info.nnz <= _SHORT_ROW * info.n_rows
+    return is_long_table and "network" in problem.leaders
 
 
 def is_worth_fitting(proposal: Proposal, problem: Problem) -> bool:

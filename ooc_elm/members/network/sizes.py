@@ -26,7 +26,7 @@ _BATCH_ROWS = (128, 1024)
 # The rows that auto may learn grow with this power of the file's, from so many for so many.
 _EFFORT_POWER, _EFFORT_ROWS, _AT_ROWS, _FEWEST_PASSES = 0.5, 10e6, 400_000, 2
 # Files of so many rows gain little from more passes than these.
-_MOST_PASSES = ((20_000, 60_000, 200_000), (100, 40, 20))
+_MOST_PASSES = ((20_000, 60_000, 200_000), (100, 40, 16))
 # Rows with more values than this cost more, and get as many times fewer passes.
 _ROW_VALUES = 25
 # Small data is learned several times over, in folds.

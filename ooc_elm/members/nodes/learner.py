@@ -14,7 +14,7 @@ from ooc_elm.hidden.responses import Response
 from ooc_elm.hidden.rows import Rows
 from ooc_elm.hidden.scaling import Scaling
 from ooc_elm.hidden.stand_ins import KnownDays
-from ooc_elm.members import rules
+from ooc_elm.members import race, rules
 from ooc_elm.members.learner import Learner
 from ooc_elm.members.member import Additive
 from ooc_elm.members.nodes.dual import DualMember
@@ -135,7 +135,9 @@ class NodesLearner(Learner):
             most += rules.FINAL_TRIALS * finals.seconds(sizing, largest)
         return least, most
 
-    def tune(self, problem: Problem) -> Proposal:
+    def tune(self, problem: Problem) -> Proposal | None:
+        if race.leaves_only_detail(problem) and not self.is_demanded(problem.request):
+            return None
         return NodeTuner.of(problem).proposal(problem)
 
     def fit(self, settings: NodeSettings, problem: Problem) -> Fitted:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from support import assert_same_model
 
 import ooc_elm
@@ -98,3 +99,20 @@ def test_a_bias_that_learning_left_is_taken_off():
     X, y = ROWS[0][:20_000], np.exp(ROWS[1][:20_000]) - 50
     model = ooc_elm.train(X, y, **NETWORK | {"passes": 0.5})
     assert model.predict(X).mean() == pytest.approx(y.mean(), abs=1e-4 * y.std())
+
+
+@pytest.mark.parametrize("nodes", [None, True])
+def test_on_a_long_table_the_nodes_are_tried_only_on_demand(nodes, monkeypatch):
+    monkeypatch.setattr("ooc_elm.members.rules.CELLS_LEAD_ROWS", 20_000)
+    options = NETWORK | {"method": None, "passes": 1, "cells": 0, "max_hidden": 100}
+    info = ooc_elm.train(ROWS[0][:20_000], ROWS[1][:20_000], nodes=nodes, **options).info()
+    assert any(trial.get("method") == "rkelm" for trial in info["search"]) == bool(nodes)
+
+
+def test_held_out_rows_do_not_flatter_ids_of_a_few_rows():
+    rng = np.random.default_rng(0)
+    ids = rng.integers(30_000, size=60_000)
+    X = sparse.csr_array((np.ones(len(ids)), ids, np.arange(len(ids) + 1)))
+    y = rng.normal(size=30_000)[ids] + rng.normal(0, 0.3, len(ids))
+    model = ooc_elm.train(X[:45_000], y[:45_000], **NETWORK)
+    assert model.evaluate(X[45_000:], y[45_000:])["rmse"] < 1.05 * model.info()["held_out"]["score"]
