@@ -91,7 +91,7 @@ class Benchmark:
     def _scaled(self, size: int) -> int:
         return max(1, round(size * self._args.fraction))
 
-    def _train(self, race: Race, *flags: Any, memory: bool = False) -> Record:
+    def _train(self, race: Race, *flags: Any, memory: bool = False, cores: int = 0) -> Record:
         """fsvd, with settings from one search on held-out training rows, which is not timed."""
         searched = ["--method", "fsvd", "--hidden", self._scaled(_SEARCH_HIDDEN)]
         search = partial(train_record, self._data.store(race.name, "train"), self._model, searched)
@@ -101,7 +101,7 @@ class Benchmark:
         words = [
             *flags_without(settings["flags"], "--hidden", "-C", "--precision"),
             *("--hidden", self._scaled(race.hidden), "-C", settings["C"] / repeats),
-            *("--jobs", self._args.cores, *flags),
+            *("--jobs", cores or self._args.cores, *flags),
         ]
         store = self._data.store(race.name, "train", repeats)
         return train_record(store, self._model, words, memory)
@@ -151,7 +151,7 @@ class Benchmark:
     def cores(self) -> None:
         def times() -> tuple[float, float]:
             race = Race("news20", 10, 4000)
-            return self._train(race)["seconds"], self._train(race, "--jobs", 1)["seconds"]
+            return self._train(race)["seconds"], self._train(race, cores=1)["seconds"]
 
         self._step("`train` on all the cores, news20 x10, 4,000 nodes", "one core", times)
 
@@ -224,9 +224,13 @@ class Benchmark:
     def network(self) -> None:
         @cache
         def a_pass(cores: int) -> float:
-            """From two lengths, so that what happens only once drops out."""
-            short, long = (self._network("--passes", n, "--jobs", cores) for n in (4, 14))
-            return (long["phases"]["network"] - short["phases"]["network"]) / 10
+            """From the best of three runs at two lengths, so that what happens once drops out."""
+
+            def seconds(passes: int) -> float:
+                runs = (self._network("--passes", passes, "--jobs", cores) for _ in range(3))
+                return min(run["phases"]["network"] for run in runs)
+
+            return (seconds(12) - seconds(2)) / 10
 
         def products() -> float:
             info = ooc_elm.load_model(self._model).info()
