@@ -8,6 +8,7 @@ local    Six numbers, of which three place the row in a landscape with detail at
          target. More rows keep showing more of the detail, up to 50 million and beyond.
 ratings  One-hot ids of a user and an item, and a rating from 1 to 5.
 ids      The same with a million users and a million items, and an amount with noise of 0.5.
+products The ids again, where the product of the two ids' effects adds to their sum.
 clicks   One-hot ids of a user, an advert, a site, a device and an hour; 0.2% of rows are clicks.
 
 The shapes large, kdd2010 and webspam are sparse LIBSVM text, written to standard output at hundreds
@@ -25,6 +26,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -146,7 +148,7 @@ class Fields:
     def __init__(self, rule: np.random.Generator, sizes: list[int], effects: list[float]) -> None:
         self._sizes = np.array(sizes)
         self._starts, self._n_ids = self._sizes.cumsum() - self._sizes, sum(sizes)
-        self._effects = rule.standard_normal(self._n_ids) * np.repeat(effects, sizes)
+        self.effects = rule.standard_normal(self._n_ids) * np.repeat(effects, sizes)
         self._tastes = rule.standard_normal((self._n_ids, 4)) / 2
 
     def draw(self, rng: np.random.Generator, n_rows: int) -> Batch:
@@ -157,7 +159,7 @@ class Fields:
         ids = (self._sizes * rng.random((n_rows, n_fields)) ** 3).astype(np.int64) + self._starts
         match = np.einsum("ij,ij->i", self._tastes[ids[:, 0]], self._tastes[ids[:, 1]])
         parts = np.ones(ids.size, np.float32), ids.ravel(), np.arange(n_rows + 1) * n_fields
-        return csr_array(parts, (n_rows, self._n_ids)), self._effects[ids].sum(axis=1) + match / 2
+        return csr_array(parts, (n_rows, self._n_ids)), self.effects[ids].sum(axis=1) + match / 2
 
 
 def rating_rows(rule: np.random.Generator, regression: bool) -> Draw:
@@ -172,12 +174,13 @@ def rating_rows(rule: np.random.Generator, regression: bool) -> Draw:
     return draw
 
 
-def id_rows(rule: np.random.Generator, regression: bool) -> Draw:
+def id_rows(rule: np.random.Generator, regression: bool, multiplies: bool = False) -> Draw:
     fields = Fields(rule, [1_000_000] * 2, [0.7, 0.7])
 
     def draw(rng: np.random.Generator, n_rows: int) -> Batch:
         X, signal = fields.draw(rng, n_rows)
-        return X, signal + 0.5 * rng.standard_normal(n_rows)
+        product = fields.effects[X.indices].reshape(n_rows, 2).prod(axis=1)
+        return X, signal + multiplies * product + 0.5 * rng.standard_normal(n_rows)
 
     return draw
 
@@ -197,7 +200,13 @@ def click_rows(rule: np.random.Generator, regression: bool) -> Draw:
     return draw
 
 
-KINDS = {"local": local_rows, "ratings": rating_rows, "ids": id_rows, "clicks": click_rows}
+KINDS: dict[str, Callable[..., Draw]] = {
+    "local": local_rows,
+    "ratings": rating_rows,
+    "ids": id_rows,
+    "clicks": click_rows,
+}
+KINDS["products"] = partial(id_rows, multiplies=True)
 
 
 def batches(kind: str, n_rows: int, seed: int, regression: bool = False) -> Iterator[Batch]:

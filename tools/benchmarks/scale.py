@@ -2,7 +2,7 @@
 
 large, kdd2010, webspam  sparse text piped into `ooc-elm convert -`; large needs 27 GB in --work
 local                    `ooc-elm train` with only --mem, on each of --rows
-ids                      the same with two million ids, beside the linear member alone
+ids, products            the same with two million ids, beside the linear member alone
 
 Each store is deleted after training. `python -m tools.benchmarks.page` writes the tables.
 """
@@ -36,6 +36,7 @@ _SETTINGS = ["--method", "fsvd", "--scale", "none", "--gain", "2", "--offset", "
 _TEST_VALUES = 4_000_000
 _BUDGET, _TEST_ROWS = "512M", 200_000
 _ROWS = {"local": [50_000, 500_000, 5_000_000], "ids": [5_000_000, 50_000_000]}
+_ROWS["products"] = _ROWS["ids"]
 _MEMBERS = {"auto": [], "linear": ["--direct", "--no-network", "--no-nodes", "--cells", "0"]}
 
 
@@ -96,8 +97,8 @@ def main() -> None:
             run = partial(_generated, part, n_rows, args)
             if part == "local":
                 results.measure(f"local/{n_rows}", run)
-            for name, flags in _MEMBERS.items() if part == "ids" else ():
-                results.measure(f"ids/{n_rows}/{name}", partial(run, *flags))
+            for name, flags in _MEMBERS.items() if part != "local" else ():
+                results.measure(f"{part}/{n_rows}/{name}", partial(run, *flags))
     results.finish()
 
 

@@ -218,22 +218,20 @@ def local(results: Results) -> Iterator[str]:
 
 
 def ids(results: Results) -> Iterator[str]:
-    if results.under("ids/"):
-        yield (
-            "The `ids` rows have two columns of a million ids each, with effects of their own and "
-            "an interaction. The noise alone has an RMSE of 0.5, and the budget is 512M."
-        )
     rows = (
         [
+            kind,
             f"{run['n_rows']:,}",
-            key.rpartition("/")[2],
+            "No flags" if key.endswith("auto") else "Linear only",
+            ", ".join(f"{name} {share:.0%}" for name, share in run["members"].items()),
             shown(run["score"], "rmse"),
             _seconds(run),
             mebibytes(run["peak_bytes"]),
         ]
-        for key, run in results.under("ids/").items()
+        for kind in ("ids", "products")
+        for key, run in results.under(f"{kind}/").items()
     )
-    yield table(["Rows", "Members", "Test RMSE", "Seconds", "Peak MiB"], rows)
+    yield table(["Kind", "Rows", "Run", "Members", "Test RMSE", "Seconds", "Peak MiB"], rows)
 
 
 PARTS = {p.__name__: p for p in (provenance, large, accuracy, races, steps, shapes, local, ids)}

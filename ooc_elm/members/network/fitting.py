@@ -109,7 +109,10 @@ class Fitting:
         if self.problem.targets.loss.quantiles and self.is_among and best > 1:
             # Weights at a high rate have a bias of their own, which no other fit's scores show.
             course.cooling, course.cooled = best // 2, best
-        trainer.learn(course, max(1, most), clock, max(1, best))
+        start = None
+        while start != course.span[:1]:  # which moves when the course diverges and starts again
+            start = course.span[:1] or [0]
+            trainer.learn(course, max(1, most), clock, start[0] + max(1, best))
         if course.descent.n_steps < course.end:
             course.best = course.mean_arrays
         return course, trainer

@@ -103,8 +103,7 @@ INLINED float usual_square(const optimiser *o, ptrdiff_t width, ptrdiff_t n)
 /* `gradient` is padded with zeros to a multiple of 16. `least` is added to the second moment: by
    its own alone, a token of a few rows would step as far for a small error as for a large one. */
 INLINED void step_embedding(const optimiser *o, step now, ptrdiff_t owner, ptrdiff_t n, float least,
-                            int is_narrow, float *restrict embedding,
-                            const float *restrict gradient, double *pulls)
+                            float *restrict embedding, const float *restrict gradient, double *pulls)
 {
     const int group = o->groups[owner];
     if (pulls) {
@@ -118,9 +117,7 @@ INLINED void step_embedding(const optimiser *o, step now, ptrdiff_t owner, ptrdi
     history *past = o->histories + owner;
     past->square += (square - past->square) * newest_share(++past->steps);
     const float rate = now.rate * o->rates[group] / (sqrtf(past->square + least) + 1e-20f);
-    /* A slow group decays faster. A narrow token is so rare that it would keep only its last row. */
-    const float decay = o->decays[group] * (is_narrow ? fminf(o->rates[group], 1) : 1);
-    const float keep = expf(decay * (past->time - now.time));
+    const float keep = expf(o->decays[group] * (past->time - now.time));
     past->time = now.time;
     for (ptrdiff_t j = 0; j < n; j++)
         embedding[j] = embedding[j] * keep - rate * gradient[j];
@@ -155,8 +152,8 @@ CLONED static void step_embeddings(const network *net, const optimiser *o, step 
                     add_scaled(w, work + (1 + o->terms[t] - first) * w, o->term_weights[t], work);
         }
         for (ptrdiff_t ramp = first; ramp < first + count; ramp++)
-            step_embedding(o, now, o->n_tokens + ramp, w, 0, 0,
-                           net->wide_table + (net->n_wide + ramp) * w, work + (1 + ramp - first) * w, pulls);
+            step_embedding(o, now, o->n_tokens + ramp, w, 0, net->wide_table + (net->n_wide + ramp) * w,
+                           work + (1 + ramp - first) * w, pulls);
         if (!pulls)
             compose_knots(net, o, o->knot_starts[number], o->knot_starts[number + 1]);
     }
@@ -169,11 +166,11 @@ CLONED static void step_embeddings(const network *net, const optimiser *o, step 
         }
         if (token < net->n_wide) {
             gather(o, index, i, w, w, work);
-            step_embedding(o, now, token, w, least, 0, net->wide_table + token * w, work, pulls);
+            step_embedding(o, now, token, w, least, net->wide_table + token * w, work, pulls);
         } else {
             gather(o, index, i, w, narrow, work);
             memset(work + narrow, 0, (32 - narrow) * sizeof(float));
-            step_embedding(o, now, token, narrow, least, 1,
+            step_embedding(o, now, token, narrow, least,
                            net->narrow_table + (token - net->n_wide) * narrow, work, pulls);
         }
     }

@@ -254,12 +254,13 @@ class Trainer:
         is_last_try = course.n_restarts == _MOST_RESTARTS
         # A few held-out rows may suit the constant by chance, so only overflow is ever fatal.
         if not (is_finite and (error <= _DIVERGED * course.constant or is_last_try)):
-            if is_last_try:
+            if is_last_try and not course.error < course.constant:
                 raise OverflowingRows(
                     "The network diverges at every rate. Look for extreme weights or targets."
                 )
             course.n_restarts, course.progress_step = course.n_restarts + 1, now
             course.go_on_from_best(course.span[1] - course.span[0], course.pace / 2)
+            course.has_overfit = is_last_try  # which ends the course with its best network
             return False
         if not self.steers or self.judge.gain(course.errors, errors) > 0:
             course.errors, course.best_step, course.best_levels = errors, now, course.mean_levels

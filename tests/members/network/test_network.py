@@ -116,3 +116,33 @@ def test_held_out_rows_do_not_flatter_ids_of_a_few_rows():
     y = rng.normal(size=30_000)[ids] + rng.normal(0, 0.3, len(ids))
     model = ooc_elm.train(X[:45_000], y[:45_000], **NETWORK)
     assert model.evaluate(X[45_000:], y[45_000:])["rmse"] < 1.05 * model.info()["held_out"]["score"]
+
+
+def test_a_run_that_keeps_diverging_late_ends_with_its_best_network(monkeypatch):
+    descend = training.Trainer._descend
+
+    def spoiling(trainer, course, feed, stop):
+        descend(trainer, course, feed, stop)
+        if stop > 600 and trainer.steers:
+            course.descent.dense[:] = np.nan
+
+    monkeypatch.setattr(training.Trainer, "_descend", spoiling)
+    assert ooc_elm.train(*ROWS, **NETWORK).evaluate(*TEST)["rmse"] < 0.6
+
+
+def test_a_repeated_course_that_diverges_is_learned_in_full(monkeypatch):
+    descend, spoiled = training.Trainer._descend, []
+
+    def spoiling(trainer, course, feed, stop):
+        descend(trainer, course, feed, stop)
+        if not (trainer.steers or spoiled) and stop > 600:
+            spoiled.append(course)
+            course.descent.dense[:] = np.nan
+
+    monkeypatch.setattr(training.Trainer, "_descend", spoiling)
+    monkeypatch.setattr("ooc_elm.members.network.fitting._NEAR_END", 2)
+    model = ooc_elm.train(*ROWS, **NETWORK)
+    assert model.evaluate(*TEST)["rmse"] < 0.4
+    assert (
+        spoiled[0].descent.n_steps > 600 + 0.99 * model.info()["network"]["passes"] * 70_000 / 256
+    )
