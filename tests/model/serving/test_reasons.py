@@ -70,7 +70,7 @@ def test_absent_words_contribute_nothing():
 
 @pytest.fixture(scope="module")
 def blend():
-    members = {"network": True, "passes": 20, "nodes": True, "hidden": 60, "direct": True}
+    members = {"network": True, "passes": 60, "nodes": True, "hidden": 60, "direct": True}
     rows = [[*row, number % 3] for number, row in enumerate(orders(900))]
     return ooc_elm.train(pa.table(as_columns(rows, [*NAMES, "lane"])), target="late", **members)
 
